@@ -1,0 +1,104 @@
+"""The one place that knows how a ``HeteroData`` holds users, items and their edges."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from ..graph import Graph, check_pairs, checked_index, to_edges
+
+RATES = ("user", "rates", "item")
+RATED_BY = ("item", "rated_by", "user")
+
+
+class Edges(NamedTuple):
+    """Checked user to item edges."""
+
+    pairs: Tensor  # [2, edges]
+    weight: Tensor | None
+    num_nodes: tuple[int, int]
+
+    def graph(self) -> Graph:
+        return Graph(*self)
+
+    def keys(self) -> Tensor:
+        """One int64 for each edge, which orders them by user and then by item."""
+        return torch.add(self.pairs[1], self.pairs[0].long(), alpha=self.num_nodes[1])
+
+    def where(self, mask: Tensor) -> "Edges":
+        weight = None if self.weight is None else self.weight[mask]
+        return Edges(self.pairs[:, mask], weight, self.num_nodes)
+
+    def to(self, device: torch.device) -> "Edges":
+        weight = None if self.weight is None else self.weight.to(device)
+        return Edges(self.pairs.to(device), weight, self.num_nodes)
+
+
+def to_hetero_data(
+    train: Edges, test: Tensor | None, user_ids: Sequence[Any], item_ids: Sequence[Any]
+) -> HeteroData:
+    """The form that data sets give, and that training and evaluation take."""
+    data = HeteroData()
+    for node_type, ids in (("user", user_ids), ("item", item_ids)):
+        data[node_type].num_nodes, data[node_type].ids = len(ids), list(ids)
+    data[RATES].edge_index = train.pairs.long()
+    data[RATED_BY].edge_index = data[RATES].edge_index.flip(0)
+    if train.weight is not None:
+        data[RATES].edge_weight = data[RATED_BY].edge_weight = train.weight
+    if test is not None:
+        data[RATES].edge_label_index = test.long()
+    return data
+
+
+def train_edges(data: HeteroData) -> Edges:
+    """``edge_index`` and ``edge_weight``. Nothing else of the edges is read."""
+    store = data[_edge_type(data)]
+    if "edge_index" not in store:
+        raise ValueError(f"data[{_edge_type(data)}] needs an edge_index of training edges.")
+    return _checked(data, store.edge_index, store.get("edge_weight"), "edge_index")
+
+
+def test_edges(data: HeteroData) -> Edges:
+    """``edge_label_index``, less the pairs that ``edge_label`` marks as negative samples."""
+    store = data[_edge_type(data)]
+    if "edge_label_index" not in store:
+        raise ValueError(
+            f"data[{_edge_type(data)}] has no edge_label_index of test edges. "
+            "Hold some out, for example with Interactions.split()."
+        )
+    test = _checked(data, store.edge_label_index, None, "edge_label_index")
+    return test.where(store.edge_label > 0) if "edge_label" in store else test
+
+
+def ids_of(data: HeteroData) -> tuple[Sequence[Any], Sequence[Any]]:
+    """The users' and the items' own ids, or else their positions."""
+    users, items = (data[node_type] for node_type in _edge_type(data)[::2])
+    return users.get("ids", range(users.num_nodes)), items.get("ids", range(items.num_nodes))
+
+
+def _edge_type(data: HeteroData) -> tuple[str, str, str]:
+    if not isinstance(data, HeteroData):
+        raise TypeError(
+            f"data must be a HeteroData, not a {type(data).__name__}. "
+            "Use dataset[0] or Interactions.to_hetero_data()."
+        )
+    if RATES in data.edge_types:
+        return RATES
+    from_users = [kind for kind in data.edge_types if kind[0] == "user" != kind[2]]
+    if len(from_users) != 1:
+        raise ValueError(f"data needs the edge type {RATES}, and has {data.edge_types}.")
+    return from_users[0]
+
+
+def _checked(data: HeteroData, index: Tensor, weight: Tensor | None, name: str) -> Edges:
+    user, _, item = _edge_type(data)
+    counts = tuple(data[kind].num_nodes if kind in data.node_types else None for kind in (user, item))
+    if counts[0] is None or counts[1] is None:
+        raise ValueError(f"Set data[{user!r}].num_nodes and data[{item!r}].num_nodes.")
+    check_pairs(index, name)
+    index = to_edges(index, None)[0]
+    for side in (0, 1):
+        checked_index(index[side], counts[side], f"{name}[{side}]")  # type: ignore[arg-type]
+    return Edges(index, None if weight is None else weight.detach(), (counts[0], counts[1]))

@@ -1,0 +1,147 @@
+"""The splits that NGCF (Wang et al., 2019) and LightGCN (He et al., 2020) were measured on."""
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from http.client import HTTPException
+from pathlib import Path
+from typing import ClassVar
+
+from torch_geometric.data import HeteroData, InMemoryDataset
+
+from .._storage import StrPath
+from ..data import Edges, to_hetero_data
+from ..data.adjacency_list import read_edges, read_ids
+from . import processed
+from .download import blob_id, fetch
+
+Transform = Callable[[HeteroData], HeteroData] | None
+_FILES = ("train.txt", "test.txt", "user_list.txt", "item_list.txt")
+
+
+class _Published(InMemoryDataset):
+    url = (
+        "https://raw.githubusercontent.com/gusye1234/LightGCN-PyTorch/"
+        "947ca2b3b1d2d3545b114145710cb06c4e57b3d2/data"
+    )
+    _folder: ClassVar[str]
+    _counts: ClassVar[tuple[int, int, int, int]]  # in the order of _FILES
+    _blob_ids: ClassVar[tuple[str, str, str, str]]
+
+    def __init__(
+        self,
+        root: StrPath,
+        transform: Transform = None,
+        pre_transform: Transform = None,
+        force_reload: bool = False,
+    ) -> None:
+        """Open the data set, which is one ``HeteroData``.
+
+        ``("user", "rates", "item")`` has the training edges as ``edge_index`` and the test edges
+        as ``edge_label_index``; ``("item", "rated_by", "user")`` has the training edges reversed.
+        ``data["user"].ids`` and ``data["item"].ids`` are the original ids.
+
+        Args:
+            root: The data set's own folder. Files missing from ``root/raw`` are downloaded.
+            transform: Applied at every access.
+            pre_transform: Applied once; its result is kept in ``root/processed``.
+            force_reload: Whether to read the raw files again in any case.
+        """
+        super().__init__(os.fspath(root), transform, pre_transform, force_reload=force_reload)
+        # There is no process(): PyG unpickles files of its own around that method.
+        path = Path(self.processed_paths[0])
+        source = {
+            "raw": [blob_id(Path(raw)) for raw in self.raw_paths],
+            "counts": list(self._counts),
+            "pre_transform": re.sub(r" at 0x\w+", "", repr(pre_transform)),
+        }
+        data = None if force_reload else processed.load(path, source)
+        if data is None:
+            data = self._read() if pre_transform is None else pre_transform(self._read())
+            try:
+                processed.save(path, data, source)
+            except (AttributeError, OSError, TypeError, ValueError, RuntimeError) as error:
+                message = f"The processed data was not kept, and will be made again: {error}"
+                warnings.warn(message, stacklevel=2)
+        self.data, self.slices = self.collate([data])
+
+    @property
+    def raw_file_names(self) -> tuple[str, ...]:
+        return _FILES
+
+    @property
+    def processed_file_names(self) -> str:
+        return "data.safetensors"
+
+    def download(self) -> None:
+        """Fetch the raw files that are missing."""
+        for name, path, expected in zip(_FILES, self.raw_paths, self._blob_ids, strict=True):
+            if os.path.exists(path):
+                continue
+            url = f"{self.url}/{self._folder}/{name}"
+            print(f"Downloading {url}", file=sys.stderr)
+            try:
+                fetch(url, Path(path), expected)
+            except (OSError, HTTPException) as error:
+                missing = [Path(raw).name for raw in self.raw_paths if not os.path.exists(raw)]
+                raise OSError(
+                    f"Could not download {name} ({error}). Try again, or put "
+                    f"{', '.join(missing)} from {self.url}/{self._folder}/ in {self.raw_dir}."
+                ) from error
+
+    def _read(self) -> HeteroData:
+        paths = [Path(raw) for raw in self.raw_paths]
+        users, items = read_ids(paths[2]), read_ids(paths[3])
+        self._check_counts({2: len(users), 3: len(items)})
+        train, test = (read_edges(path, len(users), len(items)) for path in paths[:2])
+        self._check_counts({0: train.size(1), 1: test.size(1)})
+        return to_hetero_data(Edges(train, None, (len(users), len(items))), test, users, items)
+
+    def _check_counts(self, counts: dict[int, int]) -> None:
+        for file, count in counts.items():
+            if count != self._counts[file]:
+                raise ValueError(
+                    f"{self.raw_paths[file]} has {count:,} entries, and {type(self).__name__}'s "
+                    f"has {self._counts[file]:,}. Replace it, or delete it to download it again."
+                )
+
+
+class Gowalla(_Published):
+    """Check-ins: 29,858 users, 40,981 places, 810,128 training and 217,242 test edges."""
+
+    _folder = "gowalla"
+    _counts = (810_128, 217_242, 29_858, 40_981)
+    _blob_ids = (
+        "a27782bd7a1d4d0744148dc0460ea94da74763f2",
+        "9ed5af4b5d21511f33740b4e22e3852f45671800",
+        "6be41d0eedf17a8d9345ee4f7b70124cd4423bc4",
+        "ced87ec4352ba75a70b4c3afc62361aa655cc293",
+    )
+
+
+class Yelp2018(_Published):
+    """Reviews: 31,668 users, 38,048 businesses, 1,237,259 training and 324,147 test edges."""
+
+    _folder = "yelp2018"
+    _counts = (1_237_259, 324_147, 31_668, 38_048)
+    _blob_ids = (
+        "cda12361055ba448ae4bd1070f6000c16dea8f22",
+        "30dfbc3437b27b74cb2970b435a5ec93ad9f2468",
+        "e307ac182d9acebc8f4e929eac0569f8b964e244",
+        "8518b74211e56ab05462b4ce0a3222bb19c238f9",
+    )
+
+
+class AmazonBook(_Published):
+    """Reviews: 52,643 users, 91,599 books, 2,380,730 training and 603,378 test edges."""
+
+    _folder = "amazon-book"
+    _counts = (2_380_730, 603_378, 52_643, 91_599)
+    _blob_ids = (
+        "6ef55159c5f1fd7f6d86eb9ff290d0cc2854ac99",
+        "09e5da4e0bf46c751c4ba0f4375e414fd13512cd",
+        "9caeb9c0c9abd6ef1bdc2dbad1dcbda2dcffb8dc",
+        "a855fe36654521c76a9fe1bb2144dc420f279c9d",
+    )

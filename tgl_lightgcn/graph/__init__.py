@@ -1,0 +1,50 @@
+"""Any PyG adjacency as a normalised matrix, and differentiable propagation on it.
+
+Only :class:`Graph` is public.
+"""
+
+from . import library  # noqa: F401  (registers the operators)
+from .adjacency import to_edges
+from .cache import prepare
+from .checks import check_count, check_finite, check_pairs, index_vector, is_eager, is_recording
+from .derived import by_source, degrees, drop_edges, edges, given_degrees, matrix_of, mirrored
+from .graph import Adjacency, Graph, NumNodes, check_nodes, sides, stated_nodes
+from .matrix import Matrix
+from .normalization import Norm, degree, exponents, inverse_power, normalized_weights
+from .checked import checked_index, checked_weight
+from .propagation import pair_dots, propagate, take
+
+__all__ = [
+    "Adjacency",
+    "Graph",
+    "Matrix",
+    "Norm",
+    "NumNodes",
+    "by_source",
+    "check_count",
+    "check_finite",
+    "check_nodes",
+    "check_pairs",
+    "checked_index",
+    "checked_weight",
+    "degree",
+    "degrees",
+    "drop_edges",
+    "edges",
+    "exponents",
+    "given_degrees",
+    "index_vector",
+    "inverse_power",
+    "is_eager",
+    "is_recording",
+    "matrix_of",
+    "mirrored",
+    "normalized_weights",
+    "pair_dots",
+    "prepare",
+    "propagate",
+    "sides",
+    "stated_nodes",
+    "take",
+    "to_edges",
+]

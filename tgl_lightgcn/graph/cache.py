@@ -1,0 +1,70 @@
+"""Prepare each adjacency once, for as long as it lives and stays the same.
+
+Sameness is decided by comparing every value with a copy. A tensor's version counter would be
+cheaper, but it misses writes through ``.data`` and ``.numpy()``.
+"""
+
+import weakref
+from typing import Any, NamedTuple
+
+import torch
+from torch_geometric.typing import OptTensor
+
+from .adjacency import contents, stated_size
+from .checks import check_device, is_eager
+from .graph import Adjacency, Graph, NumNodes, sides
+
+
+class _Entry(NamedTuple):
+    owner: Any  # a weak reference, whose callback drops this entry
+    copies: tuple[OptTensor, ...]
+    graph: Graph
+
+
+_ENTRIES: dict[tuple[Any, ...], _Entry] = {}
+
+
+def prepare(
+    adjacency: Adjacency, weight: OptTensor, num_nodes: NumNodes, device: torch.device
+) -> Graph:
+    """``adjacency`` as a :class:`Graph` of ``num_nodes`` on ``device``, or an error."""
+    if not isinstance(adjacency, Graph):
+        graph = (_remembered if is_eager() else Graph)(adjacency, weight, num_nodes)
+    elif weight is not None:
+        raise ValueError("edge_weight cannot apply to a prepared Graph. Pass it to Graph(...).")
+    elif adjacency.num_nodes != num_nodes:
+        raise ValueError(
+            f"The Graph has num_nodes={adjacency.num_nodes}, and this call needs {num_nodes}. "
+            f"Build it with num_nodes={num_nodes}."
+        )
+    else:
+        graph = adjacency
+    check_device(graph._index, device, "edge_index")
+    if not graph._checked and is_eager():  # it was made inside compiled code
+        graph._snapshot()
+        graph._checked = True
+    return graph
+
+
+def _remembered(adjacency: Any, weight: OptTensor, num_nodes: NumNodes) -> Graph:
+    size = stated_size(adjacency)
+    parts = (*contents(adjacency), weight)
+    cacheable = all(p is None or (torch.is_tensor(p) and not p.requires_grad) for p in parts)
+    if not cacheable or size not in (None, sides(num_nodes)):
+        return Graph(adjacency, weight, num_nodes)
+    # Autograd refuses tensors that were made in inference mode.
+    key = (id(adjacency), weight is None, torch.is_inference_mode_enabled())
+    entry = _ENTRIES.get(key)
+    if entry and entry.graph.num_nodes == num_nodes and all(map(_same, parts, entry.copies)):
+        return entry.graph
+    graph = Graph(adjacency, weight, num_nodes)
+    copies = tuple(None if part is None else part.clone() for part in parts)
+    forget = _ENTRIES.pop  # bound now: at exit, the module's globals may be gone
+    _ENTRIES[key] = _Entry(weakref.ref(adjacency, lambda _: forget(key, None)), copies, graph)
+    return graph
+
+
+def _same(tensor: OptTensor, copy: OptTensor) -> bool:
+    if tensor is None or copy is None:
+        return tensor is copy
+    return (tensor.dtype, tensor.device) == (copy.dtype, copy.device) and torch.equal(tensor, copy)

@@ -1,0 +1,23 @@
+"""Tensors in, tensors out. Private: no function here checks an index."""
+
+from .backends import backend, captures_steps
+from .csr import BETA1, BETA2, EPSILON, Adam, Csr, Rows
+from .horner import descend, polynomial, polynomial_of_rows
+from .ranking import dense_rows, select, top_k
+
+__all__ = [
+    "BETA1",
+    "BETA2",
+    "EPSILON",
+    "Adam",
+    "Csr",
+    "Rows",
+    "backend",
+    "captures_steps",
+    "dense_rows",
+    "descend",
+    "polynomial",
+    "polynomial_of_rows",
+    "select",
+    "top_k",
+]

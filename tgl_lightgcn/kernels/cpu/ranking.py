@@ -1,0 +1,70 @@
+"""Exact top-k of inner products, with each tile of scores tested while still in registers."""
+
+from typing import Any
+
+import numpy as np
+
+from .jit import Threaded, inlined
+from .simd import any_above, fma, load, store, zeros
+
+PANEL = 16  # keys in a vector
+GROUP = 6  # queries in a tile: 6 vectors fit the registers of AVX2 and NEON as well
+BLOCK = 16 * GROUP  # queries that share a panel while it is in the first-level cache
+_SPAN = (0, PANEL // 2)
+
+
+@inlined
+def _offer(best: Any, found: Any, query: int, score: float, key: int) -> None:
+    """Replace the root of the query's min-heap, and sift it down."""
+    k, parent = best.shape[1], 0
+    while 2 * parent + 1 < k:
+        child = 2 * parent + 1
+        if child + 1 < k and best[query, child + 1] < best[query, child]:
+            child += 1
+        if best[query, child] >= score:
+            break
+        best[query, parent], found[query, parent] = best[query, child], found[query, child]
+        parent = child
+    best[query, parent], found[query, parent] = score, key
+
+
+@Threaded
+def top_k(start: int, stop: int, lanes: Any, args: Any) -> None:
+    """Fill the heaps ``best`` and ``found`` of blocks ``start`` to ``stop`` of the queries.
+
+    ``panels[p * width + c]`` is column ``c`` of the keys ``order[p * PANEL:(p + 1) * PANEL]``.
+    """
+    queries, panels, order, rowptr, col, rows, best, found = args
+    width, zero = queries.shape[1], zeros(lanes)
+    tile = np.empty((GROUP, PANEL), np.float32)
+    excluded = np.zeros((BLOCK, len(order) // 8 + 1), np.uint8)  # one bit for each key
+    for first in range(start * BLOCK, stop * BLOCK, BLOCK):
+        last = min(first + BLOCK, len(rows))
+        for query in range(first, last):
+            for entry in range(rowptr[rows[query]], rowptr[rows[query] + 1]):
+                excluded[query - first, col[entry] >> 3] |= 1 << (col[entry] & 7)
+        for panel in range(len(panels) // width):
+            for q in range(np.uint64(first), np.uint64(last), np.uint64(GROUP)):
+                s0 = s1 = s2 = s3 = s4 = s5 = zero
+                for c in range(np.uint64(width)):
+                    keys = load(panels, panel * width + np.int64(c), _SPAN, zero)
+                    s0 = fma(queries[q, c], keys, s0)
+                    s1 = fma(queries[q + np.uint64(1), c], keys, s1)
+                    s2 = fma(queries[q + np.uint64(2), c], keys, s2)
+                    s3 = fma(queries[q + np.uint64(3), c], keys, s3)
+                    s4 = fma(queries[q + np.uint64(4), c], keys, s4)
+                    s5 = fma(queries[q + np.uint64(5), c], keys, s5)
+                hits = 0
+                for n, scores in enumerate((s0, s1, s2, s3, s4, s5)):
+                    store(tile, n, _SPAN, scores)
+                    hits |= any_above(scores, best[np.int64(q) + n, 0]) << n
+                if hits == 0:
+                    continue
+                for n in range(GROUP):
+                    query = np.int64(q) + n
+                    for lane in range(min(PANEL, len(order) - panel * PANEL) * (hits >> n & 1)):
+                        if tile[n, lane] > best[query, 0]:
+                            key = order[panel * PANEL + lane]
+                            if not excluded[query - first, key >> 3] >> (key & 7) & 1:
+                                _offer(best, found, query, tile[n, lane], key)
+        excluded[:] = 0

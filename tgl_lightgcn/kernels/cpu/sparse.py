@@ -1,0 +1,157 @@
+"""The sparse kernels' loops. ``reference.py`` says what each computes."""
+
+from typing import Any
+
+import numpy as np
+
+from ..csr import BETA1, BETA2, EPSILON
+from .jit import Threaded, compiled, inlined
+from .simd import fma, load, prefetch, sqrt, store, zeros
+
+_AHEAD = 16  # edges between asking for a row and reading it
+
+
+@inlined
+def tiles(x: Any, lanes: Any) -> int:
+    """How many vectors cover a row of ``x``."""
+    return -(-x.shape[1] // (2 * len(lanes)))
+
+
+@inlined
+def span_of(tile: int, x: Any, lanes: Any) -> tuple[int, int]:
+    """Where the two halves of a tile start, with a row of ``x`` cut into even tiles."""
+    width, count = x.shape[1], tiles(x, lanes)
+    return tile * width // count, (tile + 1) * width // count - len(lanes)
+
+
+@inlined
+def _row_sum(rowptr: Any, col: Any, value: Any, row: int, x: Any, span: Any, zero: Any) -> Any:
+    """One tile of one row of ``a @ x``, summed in registers."""
+    total = zero
+    last = np.uint64(len(col) - 1)
+    for edge in range(np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])):
+        if PF:
+            prefetch(x, col[min(edge + np.uint64(PF), last)], span, zero)
+        total = fma(value[edge], load(x, col[edge], span, zero), total)
+    return total
+import os; PF=int(os.environ.get("PF",0))
+
+@Threaded
+def product(start: int, stop: int, lanes: Any, args: Any) -> None:
+    rowptr, col, value, x, scale, addend, add_scale, out = args
+    zero = zeros(lanes)
+    for tile in range(tiles(x, lanes)):
+        span = span_of(tile, x, lanes)
+        for row in range(start, stop):
+            total = _row_sum(rowptr, col, value, row, x, span, zero) * scale
+            if add_scale != 0:
+                total = fma(add_scale, load(addend, row, span, zero), total)
+            store(out, row, span, total)
+
+
+@Threaded
+def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
+    rowptr, col, value, x, scale, addend, add_scale, rows, out = args
+    zero = zeros(lanes)
+    for tile in range(tiles(x, lanes)):
+        span = span_of(tile, x, lanes)
+        for n in range(start, stop):
+            total = _row_sum(rowptr, col, value, rows[n], x, span, zero) * scale
+            if add_scale != 0:
+                total = fma(add_scale, load(addend, rows[n], span, zero), total)
+            store(out, n, span, total)
+
+
+@Threaded
+def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
+    """Each thread reads all the batch's edges and keeps those that end in its own rows."""
+    rowptr, col, value, rows, x, scale, out = args
+    zero = zeros(lanes)
+    for tile in range(tiles(x, lanes)):
+        span = span_of(tile, x, lanes)
+        for target in range(start, stop):
+            store(out, target, span, zero)
+        for n in range(len(rows)):
+            source = load(x, n, span, zero) * scale
+            for edge in range(np.uint64(rowptr[rows[n]]), np.uint64(rowptr[rows[n] + 1])):
+                target = np.int64(col[edge])
+                if start <= target < stop:
+                    store(out, target, span, fma(value[edge], source, load(out, target, span, zero)))
+
+
+@Threaded
+def add_rows(start: int, stop: int, lanes: Any, args: Any) -> None:
+    rows, x, scale, table = args
+    zero = zeros(lanes)
+    for tile in range(tiles(x, lanes)):
+        span = span_of(tile, x, lanes)
+        for n, row in enumerate(rows):
+            if start <= row < stop:
+                total = fma(scale, load(x, n, span, zero), load(table, row, span, zero))
+                store(table, row, span, total)
+
+
+@Threaded
+def descend(start: int, stop: int, lanes: Any, args: Any) -> None:
+    """The gradient of a row goes from registers into Adam, and is never stored."""
+    rowptr, col, value, x, rows, addend, table, mean, square, rate, debias = args
+    zero = zeros(lanes)
+    for tile in range(tiles(x, lanes)):
+        span = span_of(tile, x, lanes)
+        n = 0
+        while n < len(rows) and rows[n] < start:  # rows is sorted
+            n += 1
+        for row in range(start, stop):
+            gradient = _row_sum(rowptr, col, value, row, x, span, zero)
+            while n < len(rows) and rows[n] == row:
+                gradient = gradient + load(addend, n, span, zero)
+                n += 1
+            first = fma(BETA1, load(mean, row, span, zero), gradient * (1 - BETA1))
+            second = fma(BETA2, load(square, row, span, zero), gradient * gradient * (1 - BETA2))
+            change = first / (sqrt(second) * debias + EPSILON)
+            store(table, row, span, fma(-rate, change, load(table, row, span, zero)))
+            store(mean, row, span, first)
+            store(square, row, span, second)
+
+
+@Threaded
+def pair_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
+    x, y, i, j, out = args
+    for pair in range(start, stop):
+        total = np.float32(0)
+        for column in range(x.shape[1]):
+            total += x[i[pair], column] * y[j[pair], column]
+        out[pair] = total
+
+
+@compiled
+def compress(
+    row: Any, col: Any, weight: Any, left: Any, right: Any, rowptr: Any, out_col: Any, out_value: Any
+) -> None:
+    """A stable counting sort by row. An empty ``weight`` stands for ones."""
+    for edge in range(len(row)):
+        rowptr[row[edge]] += 1
+    for n in range(1, len(rowptr)):
+        rowptr[n] += rowptr[n - 1]
+    for edge in range(len(row) - 1, -1, -1):
+        rowptr[row[edge]] -= 1
+        place = rowptr[row[edge]]
+        out_col[place] = col[edge]
+        scale = left[row[edge]] * right[col[edge]]
+        out_value[place] = scale * weight[edge] if len(weight) else scale
+
+
+@compiled
+def distinct(rows: Any, slot: Any, kept: Any, place: Any) -> int:
+    """Fill ``kept`` with the sorted distinct rows, and return how many there are."""
+    for row in rows:
+        slot[row] = 1
+    count = 0
+    for row in range(len(slot)):
+        present = slot[row]
+        kept[count] = row  # written always and kept only if present: no branch to mispredict
+        slot[row] = count
+        count += present
+    for n in range(len(rows)):
+        place[n] = slot[rows[n]]
+    return count

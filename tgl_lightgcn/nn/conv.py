@@ -1,0 +1,249 @@
+"""The light graph convolution."""
+
+from typing import Any, Union
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
+from torch_geometric.typing import Adj, OptPairTensor, OptTensor, SparseTensor
+from torch_geometric.utils import is_sparse, spmm
+from torch_geometric.utils.sparse import set_sparse_value
+
+from ..graph import (
+    Adjacency,
+    Graph,
+    Matrix,
+    Norm,
+    checked_index,
+    checked_weight,
+    degree,
+    edges,
+    exponents,
+    given_degrees,
+    is_eager,
+    is_recording,
+    matrix_of,
+    normalized_weights,
+    prepare,
+    propagate,
+    stated_nodes,
+    to_edges,
+)
+
+_PER_EDGE = frozenset({"message", "aggregate"})
+_STAGES = _PER_EDGE | {"propagate", "message_and_aggregate", "update"}
+# PyG has no public way to ask whether a hook is registered.
+_HOOKS = [
+    (stage, f"_{stage}_forward{when}_hooks")
+    for stage in sorted(_STAGES - {"update"})
+    for when in ("_pre", "")
+]
+
+
+class LGConv(MessagePassing):
+    r"""The light graph convolution of `LightGCN <https://arxiv.org/abs/2002.02126>`_.
+
+    .. math::
+        \mathbf{x}'_i = \sum_{j \in \mathcal{N}(i)}
+        \frac{e_{j,i}}{\deg(i)^l \deg(j)^r} \mathbf{x}_j
+
+    It adds no self-loops and has no parameters; a node without neighbours gives zeros. Sums and
+    means run as one sparse product. Overriding or hooking a stage of message passing, explaining,
+    or any other ``aggr`` takes PyG's path, with one message for each edge.
+
+    Args:
+        normalize: Whether to divide by the degrees.
+        norm: :math:`(l, r)`, or a name: ``"sym"`` (1/2, 1/2), ``"left"`` (1/2, 0), ``"right"``
+            (0, 1/2), ``"l1"`` (1, 1), ``"l1-left"`` (1, 0) or ``"l1-right"`` (0, 1).
+        **kwargs: Arguments of :class:`~torch_geometric.nn.conv.MessagePassing`.
+
+    Shapes:
+        - **input:** features ``[..., nodes, F]`` or, if bipartite, ``([..., sources, F],
+          [..., targets, any])``; ``edge_index`` ``[2, edges]``, a sparse matrix or a
+          :class:`Graph`; ``edge_weight`` ``[edges]`` (optional)
+        - **output:** ``[..., nodes, F]`` or ``[..., targets, F]``
+    """
+
+    _overridden = frozenset[str]()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._overridden = frozenset(s for s in _STAGES if getattr(cls, s) is not getattr(LGConv, s))
+
+    def __init__(self, normalize: bool = True, norm: Norm = "sym", **kwargs: Any) -> None:
+        kwargs.setdefault("aggr", "add")
+        super().__init__(**kwargs)
+        if not isinstance(normalize, int):
+            raise TypeError(f"normalize must be True or False, not {normalize!r}. See norm=.")
+        self.normalize = bool(normalize)
+        self._powers = exponents(norm)
+        if not normalize and norm != "sym":
+            raise ValueError(f"norm={norm!r} cannot apply with normalize=False. Leave one out.")
+        self._scripted_as_product = not self._overridden and self._sums()
+
+    def forward(
+        self,
+        x: Union[Tensor, OptPairTensor],  # noqa: UP007  (as TorchScript reads it)
+        edge_index: Adjacency,
+        edge_weight: OptTensor = None,
+    ) -> Tensor:
+        """Run the layer."""
+        flip = self.flow == "target_to_source"
+        if flip and is_sparse(edge_index):
+            raise ValueError("flow='target_to_source' cannot apply to a sparse matrix. Use .t().")
+        if isinstance(x, Tensor):
+            features, counts = x, [self._count(x)]
+        else:
+            first, second = x
+            if second is not None:
+                other = self._count(second)
+            elif torch.jit.is_scripting() or flip:
+                raise ValueError("x needs the features of both sides here.")
+            else:
+                other = stated_nodes(edge_index)
+            features = second if flip and second is not None else first
+            counts = [self._count(first), other]
+        if not torch.jit.is_scripting():
+            return self._run(x, features, edge_index, edge_weight, counts)
+        index, weight = to_edges(edge_index, edge_weight)
+        if self._scripted_as_product:
+            return self._by_operator(features, index, weight, counts, None)
+        weight = self._message_weights(features, index, weight, counts, None)
+        # propagate_type: (x: Tensor, edge_weight: OptTensor)
+        return self.propagate(index, x=features, edge_weight=weight, size=(counts[0], counts[-1]))
+
+    def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
+        """Each source's features, times its edge's normalised weight."""
+        if edge_weight is None:
+            return x_j
+        shape = [1] * x_j.dim()
+        shape[self.node_dim] = x_j.size(self.node_dim)
+        return edge_weight.view(shape) * x_j
+
+    def message_and_aggregate(self, adj_t: Adj, x: Tensor) -> Tensor:
+        """The product of the normalised matrix and the features."""
+        if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript skips this block only whole)
+            if isinstance(adj_t, Matrix):
+                return self._from_table(propagate(adj_t, self._to_table(x)), x)
+        return spmm(adj_t, x, reduce=self.aggr)
+
+    def _run(self, x: Any, features: Tensor, adjacency: Any, weight: Any, counts: Any) -> Tensor:
+        """Choose between the kernel, the same as an operator, and message passing."""
+        num_nodes = counts[0] if len(counts) == 1 else tuple(counts)
+        graph = prepare(adjacency, weight, num_nodes, features.device)
+        index, weight = edges(graph)
+        if weight is not None:
+            features = features.to(torch.result_type(features, weight))
+        if self.normalize and not (features.is_floating_point() or features.is_complex()):
+            raise ValueError(f"x must have a floating dtype, not {features.dtype}. Use .float().")
+        customised, means = self._customised(), type(self.aggr_module) is MeanAggregation
+        if not customised and features.is_floating_point():
+            if is_eager() and (means or self._sums()):
+                matrix = self._matrix(graph, _compute_dtype(features))
+                out = self.message_and_aggregate(matrix, features)
+                if means:
+                    count = degree(matrix.row, None, matrix.left.numel()).clamp_(min=1)
+                    out = self._from_table(self._to_table(out) / count[:, None], out)
+                return out
+            if is_recording() and self._sums():
+                return self._by_operator(features, index, weight, counts, given_degrees(graph))
+        if is_eager():
+            self._matrix(graph, torch.float32)  # for its checks and warning
+        index = index.long()
+        weight = self._message_weights(features, index, weight, counts, given_degrees(graph))
+        if is_sparse(adjacency) and self.fuse and not customised & _PER_EDGE:
+            return self.propagate(_with_values(adjacency, weight), x=features, edge_weight=None)
+        return self.propagate(index, x=x, edge_weight=weight, size=(counts[0], counts[-1]))
+
+    def _customised(self) -> frozenset[str]:
+        """The stages of message passing that a subclass, a hook or an explainer has changed."""
+        own = self.__dict__
+        changed = [stage for stage, hooks in _HOOKS if own[hooks]]
+        changed += [stage for stage in ("message", "aggregate", "update") if stage in own]
+        return self._overridden.union(changed, ["message"] if self.explain else [])
+
+    def _sums(self) -> bool:
+        return type(self.aggr_module) is SumAggregation
+
+    def _matrix(self, graph: Graph, dtype: torch.dtype) -> Matrix:
+        powers = self._powers if self.normalize else None
+        return matrix_of(graph, powers, self.flow == "target_to_source", dtype)
+
+    def _by_operator(
+        self,
+        x: Tensor,
+        index: Tensor,
+        weight: OptTensor,
+        counts: list[int],
+        given: Union[tuple[Tensor, Tensor], None],  # noqa: UP007
+    ) -> Tensor:
+        if weight is not None:
+            x = x.to(torch.result_type(x, weight))
+        table = self._to_table(x)
+        powers: list[float] = []
+        if weight is not None or given is not None:
+            weight = self._message_weights(table, index, weight, counts, given)
+        elif self.normalize:
+            powers = [self._powers[0], self._powers[1]]
+        flip = self.flow == "target_to_source"
+        out = torch.ops.tgl_lightgcn.convolve(table, index, weight, counts, powers, flip, False)
+        return self._from_table(out, x)
+
+    def _message_weights(
+        self,
+        x: Tensor,
+        index: Tensor,
+        weight: OptTensor,
+        counts: list[int],
+        given: Union[tuple[Tensor, Tensor], None],  # noqa: UP007
+    ) -> OptTensor:
+        """The normalised weights, in torch operations that every transform can follow."""
+        dtype = _compute_dtype(x)
+        if weight is not None:
+            weight = checked_weight(weight.to(dtype).reshape(-1), self.normalize)
+        if self.normalize:
+            source = checked_index(index[0], counts[0], "edge_index[0]")
+            target = checked_index(index[1], counts[-1], "edge_index[1]")
+            if given is None:
+                given = degree(source, weight, counts[0]), degree(target, weight, counts[-1])
+            if self.flow == "target_to_source":
+                source, target, given = target, source, (given[1], given[0])
+            if len(counts) == 1:
+                given = given[1], given[1]
+            weight = normalized_weights(source, target, weight, given, self._powers, dtype)
+        return None if weight is None else weight.to(x.dtype)
+
+    def _count(self, x: Tensor) -> int:
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if not isinstance(x, Tensor):
+                raise TypeError(f"x must be a tensor or a pair of them, not {type(x).__name__}.")
+        if not -x.dim() <= self.node_dim < x.dim():
+            raise ValueError(f"x must have shape [..., nodes, F], not {list(x.shape)}.")
+        return x.size(self.node_dim)
+
+    def _to_table(self, x: Tensor) -> Tensor:
+        """``x`` as ``[nodes, everything else]``, in the dtype that kernels sum in."""
+        if x.dim() != 2 or self.node_dim % 2 != 0:
+            x = x.movedim(self.node_dim, 0).unsqueeze(-1).flatten(1)
+        return x.to(_compute_dtype(x))
+
+    def _from_table(self, table: Tensor, like: Tensor) -> Tensor:
+        if like.dim() != 2 or self.node_dim % 2 != 0:
+            shape = list(like.movedim(self.node_dim, 0).shape)
+            shape[0] = table.size(0)
+            table = table.view(shape).movedim(0, self.node_dim).contiguous()
+        return table.to(like.dtype)
+
+
+def _compute_dtype(x: Tensor) -> torch.dtype:
+    """Half precision is summed in float32."""
+    double = x.dtype == torch.float64 or x.dtype == torch.complex128
+    return torch.float64 if double else torch.float32
+
+
+def _with_values(adjacency: Any, values: OptTensor) -> Any:
+    if isinstance(adjacency, SparseTensor):
+        return adjacency.set_value(values, layout="coo")
+    coo = adjacency.layout == torch.sparse_coo
+    return set_sparse_value(adjacency.coalesce() if coo else adjacency, values)

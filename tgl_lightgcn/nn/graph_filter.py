@@ -1,0 +1,150 @@
+"""Recommendation with no training: a low-pass filter on a user's own item row."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from numpy.polynomial import chebyshev
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from .. import kernels
+from ..graph import (
+    Adjacency,
+    Graph,
+    by_source,
+    check_count,
+    check_nodes,
+    degrees,
+    index_vector,
+    inverse_power,
+    matrix_of,
+    prepare,
+    propagate,
+)
+
+_SCALE_TOP = 20  # a part of a blend is measured by the mean of this many best scores
+
+
+class GraphFilter(torch.nn.Module):
+    r"""A polynomial graph filter on item rows, in the manner of GF-CF and ChebyCF.
+
+    .. math::
+        \mathbf{s} = \mathbf{r} D_I^{-\beta} \, p(\tilde R^\top \tilde R) \, D_I^{\beta}, \qquad
+        \tilde R = D_U^{-1/2} R D_I^{-1/2}
+
+    :math:`p` interpolates :math:`1/2 - \mathrm{sign}(x) |x|^\phi / 2` in Chebyshev nodes of
+    :math:`x = 1 - 2\lambda`. There is nothing to train, and :math:`\mathbf{r}` may be anyone's.
+
+    Args:
+        num_nodes: ``(users, items)``.
+        order: The degree of :math:`p`. Each degree costs one LightGCN layer.
+        flatness: :math:`\phi`. With 1, :math:`p(\lambda) = \lambda`; more gives a plateau.
+        beta: :math:`\beta`. More favours popular items.
+
+    Shapes:
+        - **input:** item rows ``[B, items]``; user to item ``edge_index`` ``[2, edges]``;
+          ``edge_weight`` ``[edges]`` (optional)
+        - **output:** scores ``[B, items]``
+    """
+
+    def __init__(
+        self, num_nodes: tuple[int, int], order: int = 8, flatness: float = 1.5, beta: float = 0.4
+    ) -> None:
+        super().__init__()
+        if not isinstance(counts := check_nodes(num_nodes), tuple):
+            raise ValueError(f"num_nodes must be (users, items), not {num_nodes}.")
+        if not (0 < flatness < math.inf and math.isfinite(beta)):
+            raise ValueError(f"flatness must be above 0 and beta finite, not {flatness}, {beta}.")
+        self.num_nodes, self.beta = counts, beta
+        self._coefficients = chebyshev.chebinterpolate(
+            lambda x: 0.5 - 0.5 * (2.0 * (x > 0) - 1) * abs(x.round(12)) ** flatness,
+            check_count(order, "order", 1),
+        ).tolist()
+
+    def forward(self, rows: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
+        """Score every item for each row."""
+        if rows.dim() != 2 or rows.size(1) != self.num_nodes[1]:
+            raise ValueError(f"rows must be [B, {self.num_nodes[1]}], not {list(rows.shape)}.")
+        graph = prepare(edge_index, edge_weight, self.num_nodes, rows.device)
+        return self._filter(rows, graph, self.beta)
+
+    def scorer(
+        self, edge_index: Adjacency, edge_weight: OptTensor = None
+    ) -> Callable[[Tensor], Tensor]:
+        """A function from the graph's users ``[B]`` to their scores ``[B, items]``."""
+
+        def score(users: Tensor) -> Tensor:
+            graph = prepare(edge_index, edge_weight, self.num_nodes, users.device)
+            users = index_vector(users, self.num_nodes[0], "users", users.device)
+            return self(kernels.dense_rows(by_source(graph), users), graph)
+
+        return score
+
+    def _filter(self, rows: Tensor, graph: Graph, beta: float) -> Tensor:
+        """With ``-beta`` this is the transposed filter."""
+        dtype = torch.promote_types(rows.dtype, torch.float32)
+        to_items = matrix_of(graph, (0.5, 0.5), False, dtype)
+        item_degree = degrees(graph, False, dtype)[1][:, None]
+        signal = rows.T.contiguous() * inverse_power(item_degree, beta, dtype)
+        # Clenshaw's recurrence: in powers of the matrix, float32 would lose the sum to cancellation.
+        last, before = self._coefficients[-1] * signal, torch.zeros_like(signal)
+        for k in reversed(range(len(self._coefficients) - 1)):
+            factor = 2.0 if k else 1.0
+            step = propagate(to_items, propagate(to_items.t(), last), (0.0, -2 * factor))
+            step.add_(last, alpha=factor).sub_(before).add_(signal, alpha=self._coefficients[k])
+            last, before = step, last
+        return (last * inverse_power(item_degree, -beta, dtype)).T.contiguous()
+
+
+class Blend(torch.nn.Module):
+    r"""The scores of a trained model and of a :class:`GraphFilter`, mixed.
+
+    .. math::
+        \mathbf{s} = (1 - w) \, \mathbf{s}_{model} / m_{model} + w \, \mathbf{s}_{filter} / m_{filter}
+
+    Each :math:`m` is the mean size of that part's 20 best scores among the user's unseen items.
+
+    Args:
+        model: A :class:`LightGCN` in the pair form.
+        graph_filter: The filter.
+        weight: :math:`w`, from 0 to 1.
+    """
+
+    def __init__(self, model: torch.nn.Module, graph_filter: GraphFilter, weight: float) -> None:
+        super().__init__()
+        if not 0 <= weight <= 1:
+            raise ValueError(f"weight must be from 0 to 1, not {weight}.")
+        self.model, self.graph_filter, self.weight = model, graph_filter, weight
+        self.num_nodes = graph_filter.num_nodes
+
+    def scorer(
+        self, edge_index: Adjacency, edge_weight: OptTensor = None
+    ) -> Callable[[Tensor], Tensor]:
+        """A function from the graph's users ``[B]`` to their scores ``[B, items]``."""
+        embeddings = self.model.get_embedding(edge_index, edge_weight)  # type: ignore[operator]
+        graph = prepare(edge_index, edge_weight, self.num_nodes, embeddings.device)
+        of_users, of_items = embeddings.split(self.num_nodes)
+
+        def score(users: Tensor) -> Tensor:
+            users = index_vector(users, self.num_nodes[0], "users", embeddings.device)
+            return self._mix(of_users[users] @ of_items.T, graph, by_source(graph), users)[0]
+
+        return score
+
+    def _mix(
+        self, learned: Tensor, graph: Graph, history: kernels.Csr, rows: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The blend for ``history[rows]``, and the ``[B, 1]`` factors of its two parts."""
+        filtered = self.graph_filter(kernels.dense_rows(history, rows), graph)
+        of_model = (1 - self.weight) / _size(learned, history, rows)
+        of_filter = self.weight / _size(filtered, history, rows)
+        return torch.addcmul(learned * of_model, filtered, of_filter), of_model, of_filter
+
+
+def _size(scores: Tensor, history: kernels.Csr, rows: Tensor) -> Tensor:
+    best, found = kernels.select(scores.clone(), _SCALE_TOP, history, rows)
+    size = best.abs().masked_fill_(found < 0, torch.nan).nanmean(1, keepdim=True)
+    # A part with nothing but rounding error to say about unseen items must not be blown up.
+    floor = 1e-4 * scores.abs().amax(1, keepdim=True)
+    return torch.where(size > floor, size, torch.where(floor > 0, floor, 1))

@@ -1,0 +1,6 @@
+"""Exact full ranking, and its metrics."""
+
+from .evaluation import evaluate
+from .popular import MostPopular
+
+__all__ = ["MostPopular", "evaluate"]

@@ -1,0 +1,29 @@
+"""Ranking metrics from a table of hits."""
+
+import torch
+from torch import Tensor
+
+METRICS = ("recall", "ndcg", "precision", "hit_rate", "map", "mrr")
+
+
+def metric_sums(hits: Tensor, relevant: Tensor, k: int) -> Tensor:
+    """Each of ``METRICS`` at ``k``, summed over users.
+
+    Args:
+        hits: ``[users, ranks]``, true where the item at that rank is a test item.
+        relevant: ``[users]``, each user's number of test items, at least 1.
+        k: The length of the lists, which may be more than ``ranks``.
+    """
+    hits = hits[:, :k].double()
+    rank = torch.arange(1, hits.size(1) + 1, dtype=hits.dtype, device=hits.device)
+    gain, found = 1 / torch.log2(rank + 1), hits.sum(1)
+    possible = relevant.clamp(max=hits.size(1))
+    per_user = (
+        found / relevant,
+        hits @ gain / gain.cumsum(0)[possible - 1],
+        found / k,
+        found.clamp(max=1),
+        (hits * hits.cumsum(1) / rank).sum(1) / possible,
+        (hits / rank).amax(1),
+    )
+    return torch.stack(per_user).sum(1)

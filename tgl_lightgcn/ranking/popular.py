@@ -1,0 +1,28 @@
+"""The baseline that any model must beat."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..graph import check_nodes, edges, prepare, sides
+
+
+class MostPopular(torch.nn.Module):
+    """Scores every item by its number of training edges, for :func:`evaluate`.
+
+    Args:
+        num_nodes: ``(users, items)``.
+    """
+
+    def __init__(self, num_nodes: tuple[int, int]) -> None:
+        super().__init__()
+        self.num_nodes = check_nodes(num_nodes)
+
+    def scorer(
+        self, edge_index: Tensor, edge_weight: Tensor | None = None
+    ) -> Callable[[Tensor], Tensor]:
+        """A function from users ``[B]`` to their scores ``[B, items]``."""
+        item = edges(prepare(edge_index, edge_weight, self.num_nodes, edge_index.device))[0][1]
+        counts = torch.bincount(item, minlength=sides(self.num_nodes)[1]).float()
+        return lambda users: counts.repeat(len(users), 1)

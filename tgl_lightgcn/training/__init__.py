@@ -1,0 +1,8 @@
+"""Settings, sampling and the training loop."""
+
+from .config import Config
+from .history import plot_history
+from .sampler import Batch, Sampler
+from .trainer import Trainer
+
+__all__ = ["Batch", "Config", "Sampler", "Trainer", "plot_history"]

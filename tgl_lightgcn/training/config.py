@@ -1,0 +1,162 @@
+"""Every setting of a training run."""
+
+import difflib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
+
+import torch
+
+from ..graph import Norm, exponents
+from ..nn.alpha import layer_weights
+from .presets import DATASETS, PRESETS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The settings of a run. The defaults are the authors' recipe; start from :meth:`preset`.
+
+    Attributes:
+        embedding_dim: The width of the embeddings.
+        num_layers: The number of layers; 0 is matrix factorisation.
+        alpha: The layer weights, as :class:`LightGCN` takes them.
+        norm: The normalisation, as :class:`LGConv` takes it.
+        edge_dropout: The share of edges left out of each step.
+        init: ``"normal"``, or ``"smooth"``: noise smoothed over the graph, so that neighbours
+            start close.
+        init_scale: The root mean square of the table's first values.
+        loss: ``"bpr"`` or ``"softmax"``.
+        l2: The weight of the L2 term on the batch's layer-0 embeddings.
+        sample_by: Draw positives by ``"user"``, or visit every ``"edge"`` once an epoch.
+        candidates: BPR only. The negative is the highest-scoring of this many unseen items.
+        negatives: Softmax only. Each run of this many edges shares this many negatives.
+        negative_power: Softmax only. Negatives are drawn by their degree to this power.
+        temperature: Softmax only. Divides the cosines.
+        lr: Adam's learning rate.
+        lr_decay: The share by which it falls, linearly, over ``epochs``.
+        batch_size: Edges in a step. None scales it with the data.
+        epochs: The most epochs to train.
+        validation: The share of each user's training items to validate on. With more than 0,
+            ``fit`` ends with the model of the best NDCG@20.
+        eval_every: Epochs between validations.
+        patience: Stop after this many validations without a new best. None never stops early.
+        refit: After validation has chosen the epoch, train again on all the training edges.
+        filter_weight: The weight of a :class:`GraphFilter` blended into the scores.
+        filter_order: The filter's ``order``.
+        filter_flatness: The filter's ``flatness``.
+        filter_beta: The filter's ``beta``.
+        seed: Fixes the start, the validation split and every sample.
+        device: Where to train. None is CUDA where present.
+    """
+
+    embedding_dim: int = 64
+    num_layers: int = 3
+    alpha: float | str | tuple[float, ...] | None = None
+    norm: Norm = "sym"
+    edge_dropout: float = 0.0
+    init: str = "normal"
+    init_scale: float = 0.1
+    loss: str = "bpr"
+    l2: float = 1e-4
+    sample_by: str = "user"
+    candidates: int = 1
+    negatives: int = 256
+    negative_power: float = 0.5
+    temperature: float = 0.1
+    lr: float = 1e-3
+    lr_decay: float = 0.0
+    batch_size: int | None = 2048
+    epochs: int = 1000
+    validation: float = 0.0
+    eval_every: int = 1
+    patience: int | None = None
+    refit: bool = False
+    filter_weight: float = 0.0
+    filter_order: int = 8
+    filter_flatness: float = 1.5
+    filter_beta: float = 0.4
+    seed: int = 0
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = _plain(getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
+            if field.name in _RULES and not _RULES[field.name][1](value):
+                raise ValueError(f"{field.name} must be {_RULES[field.name][0]}, not {value!r}.")
+        exponents(self.norm)
+        layer_weights(self.alpha, self.num_layers, 1)
+        if self.loss == "softmax" and self.candidates != 1:
+            raise ValueError("candidates cannot apply to the softmax loss. Set loss='bpr'.")
+
+    @classmethod
+    def preset(cls, name: str, dataset: str | None = None, **changes: Any) -> "Config":
+        """The settings ``"paper"``, ``"fast"`` or ``"best"``, with any ``changes``.
+
+        ``dataset`` (``"gowalla"``, ``"yelp2018"`` or ``"amazon-book"``) adds those chosen for it.
+        """
+        if name not in PRESETS:
+            raise ValueError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
+        if dataset is not None and dataset not in DATASETS:
+            raise ValueError(f"dataset must be one of {', '.join(DATASETS)}, not {dataset!r}.")
+        known = [field.name for field in fields(cls)]
+        for key in changes.keys() - known:
+            near = difflib.get_close_matches(key, known) or known
+            raise ValueError(f"There is no setting {key!r}. Did you mean {' or '.join(near)}?")
+        chosen = DATASETS[dataset].get(name, {}) if dataset else {}
+        return cls(**{**PRESETS[name], **chosen, **changes})
+
+
+def _plain(value: Any) -> Any:
+    """``value`` in the types that hash, and that JSON stores."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, torch.device):
+        return str(value)
+    return tuple(map(_plain, value)) if isinstance(value, (list, tuple)) else value
+
+
+def _is_device(value: Any) -> bool:
+    try:
+        return isinstance(value, str) and torch.device(value).type in ("cpu", "cuda")
+    except RuntimeError:
+        return False
+
+
+_Rule = tuple[str, Callable[[Any], bool]]
+
+
+def _number(words: str, holds: Callable[[Any], bool], kind: type = Real) -> _Rule:
+    return words, lambda v: isinstance(v, kind) and not isinstance(v, bool) and holds(v)
+
+
+def _one_of(*names: str) -> _Rule:
+    return " or ".join(map(repr, names)), lambda value: value in names
+
+
+def _optional(rule: _Rule) -> _Rule:
+    return f"{rule[0]}, or None", lambda value: value is None or rule[1](value)
+
+
+_COUNT = _number("a whole number from 1 on", lambda v: 1 <= v < 2**31, Integral)
+_WHOLE = _number("a whole number from 0 on", lambda v: 0 <= v < 2**63, Integral)
+_POSITIVE = _number("a number above 0", lambda v: 0 < v < math.inf)
+_NOT_NEGATIVE = _number("a number from 0 on", lambda v: 0 <= v < math.inf)
+_SHARE = _number("from 0 to below 1", lambda v: 0 <= v < 1)
+_RULES: dict[str, _Rule] = {
+    **dict.fromkeys(("embedding_dim", "candidates", "negatives", "epochs"), _COUNT),
+    **dict.fromkeys(("eval_every", "filter_order"), _COUNT),
+    **dict.fromkeys(("num_layers", "seed"), _WHOLE),
+    **dict.fromkeys(("batch_size", "patience"), _optional(_COUNT)),
+    **dict.fromkeys(("init_scale", "temperature", "lr", "filter_flatness"), _POSITIVE),
+    **dict.fromkeys(("l2", "negative_power"), _NOT_NEGATIVE),
+    **dict.fromkeys(("edge_dropout", "lr_decay", "validation"), _SHARE),
+    "filter_weight": _number("from 0 to 1", lambda v: 0 <= v <= 1),
+    "filter_beta": _number("a finite number", math.isfinite),
+    "init": _one_of("normal", "smooth"),
+    "loss": _one_of("bpr", "softmax"),
+    "sample_by": _one_of("user", "edge"),
+    "refit": ("True or False", lambda value: isinstance(value, bool)),
+    "device": _optional(("'cpu', 'cuda' or 'cuda:N'", _is_device)),
+}

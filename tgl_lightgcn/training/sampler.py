@@ -1,0 +1,133 @@
+"""Seeded batches of positives and negatives, drawn on the edges' device."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data import Edges
+from ..graph import Graph, check_count, edges
+
+
+class Batch(NamedTuple):
+    """Users ``[B]``, their positive items ``[B]``, and negative items ``[B or groups, n]``."""
+
+    user: Tensor
+    positive: Tensor
+    negative: Tensor
+
+
+class Sampler:
+    """Draws as many positives an epoch as there are distinct edges.
+
+    By default each positive gets ``negatives`` items of its own, uniform among those that its user
+    has not seen. A user who has seen everything has none, and is left out.
+
+    With ``shared_by``, each run of that many positives shares ``negatives`` items, drawn by
+    ``degree ** power`` whether seen or not. Batches are rounded up to whole runs.
+
+    Args:
+        edge_index: ``[2, edges]``, from user to item.
+        num_nodes: ``(users, items)``.
+        batch_size: Positives in a batch.
+        by: ``"user"``, as the authors: a uniform user, then one of their items. Or ``"edge"``:
+            every edge once, in random order.
+        negatives: The number of negatives for each positive or run.
+        shared_by: The length of a run.
+        power: See above. Needs ``shared_by``.
+        seed: With the epoch's number, fixes its batches.
+    """
+
+    def __init__(
+        self,
+        edge_index: Tensor,
+        num_nodes: tuple[int, int],
+        batch_size: int = 2048,
+        *,
+        by: str = "user",
+        negatives: int = 1,
+        shared_by: int | None = None,
+        power: float = 0.0,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(num_nodes, tuple):
+            raise ValueError(f"num_nodes must be (users, items), not {num_nodes!r}.")
+        if by not in ("user", "edge"):
+            raise ValueError(f"by must be 'user' or 'edge', not {by!r}.")
+        if power and shared_by is None:
+            raise ValueError("power applies to shared negatives only. Set shared_by.")
+        self._by, self._seed, self._num_items = by, seed, num_nodes[1]
+        self._negatives = check_count(negatives, "negatives", 1)
+        self._batch_size = check_count(batch_size, "batch_size", 1)
+        self._run = 1 if shared_by is None else check_count(shared_by, "shared_by", 1)
+        self._run = min(self._run, self._batch_size)
+        self._batch_size += -self._batch_size % self._run
+
+        keys = _distinct(Edges(edges(Graph(edge_index, None, num_nodes))[0], None, num_nodes).keys())
+        bounds = torch.arange(num_nodes[0] + 1, device=keys.device) * self._num_items
+        if shared_by is None:
+            open_users = torch.searchsorted(keys, bounds).diff() < self._num_items
+            keys = keys if open_users.all() else keys[open_users[keys // self._num_items]]
+        if len(keys) == 0:
+            raise ValueError("There is nothing to learn: no user has both a seen and an unseen item.")
+        self._keys, self._start = keys, torch.searchsorted(keys, bounds)
+        self._degree = self._start.diff()
+        self._users = self._degree.nonzero().view(-1)
+        self._popularity = None
+        if shared_by is None:
+            # Each seen item less the seen items before it: the number of unseen ones before it.
+            self._gaps = keys - torch.arange(len(keys), device=keys.device)
+        else:
+            counts = torch.bincount(edge_index[1], minlength=self._num_items)
+            self._popularity = counts.clamp(min=1).double().pow(power).cumsum(0)
+
+    def __len__(self) -> int:
+        """The number of batches in an epoch."""
+        return -(-len(self._keys) // self._batch_size)
+
+    def epoch(self, number: int) -> Iterator[Batch]:
+        """The batches of one epoch, which are the same whenever it is asked for."""
+        count, device = len(self._keys), self._keys.device
+        random = torch.Generator(device).manual_seed(derived_seed(self._seed, number))
+        if self._by == "edge":
+            dtype = torch.int32 if count < 2**31 else torch.int64
+            order = torch.randperm(count, generator=random, device=device, dtype=dtype)
+        for first in range(0, count, self._batch_size):
+            size = min(self._batch_size, count - first)
+            size += -size % self._run
+            if self._by == "edge":
+                edge = order[torch.arange(first, first + size, device=device) % count]
+            else:
+                user = self._users[self._below(len(self._users), (size,), random)]
+                edge = self._start[user] + self._below(self._degree[user], (size,), random)
+            keys = self._keys[edge]
+            user = keys // self._num_items
+            yield Batch(user, keys - user * self._num_items, self._draw_negatives(user, random))
+
+    def _draw_negatives(self, user: Tensor, random: torch.Generator) -> Tensor:
+        shape = (len(user) // self._run, self._negatives)
+        if self._popularity is not None:
+            point = torch.rand(shape, generator=random, device=user.device, dtype=torch.float64)
+            return torch.searchsorted(self._popularity, point * self._popularity[-1])
+        # The n-th unseen item is n plus the seen items before it: one search, and no redrawing.
+        user = user[:, None]
+        nth, start = self._below(self._num_items - self._degree[user], shape, random), self._start[user]
+        passed = torch.searchsorted(self._gaps, user * self._num_items - start + nth, right=True)
+        return nth + passed - start
+
+    def _below(self, bound: Tensor | int, shape: tuple[int, ...], random: torch.Generator) -> Tensor:
+        return torch.randint(2**62, shape, generator=random, device=self._keys.device) % bound
+
+
+def derived_seed(*parts: int) -> int:
+    """An independent seed for each tuple of numbers."""
+    return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
+
+
+def _distinct(keys: Tensor) -> Tensor:
+    if not keys.is_cpu:
+        return keys.unique()
+    keys.numpy().sort()  # in place: torch's sort would take four times the memory
+    return keys if (keys[1:] != keys[:-1]).all() else keys.unique_consecutive()

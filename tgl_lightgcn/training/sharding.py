@@ -1,0 +1,73 @@
+"""The table's columns, split between the processes of a ``torch.distributed`` group.
+
+Propagation never mixes columns, so only the loss needs the other processes' part of a batch's rows.
+Outside a process group there is one shard, and nothing is sent.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+_BLOCK = 1 << 16  # rows of a whole table that travel at a time
+
+
+class Shard:
+    """This process's share of ``width`` columns."""
+
+    def __init__(self, width: int) -> None:
+        joined = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+        self.group: Any = dist.group.WORLD if joined else None
+        self.rank, self.count = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
+        if width < self.count:
+            raise ValueError(f"{self.count} processes cannot share {width} columns. Start fewer.")
+        self.width = width
+        self._widths = [len(range(rank, width, self.count)) for rank in range(self.count)]
+        first = sum(self._widths[: self.rank])
+        self.columns = slice(first, first + self._widths[self.rank])
+
+    def join(self, own: Tensor) -> Tensor:
+        """``[rows, width]`` from each process's ``[rows, its columns]``."""
+        if self.group is None:
+            return own
+        sent = torch.nn.functional.pad(own, (0, self._widths[0] - own.size(1)))
+        parts = [torch.empty_like(sent) for _ in self._widths]
+        dist.all_gather(parts, sent)
+        return torch.cat([part[:, :n] for part, n in zip(parts, self._widths, strict=True)], 1)
+
+    def collect(self, own: Tensor) -> Tensor:
+        """:meth:`join` of a whole table, in the first process's host memory. Others get no rows."""
+        if self.group is None:
+            return own
+        blocks: Iterator[Tensor] = (self.join(block) for block in own.split(_BLOCK))
+        return torch.cat([block.cpu() if self.rank == 0 else block[:0].cpu().clone() for block in blocks])
+
+    def sum(self, values: Tensor) -> Tensor:
+        """The sum over the processes, in place."""
+        if self.group is not None:
+            dist.all_reduce(values)
+        return values
+
+    def require_same(self, value: str, what: str, device: torch.device) -> None:
+        """Stop every process unless all hold the same hexadecimal ``value``."""
+        own = torch.tensor(list(bytes.fromhex(value)), device=device)
+        differs = (self.sum(own.clone()) != own * self.count).sum()
+        if self.sum(differs):
+            raise ValueError(f"The processes do not have the same {what}. Give each the same.")
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The device called ``name``, or CUDA where present. Under torchrun, the local rank's GPU."""
+    device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if device.type != "cuda":
+        return torch.device("cpu")
+    index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+    if index >= torch.cuda.device_count():
+        raise ValueError(
+            f"There is no device cuda:{index}: torch sees {torch.cuda.device_count()} GPUs. "
+            "Choose another, or 'cpu'."
+        )
+    return torch.device("cuda", index)

@@ -1,0 +1,80 @@
+"""The step of a plain LightGCN, with Adam folded into the last backward product."""
+
+from collections.abc import Iterator
+from itertools import cycle
+
+import torch
+from torch import Tensor
+
+from .. import kernels
+from ..graph import Matrix
+from ..kernels import BETA1, BETA2, Adam, Csr, Rows
+from .capture import Replayed
+from .objective import Objective
+from .sampler import Batch, Sampler
+from .sharding import Shard
+
+
+class TableStep:
+    """Trains ``table``, this shard's columns, under the polynomial ``alpha`` of ``matrix``.
+
+    It holds five tables: the embeddings, Adam's two and Horner's two. It never waits for a GPU.
+    """
+
+    def __init__(
+        self, table: Tensor, matrix: Matrix, alpha: list[float], objective: Objective, shard: Shard
+    ) -> None:
+        self._alpha, self._objective, self._shard = alpha, objective, shard
+        self._kernels, count = kernels.backend(table), len(table)
+        if len(alpha) > 1:
+            self._a, self._a_t = matrix.csr, matrix.t().csr
+        else:  # no layers: Adam's product has nothing to sum
+            rowptr = table.new_zeros(count + 1, dtype=torch.long)
+            self._a = self._a_t = Csr(rowptr, rowptr[:0].int(), table.new_empty(0), count)
+        mean, square, *scratch = (self._kernels.empty(count, table).zero_() for _ in range(4))
+        self._adam, self._scratch = Adam(table, mean, square, table.new_zeros(2)), scratch
+        self._steps = 0
+        captures = kernels.captures_steps(table) and shard.group is None
+        self._run = Replayed(self._update) if captures else self._update
+
+    def losses(self, sampler: Sampler, epoch: int, rates: Iterator[float]) -> Iterator[Tensor]:
+        """Take an epoch's steps, and yield this shard's part of each one's loss."""
+        for batch in sampler.epoch(epoch):
+            yield self(batch, next(rates))
+
+    def __call__(self, batch: Batch, lr: float) -> Tensor:
+        self._steps += 1
+        self._adam.rates[0].fill_(lr / (1 - BETA1**self._steps))
+        self._adam.rates[1].fill_((1 - BETA2**self._steps) ** -0.5)
+        return self._run(batch)
+
+    def state(self) -> dict[str, Tensor]:
+        """Adam's state, under the names that :class:`AutogradStep` gives it."""
+        moments = {"exp_avg": self._adam.mean, "exp_avg_sq": self._adam.square}
+        state = {**moments, "step": torch.tensor(self._steps)}
+        return {f"embedding.weight.{name}": value for name, value in state.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for name, own in self.state().items():
+            own.copy_(state[name])
+        self._steps = int(state["embedding.weight.step"])
+
+    def _update(self, batch: Batch) -> Tensor:
+        table, shard, buffers = self._adam.table, self._shard, cycle(self._scratch)
+        rows, place = self._kernels.distinct(self._objective.rows(batch), len(table))
+        final = kernels.polynomial(self._a, table, self._alpha, rows, buffers)
+        parts = self._objective.split(shard.join(final).index_select(0, place), batch)
+        with torch.enable_grad():
+            loss = self._objective.ranking_loss(*(part.requires_grad_() for part in parts))
+            gradients = torch.autograd.grad(loss, parts)
+        final.zero_()
+        places = place.split([part[..., 0].numel() for part in parts])
+        for at, gradient in zip(places, gradients, strict=True):
+            self._kernels.add_rows(final, Rows(at, gradient.flatten(0, -2)[:, shard.columns]), 1.0)
+
+        weights = self._objective.l2_weights(batch).to(table.dtype)
+        first = table.index_select(0, rows)
+        decay = first * weights.new_zeros(len(rows)).index_add_(0, place, weights)[:, None]
+        penalty = torch.dot(decay.view(-1), first.view(-1)) / 2
+        kernels.descend(self._a, self._a_t, Rows(rows, final), decay, self._alpha, self._adam, buffers)
+        return loss.detach() / shard.count + penalty
