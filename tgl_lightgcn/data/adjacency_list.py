@@ -13,7 +13,10 @@ def read_edges(path: Path, num_users: int, num_items: int) -> Tensor:
     users, counts, items = [], [], []
     for place, fields in _lines(path):
         user, *seen = _numbers(fields, place)
-        for kind, largest, count in (("user", user, num_users), ("item", max(seen or [0]), num_items)):
+        for kind, largest, count in (
+            ("user", user, num_users),
+            ("item", max(seen or [0]), num_items),
+        ):
             if largest >= count:
                 raise ValueError(f"{place}: {kind} {largest} is not among the {count} {kind}s.")
         users.append(user)

@@ -94,7 +94,9 @@ def _edge_type(data: HeteroData) -> tuple[str, str, str]:
 
 def _checked(data: HeteroData, index: Tensor, weight: Tensor | None, name: str) -> Edges:
     user, _, item = _edge_type(data)
-    counts = tuple(data[kind].num_nodes if kind in data.node_types else None for kind in (user, item))
+    counts = tuple(
+        data[kind].num_nodes if kind in data.node_types else None for kind in (user, item)
+    )
     if counts[0] is None or counts[1] is None:
         raise ValueError(f"Set data[{user!r}].num_nodes and data[{item!r}].num_nodes.")
     check_pairs(index, name)

@@ -6,12 +6,12 @@ Only :class:`Graph` is public.
 from . import library  # noqa: F401  (registers the operators)
 from .adjacency import to_edges
 from .cache import prepare
+from .checked import checked_index, checked_weight
 from .checks import check_count, check_finite, check_pairs, index_vector, is_eager, is_recording
 from .derived import by_source, degrees, drop_edges, edges, given_degrees, matrix_of, mirrored
-from .graph import Adjacency, Graph, NumNodes, check_nodes, sides, stated_nodes
+from .graph import Adjacency, Graph, NumNodes, check_nodes, check_sides, sides, stated_nodes
 from .matrix import Matrix
 from .normalization import Norm, degree, exponents, inverse_power, normalized_weights
-from .checked import checked_index, checked_weight
 from .propagation import pair_dots, propagate, take
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "check_finite",
     "check_nodes",
     "check_pairs",
+    "check_sides",
     "checked_index",
     "checked_weight",
     "degree",

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from ..kernels import Csr
+from .checked import checked_index
 from .checks import check_count, check_finite, is_eager
 from .graph import Graph, NumNodes, sides
 from .matrix import Matrix
 from .normalization import degree, inverse_power, normalized_weights
-from .checked import checked_index
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

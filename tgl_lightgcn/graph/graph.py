@@ -114,6 +114,13 @@ def check_nodes(num_nodes: Any) -> NumNodes:
     return check_count(num_nodes[0], "num_nodes[0]"), check_count(num_nodes[1], "num_nodes[1]")
 
 
+def check_sides(num_nodes: Any) -> tuple[int, int]:
+    """``num_nodes`` as a pair of ints."""
+    if not isinstance(counts := check_nodes(num_nodes), tuple):
+        raise ValueError(f"num_nodes must be (users, items), not {num_nodes!r}.")
+    return counts
+
+
 def sides(num_nodes: NumNodes) -> tuple[int, int]:
     """The numbers of sources and of targets."""
     return num_nodes if isinstance(num_nodes, tuple) else (num_nodes, num_nodes)

@@ -14,7 +14,7 @@ from ..graph import (
     Graph,
     by_source,
     check_count,
-    check_nodes,
+    check_sides,
     degrees,
     index_vector,
     inverse_power,
@@ -52,11 +52,9 @@ class GraphFilter(torch.nn.Module):
         self, num_nodes: tuple[int, int], order: int = 8, flatness: float = 1.5, beta: float = 0.4
     ) -> None:
         super().__init__()
-        if not isinstance(counts := check_nodes(num_nodes), tuple):
-            raise ValueError(f"num_nodes must be (users, items), not {num_nodes}.")
         if not (0 < flatness < math.inf and math.isfinite(beta)):
             raise ValueError(f"flatness must be above 0 and beta finite, not {flatness}, {beta}.")
-        self.num_nodes, self.beta = counts, beta
+        self.num_nodes, self.beta = check_sides(num_nodes), beta
         self._coefficients = chebyshev.chebinterpolate(
             lambda x: 0.5 - 0.5 * (2.0 * (x > 0) - 1) * abs(x.round(12)) ** flatness,
             check_count(order, "order", 1),

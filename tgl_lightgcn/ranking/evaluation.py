@@ -41,10 +41,7 @@ def evaluate(
     Returns:
         ``recall@k``, ``ndcg@k``, ``precision@k``, ``hit_rate@k``, ``map@k`` and ``mrr@k``.
     """
-    lengths = [check_count(n, "k", 1) for n in (k if isinstance(k, Sequence) else [k])]
-    if not lengths:
-        raise ValueError("k must name at least one list length.")
-    train, test = train_edges(data), test_edges(data)
+    lengths, train, test = list_lengths(k), train_edges(data), test_edges(data)
     device = next(model.parameters(), train.pairs).device
     train, test = train.to(device), test.to(device)
     if test.pairs.numel() == 0:
@@ -58,18 +55,28 @@ def evaluate(
     return measure(model, train, train.graph(), test, lengths, group)
 
 
+def list_lengths(k: int | Sequence[int]) -> list[int]:
+    """``k`` as a checked list."""
+    lengths = [check_count(n, "k", 1) for n in (k if isinstance(k, Sequence) else [k])]
+    if not lengths:
+        raise ValueError("k must name at least one list length.")
+    return lengths
+
+
 def measure(
     model: Any, train: Edges, graph: Graph, test: Edges, lengths: list[int], group: Any
 ) -> dict[str, float]:
-    """:func:`evaluate` on checked parts."""
-    num_items, keys = train.num_nodes[1], test.keys().unique()
+    """:func:`evaluate` on checked parts. ``test`` may have further items, which are misses."""
+    num_items, keys = test.num_nodes[1], test.keys().unique()
     users, relevant = (keys // num_items).unique_consecutive(return_counts=True)
     share = slice(None) if group is None else slice(group.rank(), None, group.size())
     longest = min(max(lengths), num_items)
     sums = torch.zeros(len(lengths), len(METRICS), dtype=torch.float64, device=keys.device)
     with evaluating(model):
         rank, block = _ranker(model, train, graph, longest)
-        for some, counts in zip(users[share].split(block), relevant[share].split(block), strict=True):
+        for some, counts in zip(
+            users[share].split(block), relevant[share].split(block), strict=True
+        ):
             if len(some):
                 found = rank(some)
                 hits = _among(some[:, None] * num_items + found, keys) & (found >= 0)

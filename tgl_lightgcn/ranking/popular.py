@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..graph import check_nodes, edges, prepare, sides
+from ..graph import check_sides, edges, prepare
 
 
 class MostPopular(torch.nn.Module):
@@ -17,12 +17,12 @@ class MostPopular(torch.nn.Module):
 
     def __init__(self, num_nodes: tuple[int, int]) -> None:
         super().__init__()
-        self.num_nodes = check_nodes(num_nodes)
+        self.num_nodes = check_sides(num_nodes)
 
     def scorer(
         self, edge_index: Tensor, edge_weight: Tensor | None = None
     ) -> Callable[[Tensor], Tensor]:
         """A function from users ``[B]`` to their scores ``[B, items]``."""
         item = edges(prepare(edge_index, edge_weight, self.num_nodes, edge_index.device))[0][1]
-        counts = torch.bincount(item, minlength=sides(self.num_nodes)[1]).float()
+        counts = torch.bincount(item, minlength=self.num_nodes[1]).float()
         return lambda users: counts.repeat(len(users), 1)

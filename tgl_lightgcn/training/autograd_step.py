@@ -16,13 +16,19 @@ class AutogradStep:
     """Trains ``model``, which gets the graph as ``arguments``. See :class:`Trainer` for its parts."""
 
     def __init__(
-        self, model: Any, arguments: tuple[Any, ...], num_nodes: tuple[int, int], objective: Objective
+        self,
+        model: Any,
+        arguments: tuple[Any, ...],
+        num_nodes: tuple[int, int],
+        objective: Objective,
     ) -> None:
         self._model, self._arguments, self._num_nodes = model, arguments, num_nodes
         self._objective = objective
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         if not self._parameters:
-            raise ValueError(f"A {type(model).__name__} has nothing to train. Evaluate it as it is.")
+            raise ValueError(
+                f"A {type(model).__name__} has nothing to train. Evaluate it as it is."
+            )
         table = getattr(getattr(model, "embedding", None), "weight", None)
         self._table = table if table is not None and len(table) == sum(num_nodes) else None
         if self._table is None and objective.config.l2 and not hasattr(model, "epoch_losses"):

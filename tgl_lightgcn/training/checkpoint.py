@@ -31,7 +31,9 @@ class Progress:
 class Checkpoint:
     """The file in ``folder`` for a run of this model on these edges with these settings."""
 
-    def __init__(self, folder: Path, config: Config, identity: dict[str, str], shard: Shard) -> None:
+    def __init__(
+        self, folder: Path, config: Config, identity: dict[str, str], shard: Shard
+    ) -> None:
         self._path, self._shard = folder / "checkpoint.safetensors", shard
         self._config, self._identity = config, identity
         folder.mkdir(parents=True, exist_ok=True)

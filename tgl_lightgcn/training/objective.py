@@ -38,6 +38,8 @@ class Objective(NamedTuple):
         However many negatives there are, they weigh as much as one for each positive.
         """
         size, negatives = len(batch.user), batch.negative.numel()
-        weights = torch.full((2 * size + negatives,), self.config.l2 / size, device=batch.user.device)
+        weights = torch.full(
+            (2 * size + negatives,), self.config.l2 / size, device=batch.user.device
+        )
         weights[2 * size :] *= size / negatives
         return weights

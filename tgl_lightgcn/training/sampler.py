@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..data import Edges
-from ..graph import Graph, check_count, edges
+from ..graph import Graph, check_count, check_sides, edges
 
 
 class Batch(NamedTuple):
@@ -52,8 +52,7 @@ class Sampler:
         power: float = 0.0,
         seed: int = 0,
     ) -> None:
-        if not isinstance(num_nodes, tuple):
-            raise ValueError(f"num_nodes must be (users, items), not {num_nodes!r}.")
+        num_nodes = check_sides(num_nodes)
         if by not in ("user", "edge"):
             raise ValueError(f"by must be 'user' or 'edge', not {by!r}.")
         if power and shared_by is None:
@@ -65,13 +64,17 @@ class Sampler:
         self._run = min(self._run, self._batch_size)
         self._batch_size += -self._batch_size % self._run
 
-        keys = _distinct(Edges(edges(Graph(edge_index, None, num_nodes))[0], None, num_nodes).keys())
+        keys = _distinct(
+            Edges(edges(Graph(edge_index, None, num_nodes))[0], None, num_nodes).keys()
+        )
         bounds = torch.arange(num_nodes[0] + 1, device=keys.device) * self._num_items
         if shared_by is None:
             open_users = torch.searchsorted(keys, bounds).diff() < self._num_items
             keys = keys if open_users.all() else keys[open_users[keys // self._num_items]]
         if len(keys) == 0:
-            raise ValueError("There is nothing to learn: no user has both a seen and an unseen item.")
+            raise ValueError(
+                "There is nothing to learn: no user has both a seen and an unseen item."
+            )
         self._keys, self._start = keys, torch.searchsorted(keys, bounds)
         self._degree = self._start.diff()
         self._users = self._degree.nonzero().view(-1)
@@ -113,11 +116,16 @@ class Sampler:
             return torch.searchsorted(self._popularity, point * self._popularity[-1])
         # The n-th unseen item is n plus the seen items before it: one search, and no redrawing.
         user = user[:, None]
-        nth, start = self._below(self._num_items - self._degree[user], shape, random), self._start[user]
+        nth, start = (
+            self._below(self._num_items - self._degree[user], shape, random),
+            self._start[user],
+        )
         passed = torch.searchsorted(self._gaps, user * self._num_items - start + nth, right=True)
         return nth + passed - start
 
-    def _below(self, bound: Tensor | int, shape: tuple[int, ...], random: torch.Generator) -> Tensor:
+    def _below(
+        self, bound: Tensor | int, shape: tuple[int, ...], random: torch.Generator
+    ) -> Tensor:
         return torch.randint(2**62, shape, generator=random, device=self._keys.device) % bound
 
 

@@ -16,10 +16,11 @@ _BLOCK = 1 << 16  # rows of a whole table that travel at a time
 
 
 class Shard:
-    """This process's share of ``width`` columns."""
+    """This process's share of ``width`` columns, or all of them if it works ``alone``."""
 
-    def __init__(self, width: int) -> None:
-        joined = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+    def __init__(self, width: int, alone: bool = False) -> None:
+        joined = not alone and dist.is_available() and dist.is_initialized()
+        joined = joined and dist.get_world_size() > 1
         self.group: Any = dist.group.WORLD if joined else None
         self.rank, self.count = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
         if width < self.count:
@@ -43,7 +44,9 @@ class Shard:
         if self.group is None:
             return own
         blocks: Iterator[Tensor] = (self.join(block) for block in own.split(_BLOCK))
-        return torch.cat([block.cpu() if self.rank == 0 else block[:0].cpu().clone() for block in blocks])
+        return torch.cat(
+            [block.cpu() if self.rank == 0 else block[:0].cpu().clone() for block in blocks]
+        )
 
     def sum(self, values: Tensor) -> Tensor:
         """The sum over the processes, in place."""

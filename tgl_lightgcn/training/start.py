@@ -1,9 +1,10 @@
-"""The model that a run starts from."""
+"""The edges and the model that a run starts from."""
 
 import torch
 from torch import Tensor
 
 from .. import kernels
+from ..data import Edges, hold_out_random
 from ..graph import Graph, edges, matrix_of, mirrored, sides
 from ..nn import Blend, GraphFilter, LightGCN, sgcn_alpha
 from .config import Config
@@ -12,6 +13,15 @@ from .sharding import Shard
 
 _SMOOTHING_ROUNDS = 16
 _BLOCK = 1 << 14  # rows drawn at a time, so that no process holds every column
+
+
+def validation_split(config: Config, train: Edges) -> tuple[Edges, Edges | None]:
+    """The edges to train on and, unless there are none to spare, those to validate on."""
+    if config.validation:
+        held = hold_out_random(train, config.validation, derived_seed(config.seed, 0, 0, 0))
+        if held.any():
+            return train.where(~held), train.where(held)
+    return train, None
 
 
 def build(config: Config, num_nodes: tuple[int, int], table: Tensor) -> LightGCN:
@@ -31,7 +41,9 @@ def blended(config: Config, num_nodes: tuple[int, int], model: torch.nn.Module) 
     """``model``, with the graph filter that ``config`` asks for, if any."""
     if not config.filter_weight:
         return model
-    low_pass = GraphFilter(num_nodes, config.filter_order, config.filter_flatness, config.filter_beta)
+    low_pass = GraphFilter(
+        num_nodes, config.filter_order, config.filter_flatness, config.filter_beta
+    )
     return Blend(model, low_pass, config.filter_weight)
 
 

@@ -76,5 +76,7 @@ class TableStep:
         first = table.index_select(0, rows)
         decay = first * weights.new_zeros(len(rows)).index_add_(0, place, weights)[:, None]
         penalty = torch.dot(decay.view(-1), first.view(-1)) / 2
-        kernels.descend(self._a, self._a_t, Rows(rows, final), decay, self._alpha, self._adam, buffers)
+        kernels.descend(
+            self._a, self._a_t, Rows(rows, final), decay, self._alpha, self._adam, buffers
+        )
         return loss.detach() / shard.count + penalty

@@ -14,7 +14,7 @@ from torch_geometric.data import HeteroData
 from tqdm import tqdm
 
 from .._storage import StrPath, digest
-from ..data import Edges, hold_out_random, train_edges
+from ..data import Edges, train_edges
 from ..nn import LightGCN
 from ..ranking.evaluation import measure
 from ..ranking.models import graph_arguments
@@ -26,7 +26,7 @@ from .objective import Objective
 from .resources import batch_size, require_memory
 from .sampler import Sampler, derived_seed
 from .sharding import Shard, choose_device
-from .start import blended, build, first_table
+from .start import blended, build, first_table, validation_split
 from .table_step import TableStep
 
 _CHOSEN_BY = "ndcg@20"
@@ -51,7 +51,9 @@ class Trainer:
     ) -> None:
         self.config = config = Config.preset("fast") if config is None else config
         if not isinstance(config, Config):
-            raise TypeError(f"config must be a Config, such as Config.preset('fast'), not {config!r}.")
+            raise TypeError(
+                f"config must be a Config, such as Config.preset('fast'), not {config!r}."
+            )
         self._device = choose_device(config.device)
         self._shard = Shard(config.embedding_dim)
         if model is not None and self._shard.group is not None:
@@ -60,17 +62,14 @@ class Trainer:
         require_memory(config, self._all, self._shard, self._device)
         if self._shard.group is not None:
             run = f"{data_digest(self._all)} {replace(config, device=None)}".encode()
-            self._shard.require_same(hashlib.sha256(run).hexdigest(), "data and config", self._device)
+            self._shard.require_same(
+                hashlib.sha256(run).hexdigest(), "data and config", self._device
+            )
         self._given = model if model is None else model.to(self._device)
         self._given_start = {} if model is None else _copy(model.state_dict())
         self._progress, self._interrupted = Progress(), False
         self._best: State = {}
-        self._validation: Edges | None = None
-        train = self._all
-        if config.validation:
-            held = hold_out_random(train, config.validation, derived_seed(config.seed, 0, 0, 0))
-            if held.any():  # tiny data may have nothing to spare
-                train, self._validation = train.where(~held), train.where(held)
+        train, self._validation = validation_split(config, self._all)
         self._begin(train)
 
     @property
@@ -206,7 +205,9 @@ class Trainer:
         if self._validation is not None and state.phase == "train" and due:
             # The filter is left out: it does not learn, and it is slow to score.
             model = self.model.model if config.filter_weight else self.model
-            metrics = measure(model, self._train, self._graph, self._validation, [20], self._shard.group)
+            metrics = measure(
+                model, self._train, self._graph, self._validation, [20], self._shard.group
+            )
             record.update({f"val_{name}": value for name, value in metrics.items()})
             if metrics[_CHOSEN_BY] > state.best_score:
                 state.best_epoch, state.best_score = state.epoch, metrics[_CHOSEN_BY]

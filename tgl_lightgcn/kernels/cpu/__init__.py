@@ -46,7 +46,9 @@ def product(
     return out
 
 
-def gather(a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, rows: Tensor) -> Tensor:
+def gather(
+    a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, rows: Tensor
+) -> Tensor:
     count, out = rows.numel(), empty(rows.numel(), x)
     args = (*_arrays(a), *_operands(x, scale, addend, add_scale), _array(rows), out.numpy())
     work = _work(a, x) * count // max(1, a.num_rows)
@@ -85,7 +87,9 @@ def distinct(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
 def pair_dots(x: Tensor, y: Tensor, i: Tensor, j: Tensor) -> Tensor:
     out = x.new_empty(i.numel())
     pairs = (_array(index.int()).view(np.uint32) for index in (i, j))
-    sparse.pair_dots(i.numel(), i.numel() * x.size(1), 1, (_array(x), _array(y), *pairs, out.numpy()))
+    sparse.pair_dots(
+        i.numel(), i.numel() * x.size(1), 1, (_array(x), _array(y), *pairs, out.numpy())
+    )
     return out
 
 

@@ -52,7 +52,12 @@ class Threaded:
         self._parallel = compiled(deal, parallel=True)
 
     def __call__(
-        self, count: int, work: int, half: int, args: tuple[Any, ...], split: Callable[[int], Any] | None = None
+        self,
+        count: int,
+        work: int,
+        half: int,
+        args: tuple[Any, ...],
+        split: Callable[[int], Any] | None = None,
     ) -> None:
         """Cover ``range(count)`` with vectors of ``2 * half`` lanes.
 

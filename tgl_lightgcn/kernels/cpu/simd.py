@@ -133,7 +133,9 @@ def any_above(_: Any, vector: Any, limit: Any) -> Any:
     """Whether some lane is greater than the scalar ``limit``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        above = builder.fcmp_ordered(">", args[0], _spread(context, builder, args[1], limit, vector))
+        above = builder.fcmp_ordered(
+            ">", args[0], _spread(context, builder, args[1], limit, vector)
+        )
         bits = builder.bitcast(above, ir.IntType(vector.llvm.count))
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 

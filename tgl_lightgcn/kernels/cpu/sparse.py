@@ -8,7 +8,7 @@ from ..csr import BETA1, BETA2, EPSILON
 from .jit import Threaded, compiled, inlined
 from .simd import fma, load, prefetch, sqrt, store, zeros
 
-_AHEAD = 16  # edges between asking for a row and reading it
+_AHEAD = 32  # edges between asking for a row and reading it
 
 
 @inlined
@@ -30,11 +30,10 @@ def _row_sum(rowptr: Any, col: Any, value: Any, row: int, x: Any, span: Any, zer
     total = zero
     last = np.uint64(len(col) - 1)
     for edge in range(np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])):
-        if PF:
-            prefetch(x, col[min(edge + np.uint64(PF), last)], span, zero)
+        prefetch(x, col[min(edge + np.uint64(_AHEAD), last)], span, zero)
         total = fma(value[edge], load(x, col[edge], span, zero), total)
     return total
-import os; PF=int(os.environ.get("PF",0))
+
 
 @Threaded
 def product(start: int, stop: int, lanes: Any, args: Any) -> None:
@@ -76,7 +75,9 @@ def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
             for edge in range(np.uint64(rowptr[rows[n]]), np.uint64(rowptr[rows[n] + 1])):
                 target = np.int64(col[edge])
                 if start <= target < stop:
-                    store(out, target, span, fma(value[edge], source, load(out, target, span, zero)))
+                    store(
+                        out, target, span, fma(value[edge], source, load(out, target, span, zero))
+                    )
 
 
 @Threaded
@@ -126,7 +127,14 @@ def pair_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 @compiled
 def compress(
-    row: Any, col: Any, weight: Any, left: Any, right: Any, rowptr: Any, out_col: Any, out_value: Any
+    row: Any,
+    col: Any,
+    weight: Any,
+    left: Any,
+    right: Any,
+    rowptr: Any,
+    out_col: Any,
+    out_value: Any,
 ) -> None:
     """A stable counting sort by row. An empty ``weight`` stands for ones."""
     for edge in range(len(row)):

@@ -1,0 +1,37 @@
+"""The command line: argument parsing and printing only."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from .parser import PROGRAM, make_parser
+
+_MISTAKES = (ValueError, KeyError, OSError, MemoryError, FloatingPointError)
+_LEARNING = ("train", "tune", "inspect")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    options = make_parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            # Imported only now, so that --help and wrong arguments need no torch.
+            module = import_module(".learn" if options.command in _LEARNING else ".serve", __name__)
+            getattr(module, options.command)(options)
+            sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        _say("stopped", "with --checkpoint, the same command resumes a run.")
+        return 130
+    except _MISTAKES as error:
+        _say("error", error.args[0] if isinstance(error, KeyError) else error)
+        return 1
+    return 0
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{PROGRAM}: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)

@@ -1,0 +1,66 @@
+"""Results as text, JSON or files."""
+
+import csv
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pandas as pd
+
+from .._storage import replacing
+
+_FORMULA = r"^('*[=+\-@\t\r])"  # what a spreadsheet would evaluate, and its escaped forms
+
+
+def note(options: Namespace, text: str) -> None:
+    """Progress, on standard error."""
+    if not getattr(options, "quiet", False):
+        print(text, file=sys.stderr)
+
+
+def show(options: Namespace, result: Any, text: str) -> None:
+    """The result for a program, or its text for a person."""
+    print(json.dumps(result) if options.json else text)
+
+
+def facts_text(facts: dict[str, Any]) -> str:
+    def spelled(value: Any) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{key}: {spelled(part)}" for key, part in value.items()) or "none"
+        return f"{value:,}" if isinstance(value, int) else str(value)
+
+    return "\n".join(f"{name.replace('_', ' '):9}{spelled(value)}" for name, value in facts.items())
+
+
+def metrics_text(part: str, by_model: dict[str, dict[str, float]]) -> str:
+    table = pd.DataFrame(by_model).T.rename_axis(columns=part)
+    return table.to_string(float_format="{:.4f}".format)
+
+
+def emit(options: Namespace, table: pd.DataFrame) -> None:
+    """Print a table, or write it to ``--out``."""
+    if options.out is not None:
+        _write(table, options.out)
+        result = {"out": str(options.out), "rows": len(table)}
+        show(options, result, f"Wrote {len(table):,} rows to {options.out}")
+    elif options.json:
+        print(json.dumps(table.to_dict("records")))
+    else:
+        text = table.fillna("(own embedding)").to_string(index=False, float_format="{:.4f}".format)
+        print(text if len(table) else "No item is left.")
+
+
+def _write(table: pd.DataFrame, path: Path) -> None:
+    with replacing(path) as part:
+        if path.suffix.lower() == ".parquet":
+            try:
+                duckdb.connect().from_df(table).write_parquet(str(part))
+            except duckdb.IOException as error:
+                raise OSError(f"Cannot write {path}: {error}") from error
+        else:
+            as_text = table.replace(_FORMULA, r"'\1", regex=True)
+            # The byte order mark tells spreadsheets that this is UTF-8.
+            as_text.to_csv(part, index=False, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8-sig")

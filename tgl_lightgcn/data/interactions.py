@@ -1,0 +1,259 @@
+"""Who used what, in your own ids."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch_geometric.data import HeteroData
+
+from .._storage import StrPath
+from ..graph import check_count, check_finite
+from .columns import choose
+from .events import Events, from_table
+from .files import Table, read_table
+from .hetero import Edges, ids_of, test_edges, to_hetero_data, train_edges
+from .splits import hold_out_last, hold_out_random
+from .values import seconds
+from .vocabulary import given
+
+
+class Interactions:
+    """A log of user-item pairs. Make one with :meth:`read` or a ``from_`` method.
+
+    ``len(log)`` is the number of distinct pairs.
+
+    Attributes:
+        columns: The column that was taken for each of user, item, rating, time and weight.
+        left_out: The number of rows left out, by reason.
+    """
+
+    def __init__(self, events: Events) -> None:
+        if not isinstance(events, Events):
+            raise TypeError("Use Interactions.read(path) or Interactions.from_frame(frame).")
+        self._events = events
+        self.columns: dict[str, Any] = {}
+        self.left_out: dict[str, int] = {}
+
+    @classmethod
+    def read(
+        cls,
+        path: StrPath,
+        *,
+        user: str | None = None,
+        item: str | None = None,
+        rating: str | None = None,
+        time: str | None = None,
+        weight: str | None = None,
+        min_rating: float | None = None,
+        count_repeats: bool = False,
+        core: int = 1,
+        format: str | None = None,
+        columns: Sequence[str] | None = None,
+        encoding: str = "utf-8",
+    ) -> "Interactions":
+        """Read a file, which may be compressed. Ids are text, exactly as they stand in it.
+
+        Args:
+            path: CSV with any usual separator, Parquet, JSON Lines, ``user item item ...`` lines,
+                or a MovieLens ratings file.
+            user: The users' column. This and the next three are found by their usual names.
+            item: The items' column.
+            rating: The column that ``min_rating`` reads.
+            time: The column that :meth:`split` reads.
+            weight: A column of edge weights.
+            min_rating: Leave out rows with a lower rating.
+            count_repeats: Whether a repeated pair weighs as the sum of its rows. Otherwise it
+                counts once, with its largest weight.
+            core: Keep only users and items with this many partners among those kept.
+            format: ``"csv"``, ``"parquet"``, ``"jsonl"`` or ``"lists"``, if the file does not show.
+            columns: The names of the columns of a CSV file that has no header.
+            encoding: The encoding of a text file.
+        """
+        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
+        path, names = Path(path).expanduser(), None if columns is None else list(columns)
+        try:
+            table = read_table(path, named, _needed(min_rating), format, names, encoding)
+            return cls._from_table(table, min_rating, count_repeats, core)
+        except (ValueError, LookupError) as error:
+            raise ValueError(f"{path}: {error}") from error
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        user: Any = None,
+        item: Any = None,
+        *,
+        rating: Any = None,
+        time: Any = None,
+        weight: Any = None,
+        min_rating: float | None = None,
+        count_repeats: bool = False,
+        core: int = 1,
+    ) -> "Interactions":
+        """As :meth:`read`, from a DataFrame. Integer ids stay integers, and others become text."""
+        if not isinstance(frame, pd.DataFrame):
+            raise TypeError(f"frame must be a pandas DataFrame, not a {type(frame).__name__}.")
+        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
+        chosen = choose(list(frame.columns), named, _needed(min_rating))
+        roles = frame[list(chosen.values())].set_axis(list(chosen), axis=1).reset_index(drop=True)
+        return cls._from_table(Table(roles, chosen, Counter()), min_rating, count_repeats, core)
+
+    @classmethod
+    def from_scipy(
+        cls,
+        matrix: Any,
+        user_ids: Iterable[Any] | None = None,
+        item_ids: Iterable[Any] | None = None,
+        *,
+        weighted: bool = False,
+    ) -> "Interactions":
+        """From the non-zero entries of a sparse ``[users, items]`` matrix. Ids default to positions."""
+        if not hasattr(matrix, "tocoo"):
+            raise TypeError(f"matrix must be a SciPy sparse matrix, not a {type(matrix).__name__}.")
+        coo = matrix.tocsr().tocoo()  # by way of CSR, which sums repeated entries
+        values = torch.tensor(coo.data.astype(np.float32))
+        if not (values >= 0).all():
+            raise ValueError("matrix holds negative values or NaN. Keep only what users liked.")
+        pairs = torch.from_numpy(np.stack([coo.row, coo.col]))
+        edges = Edges(pairs, values if weighted else None, coo.shape).where(values > 0)
+        users = range(coo.shape[0]) if user_ids is None else user_ids
+        return cls._from_edges(edges, users, range(coo.shape[1]) if item_ids is None else item_ids)
+
+    @classmethod
+    def from_hetero_data(cls, data: HeteroData, *, test: bool = False) -> "Interactions":
+        """From a data set's training edges or, with ``test``, from its test edges."""
+        return cls._from_edges(test_edges(data) if test else train_edges(data), *ids_of(data))
+
+    def to_hetero_data(self, test: "Interactions | None" = None) -> HeteroData:
+        """These pairs as training edges, with the other half of a :meth:`split` as test edges."""
+        if test is not None and (test.user_ids, test.item_ids) != (self.user_ids, self.item_ids):
+            raise ValueError("test has other ids. Take both halves from one split().")
+        held = None if test is None else test._edges.pairs.clone()
+        train = self._edges.where(torch.ones(len(self), dtype=torch.bool))  # a copy
+        return to_hetero_data(train, held, self.user_ids, self.item_ids)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The distinct pairs, with the columns ``user``, ``item`` and, if there is one, ``weight``."""
+        (user, item), weight = self._edges.pairs.numpy(), self._edges.weight
+        frame = pd.DataFrame(
+            {"user": self._events.users.ids[user], "item": self._events.items.ids[item]}
+        )
+        return frame if weight is None else frame.assign(weight=weight.numpy().copy())
+
+    def split(
+        self,
+        by: str = "random",
+        *,
+        fraction: float | None = None,
+        at: Any = None,
+        seed: int = 0,
+        time_format: str | None = None,
+    ) -> tuple["Interactions", "Interactions"]:
+        """``(train, test)``, which share their ids and no pair.
+
+        Args:
+            by: ``"random"``: a ``fraction`` of each user's items. ``"last"``: the item that each
+                user came to last. In both, a user keeps at least one. ``"time"``: all from ``at`` on.
+            fraction: By default 0.2.
+            at: A date, a time, or a number in the manner of the time column.
+            seed: Fixes the random choice, and the choice between equal times.
+            time_format: The ``strptime`` format of the time column, where it does not show.
+        """
+        if by not in ("random", "last", "time"):
+            raise ValueError(f"by must be 'random', 'last' or 'time', not {by!r}.")
+        if (at is None) == (by == "time") or (fraction is not None and by != "random"):
+            raise ValueError(
+                "by='time' needs at=, which fits no other; fraction= fits 'random' only."
+            )
+        events, pair = (
+            self._events,
+            np.searchsorted(self._edges.keys().numpy(), self._events.keys()),
+        )
+        if by == "random":
+            held = hold_out_random(self._edges, 0.2 if fraction is None else fraction, seed).numpy()
+            later = held[pair]
+        else:
+            time, first = self._times(time_format), np.full(len(self), np.inf)
+            np.minimum.at(first, pair, time)
+            if by == "last":
+                held = hold_out_last(self._edges, torch.from_numpy(first), seed).numpy()
+                later = held[pair]
+            else:
+                moment = seconds(pd.Series([at]), "at", None)[0]
+                held, later = first >= moment, time >= moment
+        if held.all() or not held.any():
+            raise ValueError(
+                f"This split would hold out {'all' if held.any() else 'none'} of the pairs."
+            )
+        train, test = Interactions(events.where(~later)), Interactions(events.where(held[pair]))
+        train.columns = test.columns = self.columns
+        if repeats := int((later & ~held[pair]).sum()):
+            test.left_out = {"repeat of a training pair": repeats}
+        return train, test
+
+    @property
+    def user_ids(self) -> list[Any]:
+        """The users, in the order of their positions in :meth:`to_hetero_data`."""
+        return self._events.users.ids.tolist()
+
+    @property
+    def item_ids(self) -> list[Any]:
+        """The items, likewise."""
+        return self._events.items.ids.tolist()
+
+    def __len__(self) -> int:
+        return self._edges.pairs.size(1)
+
+    def __repr__(self) -> str:
+        users, items = self._edges.num_nodes
+        left_out = f", left_out={self.left_out}" if self.left_out else ""
+        return f"Interactions(users={users}, items={items}, pairs={len(self)}{left_out})"
+
+    @cached_property
+    def _edges(self) -> Edges:
+        return self._events.edges()
+
+    def _times(self, time_format: str | None) -> Any:
+        if self._events.time is None:
+            raise ValueError("This split needs a time column. Name it with time= (--time-column).")
+        time = seconds(self._events.time, self.columns["time"], time_format)
+        if missing := int((~np.isfinite(time)).sum()):
+            raise ValueError(f"{missing:,} rows have no time. Mend them, or split at random.")
+        return time
+
+    @classmethod
+    def _from_table(
+        cls, table: Table, min_rating: float | None, count_repeats: bool, core: int
+    ) -> "Interactions":
+        log = cls(from_table(*table, min_rating, count_repeats, check_count(core, "core")))
+        if not count_repeats:
+            table.skipped["repeated pair"] = len(log._events.user) - len(log)
+        log.columns, log.left_out = table.columns, dict(+table.skipped)
+        if not len(log):
+            raise ValueError(f"No interactions are left. Rows left out: {log.left_out or 'none'}.")
+        return log
+
+    @classmethod
+    def _from_edges(
+        cls, edges: Edges, users: Iterable[Any], items: Iterable[Any]
+    ) -> "Interactions":
+        weight = None
+        if edges.weight is not None:
+            check_finite(edges.weight, "edge_weight", non_negative=True)
+            weight = edges.weight.cpu().numpy().astype(np.float64).reshape(-1)
+        ids = (
+            given(users, edges.num_nodes[0], "user_ids"),
+            given(items, edges.num_nodes[1], "item_ids"),
+        )
+        user, item = edges.pairs.cpu().numpy().astype(np.int64)
+        return cls(Events(*ids, user, item, weight))
+
+
+def _needed(min_rating: float | None) -> set[str]:
+    return {"user", "item"} if min_rating is None else {"user", "item", "rating"}

@@ -1,0 +1,5 @@
+"""Recommendations in users' own ids."""
+
+from .recommender import Recommender
+
+__all__ = ["Recommender"]
