@@ -20,17 +20,19 @@ def convolve(
     edge_index: Tensor,
     edge_weight: Tensor | None,
     num_nodes: list[int],
-    powers: list[float],
+    left: float,
+    right: float,
     flip: bool,
     transpose: bool,
 ) -> Tensor:
-    """``A @ x`` or ``A.T @ x``. ``num_nodes`` has one count or two; ``powers`` none or two."""
+    """``A @ x`` or ``A.T @ x``, for one node count or two. Exponents of 0 normalise nothing."""
+    powers = (left, right) if left or right else None
     if powers and edge_weight is not None:
         raise ValueError("Normalise edge_weight first, so that its gradient passes the degrees.")
     counts = num_nodes[0] if len(num_nodes) == 1 else (num_nodes[0], num_nodes[1])
     weight = None if edge_weight is None else edge_weight.detach()
     graph = prepare(edge_index, weight, counts, x.device)
-    matrix = matrix_of(graph, (powers[0], powers[1]) if powers else None, flip, x.dtype)
+    matrix = matrix_of(graph, powers, flip, x.dtype)
     csr = (matrix.t() if transpose else matrix).csr
     if x.dim() != 2 or x.size(0) != csr.num_cols:
         raise ValueError(f"x must have shape [{csr.num_cols}, F], not {list(x.shape)}.")
@@ -48,8 +50,9 @@ def pair_dots(x: Tensor, y: Tensor, pairs: Tensor) -> Tensor:
 
 
 @convolve.register_fake
-def _(x: Tensor, index: Any, weight: Any, counts: Any, powers: Any, flip: bool, t: bool) -> Tensor:
-    return x.new_empty(counts[-1] if flip == t else counts[0], x.size(1))
+def _(x: Tensor, edge_index: Tensor, edge_weight: Any, counts: list[int], *options: Any) -> Tensor:
+    *_, flip, transpose = options
+    return x.new_empty(counts[-1] if flip == transpose else counts[0], x.size(1))
 
 
 @pair_dots.register_fake
@@ -65,18 +68,18 @@ def _save_convolve(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _convolve_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     x, edge_index, edge_weight = ctx.saved_tensors
-    num_nodes, powers, flip, transpose = ctx.options
-    for_x = convolve(gradient, edge_index, edge_weight, num_nodes, powers, flip, not transpose)
+    *form, flip, transpose = ctx.options
+    for_x = convolve(gradient, edge_index, edge_weight, *form, flip, not transpose)
     for_weight = None
     if x is not None:
         ends = (x, gradient) if flip == transpose else (gradient, x)
         for_weight = pair_dots(*ends, edge_index)
-    return for_x, None, for_weight, None, None, None, None
+    return for_x, None, for_weight, *[None] * 5
 
 
 def _pair_dots_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     x, y, pairs = ctx.saved_tensors
-    matrix = pairs, gradient, [x.size(0), y.size(0)], [], False
+    matrix = pairs, gradient, [x.size(0), y.size(0)], 0.0, 0.0, False
     return convolve(y, *matrix, True), convolve(x, *matrix, False), None
 
 

@@ -8,7 +8,6 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, SparseTensor
 from torch_geometric.utils import is_sparse, spmm
-from torch_geometric.utils.sparse import set_sparse_value
 
 from ..graph import (
     Adjacency,
@@ -32,7 +31,8 @@ from ..graph import (
 )
 
 _PER_EDGE = frozenset({"message", "aggregate"})
-_STAGES = _PER_EDGE | {"propagate", "message_and_aggregate", "update"}
+_FUSED = "message_and_aggregate"
+_STAGES = _PER_EDGE | {"propagate", _FUSED, "update"}
 # PyG has no public way to ask whether a hook is registered.
 _HOOKS = [
     (stage, f"_{stage}_forward{when}_hooks")
@@ -95,6 +95,8 @@ class LGConv(MessagePassing):
         if isinstance(x, Tensor):
             features, counts = x, [self._count(x)]
         else:
+            if not torch.jit.is_scripting():
+                _check_pair(x)
             first, second = x
             if second is not None:
                 other = self._count(second)
@@ -134,7 +136,7 @@ class LGConv(MessagePassing):
         graph = prepare(adjacency, weight, num_nodes, features.device)
         index, weight = edges(graph)
         if weight is not None:
-            features = features.to(torch.result_type(features, weight))
+            features = features.to(torch.promote_types(features.dtype, weight.dtype))
         if self.normalize and not (features.is_floating_point() or features.is_complex()):
             raise ValueError(f"x must have a floating dtype, not {features.dtype}. Use .float().")
         customised, means = self._customised(), type(self.aggr_module) is MeanAggregation
@@ -152,8 +154,15 @@ class LGConv(MessagePassing):
             self._matrix(graph, torch.float32)  # for its checks and warning
         index = index.long()
         weight = self._message_weights(features, index, weight, counts, given_degrees(graph))
-        if is_sparse(adjacency) and self.fuse and not customised & _PER_EDGE:
-            return self.propagate(_with_values(adjacency, weight), x=features, edge_weight=None)
+        as_matrix = is_sparse(adjacency) or (graph is adjacency and _FUSED in customised)
+        if (
+            as_matrix
+            and self.fuse
+            and self.flow == "source_to_target"
+            and not customised & _PER_EDGE
+        ):
+            adj_t = _sparse_matrix(adjacency, index, weight, counts, features.dtype)
+            return self.propagate(adj_t, x=features, edge_weight=None)
         return self.propagate(index, x=x, edge_weight=weight, size=(counts[0], counts[-1]))
 
     def _customised(self) -> frozenset[str]:
@@ -179,15 +188,17 @@ class LGConv(MessagePassing):
         given: Union[tuple[Tensor, Tensor], None],  # noqa: UP007
     ) -> Tensor:
         if weight is not None:
-            x = x.to(torch.result_type(x, weight))
+            x = x.to(torch.promote_types(x.dtype, weight.dtype))
         table = self._to_table(x)
-        powers: list[float] = []
+        left, right = 0.0, 0.0
         if weight is not None or given is not None:
             weight = self._message_weights(table, index, weight, counts, given)
         elif self.normalize:
-            powers = [self._powers[0], self._powers[1]]
+            left, right = self._powers
         flip = self.flow == "target_to_source"
-        out = torch.ops.tgl_lightgcn.convolve(table, index, weight, counts, powers, flip, False)
+        out = torch.ops.tgl_lightgcn.convolve(
+            table, index, weight, counts, left, right, flip, False
+        )
         return self._from_table(out, x)
 
     def _message_weights(
@@ -215,9 +226,6 @@ class LGConv(MessagePassing):
         return None if weight is None else weight.to(x.dtype)
 
     def _count(self, x: Tensor) -> int:
-        if not torch.jit.is_scripting():  # noqa: SIM102
-            if not isinstance(x, Tensor):
-                raise TypeError(f"x must be a tensor or a pair of them, not {type(x).__name__}.")
         if not -x.dim() <= self.node_dim < x.dim():
             raise ValueError(f"x must have shape [..., nodes, F], not {list(x.shape)}.")
         return x.size(self.node_dim)
@@ -242,8 +250,20 @@ def _compute_dtype(x: Tensor) -> torch.dtype:
     return torch.float64 if double else torch.float32
 
 
-def _with_values(adjacency: Any, values: OptTensor) -> Any:
-    if isinstance(adjacency, SparseTensor):
-        return adjacency.set_value(values, layout="coo")
-    coo = adjacency.layout == torch.sparse_coo
-    return set_sparse_value(adjacency.coalesce() if coo else adjacency, values)
+def _check_pair(x: Any) -> None:
+    is_pair = isinstance(x, (tuple, list)) and len(x) == 2
+    if not (is_pair and isinstance(x[0], Tensor) and (x[1] is None or isinstance(x[1], Tensor))):
+        raise TypeError(f"x must be a tensor or a pair of tensors, not a {type(x).__name__}.")
+
+
+def _sparse_matrix(
+    given: Any, index: Tensor, weight: OptTensor, counts: list[int], dtype: torch.dtype
+) -> Any:
+    """The normalised edges as PyG's ``spmm`` takes them: a ``SparseTensor`` if one was given."""
+    if isinstance(given, SparseTensor):
+        return given.set_value(weight, layout="coo")
+    values = index.new_ones(index.size(1), dtype=dtype) if weight is None else weight
+    size = counts[-1], counts[0]
+    return torch.sparse_coo_tensor(
+        index.flip(0), values, size, check_invariants=False
+    ).to_sparse_csr()

@@ -275,7 +275,7 @@ class LightGCN(torch.nn.Module):
             return None
         fixed = self.alpha.dim() == 1 and not (self.alpha.requires_grad and torch.is_grad_enabled())
         weight = edges(graph)[1]
-        dtype = x.dtype if weight is None else torch.result_type(x, weight)
+        dtype = x.dtype if weight is None else torch.promote_types(x.dtype, weight.dtype)
         if not fixed or x.dim() != 2 or dtype != x.dtype or dtype.itemsize < 4:
             return None
         if not dtype.is_floating_point or len(self.alpha) != len(self.convs) + 1:

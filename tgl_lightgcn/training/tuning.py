@@ -2,9 +2,9 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from time import monotonic
 from typing import Any
 
 from torch_geometric.data import HeteroData
@@ -55,7 +55,7 @@ def tune(
         raise ValueError(f"seconds must be above 0, not {seconds}.")
     config = config or Config.preset("fast")
     config = replace(config, validation=config.validation or 0.1, refit=False)
-    deadline, space = time.monotonic() + seconds, _SPACES[config.loss]
+    deadline, space = monotonic() + seconds, _SPACES[config.loss]
     study = optuna.create_study(
         direction="maximize",
         sampler=optuna.samplers.TPESampler(n_startup_trials=4, seed=config.seed),
@@ -71,7 +71,7 @@ def tune(
             trials.append({"settings": settings, **{k: best[k] for k in ("epoch", "val_ndcg@20")}})
             if callback is not None:
                 callback(trials[-1])
-        if time.monotonic() >= deadline:
+        if monotonic() >= deadline:
             break
         trial = study.ask()
         settings = {name: _suggest(trial, name, *bounds) for name, bounds in space.items()}
@@ -92,7 +92,7 @@ def _best_epoch(trainer: Trainer, deadline: float) -> Record | None:
     def note(record: Record) -> None:
         if "val_ndcg@20" in record:
             validated.append(record)
-        if time.monotonic() >= deadline:
+        if monotonic() >= deadline:
             raise _OutOfTime
 
     with contextlib.suppress(_OutOfTime, FloatingPointError):

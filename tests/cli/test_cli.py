@@ -1,0 +1,116 @@
+import csv
+import json
+
+import duckdb
+import pytest
+
+from tgl_lightgcn import Interactions, Recommender
+from tgl_lightgcn.cli import main
+from tests.serving.test_model_file import STORED
+from tests.support import python
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, data):
+    """Runs a command in a folder that holds log.csv, and gives its status and both outputs."""
+    monkeypatch.chdir(tmp_path)
+    for name, test in (("log.csv", False), ("test.csv", True)):
+        Interactions.from_hetero_data(data, test=test).to_frame().to_csv(name, index=False)
+
+    def run(command):
+        try:
+            status = main(command.replace("STORED", str(STORED)).split())
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_from_a_log_to_every_answer(run, tmp_path):
+    def result(command):
+        status, out, _ = run(f"{command} --json")
+        assert status == 0
+        return json.loads(out)
+
+    assert result("inspect log.csv")["columns"] == {"user": "user", "item": "item"}
+    scores = result("train log.csv --out m --plot curve.png --checkpoint run")["validation"]
+    assert scores["lightgcn"]["recall@20"] > 1.3 * scores["most popular"]["recall@20"]
+    assert (tmp_path / "curve.png").exists() and (tmp_path / "run/history.jsonl").exists()
+    rec = Recommender.load("m")
+    assert result("evaluate m test.csv -k 5 9") == rec.evaluate(
+        Interactions.read("test.csv"), [5, 9]
+    )
+    for command, expected in {
+        "recommend m --user jazz-fan-000 -k 3": rec.recommend("jazz-fan-000", 3),
+        "recommend m --user x --unknown popular": rec.recommend("x", unknown="popular"),
+        "recommend m --items folk-001 --deny folk-000": rec.recommend_for(
+            "folk-001", deny="folk-000"
+        ),
+        "similar m --item folk-001": rec.similar_items("folk-001"),
+        "similar m --user folk-fan-001": rec.similar_users("folk-fan-001"),
+        "explain m --user folk-fan-001 --item rock-000": rec.explain("folk-fan-001", "rock-000"),
+        "export m --of user": rec.embeddings("user").reset_index(),
+    }.items():
+        assert result(command) == expected.to_dict("records")
+        assert len(run(command)[1].splitlines()) == len(expected) + 1
+
+
+@pytest.mark.parametrize(
+    "flags", ["--model ngcf-fn --set alpha=None", "--preset best", "--set norm=[1,0]"]
+)
+def test_a_held_out_part_is_scored(run, flags):
+    status, out, err = run(f"train log.csv --hold-out random --epochs 2 {flags}")
+    assert status == 0 and out.startswith("test") and "most popular" in out and "epoch" in err
+
+
+def test_tune_prints_flags_that_train_takes(run):
+    status, out, _ = run("tune log.csv --seconds 1 --epochs 1")
+    assert status == 0 and run(f"train log.csv --epochs 1 {out.split(' with ')[1]}")[0] == 0
+
+
+def test_ids_stay_text_in_files(run, tmp_path):
+    for name in ("a.csv", "a.parquet"):
+        assert run(f"recommend STORED --all -k 1 --out {name}")[0] == 0
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [row["user"] for row in csv.DictReader(file)] == ["007", "'=1+1", "é"]
+    assert duckdb.read_parquet("a.parquet").df().user.tolist() == ["007", "=1+1", "é"]
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("", "required"),
+        ("train absent.csv", "No such file"),
+        ("train log.csv --out absent/m", "missing or read-only"),
+        ("train log.csv --out .", "is a folder"),
+        ("train log.csv --out log.csv", "also the input"),
+        ("train log.csv --plot a.txt", "must end in"),
+        ("train log.csv --checkpoint test.csv", "exists"),
+        ("train log.csv --set lr=-1", "lr must be"),
+        ("train log.csv --set rate=1", "no setting"),
+        ("train log.csv --set embedding_dim=1000000000", "needs about"),
+        ("train log.csv --epochs 0", "whole number"),
+        ("train log.csv --device tpu", "device must be"),
+        ("train log.csv --hold-out last", "time column"),
+        ("train log.csv --model ngcf --out m", "LightGCN only"),
+        ("train log.csv --dataset gowalla", "not allowed"),
+        ("train --min-rating 3", "needs a FILE"),
+        ("inspect log.csv --user-column who", "'user', 'item'"),
+        ("recommend log.csv --all", "not a recommender"),
+        ("recommend STORED --user nobody", "Unknown user 'nobody'"),
+        ("recommend STORED --all --device tpu", "device must be"),
+        ("recommend STORED --all --out a.xlsx", "must end in"),
+        ("evaluate STORED", "held-out"),
+    ],
+)
+def test_a_mistake_is_one_line_before_any_training(run, command, words):
+    status, out, err = run(command + " --quiet" * command.startswith("train"))
+    assert status != 0 and not out and len(err.splitlines()) == 1 and words in err
+
+
+def test_help_imports_no_torch():
+    done = python("-X", "importtime", "-m", "tgl_lightgcn", "train", "--help")
+    assert (
+        "--checkpoint" in done.stdout and "argparse" in done.stderr and "torch" not in done.stderr
+    )

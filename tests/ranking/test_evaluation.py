@@ -1,0 +1,94 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch_geometric import metrics as pyg_metrics
+from torch_geometric import nn as pyg
+from torch_geometric.data import HeteroData
+
+from tgl_lightgcn import LightGCN, evaluate
+from tgl_lightgcn.ranking import MostPopular, evaluation
+from tests.support import RATES
+
+PYG = {
+    "recall": "Recall",
+    "ndcg": "NDCG",
+    "precision": "Precision",
+    "hit_rate": "HitRatio",
+    "map": "MAP",
+    "mrr": "MRR",
+}
+
+
+def hetero(train, test, users, items, kind=RATES):
+    data = HeteroData()
+    data[kind[0]].num_nodes, data[kind[2]].num_nodes = users, items
+    data[kind].edge_index, data[kind].edge_label_index = train, test
+    return data
+
+
+@given(st.integers(0, 999), st.sampled_from([3, 130]), st.sampled_from([0.03, 0.3]))
+def test_equals_pygs_metrics_on_a_dense_ranking(monkeypatch, seed, users, density):
+    monkeypatch.setattr(evaluation, "_RANKED_AT_ONCE", 2000)
+    torch.manual_seed(seed)
+    draw = torch.rand(users, 70)
+    draw[0, 0] = 1
+    seen, held = draw < 0.2, draw > 1 - density
+    data, model = hetero(seen.nonzero().T, held.nonzero().T, users, 70), LightGCN((users, 70), 8, 1)
+    out = model.get_embedding(data[RATES].edge_index).detach().double()
+    ranking = (out[:users] @ out[users:].T).masked_fill(seen, -torch.inf).argsort(descending=True)
+    ours = evaluate(model, data, k=[1, 5, 20])
+    assert len(ours) == 18
+    for key, value in ours.items():
+        name, k = key.split("@")
+        metric = getattr(pyg_metrics, f"LinkPred{PYG[name]}")(int(k))
+        metric.update(ranking[:, : int(k)], held.nonzero().T)
+        assert value == pytest.approx(float(metric.compute()), abs=1e-5), key
+
+
+def test_a_case_worked_by_hand_with_k_past_the_items():
+    train = torch.tensor(
+        [[0, 1, 1, 2, 2, 2], [0, 0, 1, 0, 1, 2]]
+    )  # popularity falls from item 0 to 3
+    test = torch.tensor([[0, 0, 0, 1], [2, 3, 3, 2]])  # user 0 has a repeat; user 2 has nothing
+    got = evaluate(
+        MostPopular((3, 4)), hetero(train, test, 3, 4, ("user", "buys", "book")), k=[2, 10]
+    )
+    assert got["recall@2"] == (1 / 2 + 1) / 2 and got["mrr@2"] == (1 / 2 + 1) / 2
+    assert got["recall@10"] == 1 and got["precision@10"] == pytest.approx((0.2 + 0.1) / 2)
+
+
+def test_takes_pygs_model_and_leaves_modes_alone(data):
+    ours, theirs = LightGCN((240, 180), 8, edge_dropout=0.5), pyg.LightGCN(420, 8, 3)
+    theirs.load_state_dict(ours.state_dict())
+    assert evaluate(ours, data) == pytest.approx(evaluate(theirs, data), abs=1e-6)
+    assert ours.training
+
+
+def test_negative_samples_are_not_test_edges(data):
+    model, store = LightGCN((240, 180), 8), data[RATES]
+    expected, count = evaluate(model, data), store.edge_label_index.size(1)
+    store.edge_label_index = torch.cat([store.edge_label_index, store.edge_index], 1)
+    with pytest.warns(UserWarning, match="also test edges"):
+        evaluate(model, data)
+    store.edge_label = (torch.arange(store.edge_label_index.size(1)) < count).float()
+    assert evaluate(model, data) == expected
+
+
+def test_mistakes_are_named(data):
+    model = LightGCN((240, 180), 8)
+    for arguments, words in (
+        ((LightGCN((180, 240), 8), data), "num_nodes"),
+        ((model, data, 0), "k must"),
+        ((model, data, []), "k must"),
+        ((model, [data]), "HeteroData"),
+        ((torch.nn.Linear(1, 1), data), "get_embedding"),
+    ):
+        with pytest.raises((ValueError, TypeError), match=words):
+            evaluate(*arguments)
+    model.embedding.weight.detach()[3] = torch.nan
+    with pytest.raises(ValueError, match="NaN"):
+        evaluate(model, data)
+    del data[RATES].edge_label_index
+    with pytest.raises(ValueError, match="no edge_label_index"):
+        evaluate(model, data)

@@ -1,0 +1,125 @@
+import json
+import resource
+import shutil
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tgl_lightgcn import Config, Trainer, baselines
+from tgl_lightgcn.training import Sampler
+from tests.support import RATES, ROOT, close, python
+from tests.training.test_trainer import SMALL, fitted, table
+
+CONFIG = Config.preset("fast", epochs=3, **SMALL)
+KILLED_WHILE_SAVING = """
+import os, signal, sys
+from tgl_lightgcn import Trainer, _storage
+from tgl_lightgcn.datasets import Synthetic
+from tests.training.test_checkpoint import CONFIG
+
+def half(tensors, path, header):
+    whole(tensors, path, header)
+    if len(os.listdir(sys.argv[1])) > 1:
+        os.truncate(path, 1000)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+whole, _storage.save_file = _storage.save_file, half
+Trainer(Synthetic(240, 180, 3600)[0], CONFIG).fit(sys.argv[1])
+"""
+
+
+def without_times(history):
+    return [{key: value for key, value in record.items() if key != "seconds"} for record in history]
+
+
+@pytest.mark.parametrize("name", [None, "ngcf", "mult-vae"])
+@pytest.mark.parametrize("epochs_done", [1, 3, 4])
+def test_a_resumed_run_is_the_run_never_stopped(data, tmp_path, name, epochs_done):
+    def trainer():
+        return Trainer(data, CONFIG, name and baselines.build(name, data, CONFIG))
+
+    def stop(record, seen=[]):  # noqa: B006
+        seen.append(record)
+        if len(seen) == epochs_done:
+            raise KeyboardInterrupt
+
+    whole, resumed, new = trainer(), trainer(), []
+    expected = whole.fit(progress=False)
+    with pytest.raises(KeyboardInterrupt):
+        trainer().fit(tmp_path, callback=stop, progress=False)
+    history = resumed.fit(tmp_path, callback=new.append, progress=False)
+    assert without_times(history) == without_times(expected) and new == history[epochs_done:]
+    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+    assert list(map(json.loads, (tmp_path / "history.jsonl").read_text().splitlines())) == history
+
+
+def test_a_trainer_stopped_inside_an_epoch_goes_on_only_from_its_checkpoint(
+    data, tmp_path, monkeypatch
+):
+    def cut(sampler, number):
+        yield next(whole(sampler, number))
+        if number == 1:
+            raise KeyboardInterrupt
+        yield from list(whole(sampler, number))[1:]
+
+    trainer, whole = Trainer(data, CONFIG), Sampler.epoch
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Sampler, "epoch", cut)
+        trainer.fit(tmp_path, progress=False)
+    with pytest.raises(RuntimeError, match="stopped inside"):
+        trainer.train_epoch()
+    trainer.fit(tmp_path, progress=False)
+    assert torch.equal(table(trainer), table(fitted(data, CONFIG)[0]))
+
+
+def test_kill_9_in_the_middle_of_a_save(data, tmp_path):
+    python("-c", KILLED_WHILE_SAVING, tmp_path, status=-signal.SIGKILL)
+    assert len(list(tmp_path.iterdir())) == 3
+    new = []
+    trainer, _ = fitted(data, CONFIG, checkpoint=tmp_path, callback=new.append)
+    assert new[0]["epoch"] == 2 and len(list(tmp_path.iterdir())) == 2
+    assert torch.equal(table(trainer), table(fitted(data, CONFIG)[0]))
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(data, tmp_path):
+    config, limits = Config(epochs=1, **SMALL), resource.getrlimit(resource.RLIMIT_FSIZE)
+    fitted(data, config, checkpoint=tmp_path)
+    trainer = Trainer(data, longer := replace(config, epochs=3))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="left as it was"):
+            trainer.fit(tmp_path, progress=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert len(list(tmp_path.iterdir())) == 2
+    assert torch.equal(
+        table(fitted(data, longer, checkpoint=tmp_path)[0]), table(fitted(data, longer)[0])
+    )
+
+
+def test_another_runs_checkpoint_is_refused(data, tmp_path):
+    fitted(data, CONFIG, checkpoint=tmp_path)
+    other = data.clone()
+    other[RATES].edge_index = other[RATES].edge_index[:, 1:]
+    for arguments, words in (
+        ((data, replace(CONFIG, lr=0.5)), f"lr={CONFIG.lr}"),
+        ((data, replace(CONFIG, epochs=4)), "epochs=3"),
+        ((other, CONFIG), "other data"),
+        ((data, CONFIG, baselines.build("mf", data, CONFIG)), "other model"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            fitted(*arguments, checkpoint=tmp_path)
+
+
+def test_a_version_1_checkpoint_resumes(data, tmp_path):
+    shutil.copy(
+        ROOT / "tests/stored/checkpoint-v1.safetensors", tmp_path / "checkpoint.safetensors"
+    )
+    data[RATES].edge_index = torch.tensor([[0, 0, 1, 2], [0, 1, 1, 2]])
+    data["user"].num_nodes = data["item"].num_nodes = 3
+    config, new = Config(embedding_dim=4, epochs=3, device="cpu"), []
+    trainer, history = fitted(data, config, checkpoint=tmp_path, callback=new.append)
+    assert (len(history), len(new)) == (3, 1)
+    close(table(trainer), table(fitted(data, config)[0]))

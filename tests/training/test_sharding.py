@@ -1,0 +1,70 @@
+"""Real processes on the loopback interface."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+from tgl_lightgcn import Recommender, evaluate
+from tests.support import ROOT, close, python
+from tests.training.test_trainer import fitted, table
+from tests.training.worker import CONFIGS
+
+LOOPBACK = {
+    "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def run(job, folder, count):
+    """Each process's exit status."""
+    command = [sys.executable, "-m", "tests.training.worker", job, folder]
+    settings = {**os.environ, **LOOPBACK, "WORLD_SIZE": str(count)}
+    processes = [
+        subprocess.Popen(command, cwd=ROOT, env={**settings, "RANK": str(n)}) for n in range(count)
+    ]
+    try:
+        return [process.wait(300) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_several_processes_match_one(data, tmp_path, count):
+    assert run("train", tmp_path, count) == [0] * count
+    for name, config in CONFIGS.items():
+        trainer, history = fitted(data, config)
+        expected = {"loss": history[-1]["loss"], "ndcg": evaluate(trainer.model, data)["ndcg@20"]}
+        for rank in range(count):
+            with safe_open(tmp_path / f"{name}-{rank}", "pt") as file:
+                close(file.get_tensor("embedding.weight"), table(trainer), 1e-4)
+                assert {k: float(v) for k, v in file.metadata().items()} == pytest.approx(
+                    expected, abs=1e-4
+                )
+
+
+def test_a_killed_process_stops_the_rest_and_another_count_resumes(data, tmp_path):
+    survivor, killed = run("die", tmp_path, 2)
+    assert killed == -signal.SIGKILL and survivor != 0
+    assert run("resume", tmp_path, 3) == [0] * 3
+    close(
+        load_file(tmp_path / "resumed-2")["embedding.weight"],
+        table(fitted(data, CONFIGS["softmax"])[0]),
+        1e-4,
+    )
+
+
+def test_torchrun_trains_and_only_the_first_process_reports(tmp_path):
+    launcher = "-m torch.distributed.run --nproc-per-node 2 --local-addr 127.0.0.1 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    command = "-m tgl_lightgcn train --epochs 1 --json --device cpu --out"
+    result = json.loads(
+        python(*launcher.split(), *command.split(), tmp_path / "m", **LOOPBACK).stdout
+    )
+    assert result["test"]["lightgcn"]["recall@20"] > result["test"]["most popular"]["recall@20"]
+    assert len(Recommender.load(tmp_path / "m").user_ids) == 2000

@@ -1,0 +1,146 @@
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch_geometric import nn as pyg
+
+from tgl_lightgcn import Config, LightGCN, Trainer, evaluate
+from tgl_lightgcn.ranking import MostPopular
+from tgl_lightgcn.training import Sampler, plot_history, tune
+from tgl_lightgcn.training.start import validation_split
+from tests.support import RATES, close, mirrored, normalized, polynomial
+
+SMALL = {"embedding_dim": 16, "device": "cpu"}
+
+
+def table(trainer):
+    return trainer.model.embedding.weight.detach()
+
+
+def fitted(data, config, model=None, **options):
+    trainer = Trainer(data, config, model)
+    return trainer, trainer.fit(progress=False, **options)
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+@pytest.mark.parametrize(
+    ("layers", "norm"), [(3, (0.5, 0.5)), (2, (1, 0)), (1, (0, 0.5)), (0, (0.5, 0.5))]
+)
+@pytest.mark.parametrize("size", [16, 600], ids=["few rows", "most rows"])
+def test_twenty_steps_follow_plain_torch(data, monkeypatch, backend, layers, norm, size):
+    monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", backend)
+    edge_index = data[RATES].edge_index
+    sampler = Sampler(edge_index, (240, 180), size)
+    triples = [next(sampler.epoch(n)) for n in range(20)]
+    trainer = Trainer(data, Config(num_layers=layers, norm=norm, l2=0.01, **SMALL))
+    monkeypatch.setattr(Sampler, "epoch", lambda *_: triples)
+    x = table(trainer).double().requires_grad_()
+    a, optimizer, losses = (
+        normalized(mirrored(edge_index, None, 240, 180), *norm),
+        torch.optim.Adam([x]),
+        [],
+    )
+    for user, positive, negative in triples:
+        rows = torch.stack([user, positive + 240, negative[:, 0] + 240])
+        u, p, n = polynomial(a, x, [1 / (layers + 1)] * (layers + 1))[rows]
+        loss = (
+            F.softplus((u * n).sum(1) - (u * p).sum(1)).mean()
+            + 0.01 / 2 * x[rows].square().sum() / size
+        )
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert trainer.train_epoch() == pytest.approx(sum(losses) / 20, abs=1e-6)
+    close(table(trainer), x, 1e-5)
+
+
+@pytest.mark.parametrize("changes", [{}, {"candidates": 4}, {"loss": "softmax", "negatives": 32}])
+def test_pygs_model_trains_as_ours_does(data, changes):
+    config = Config(epochs=2, l2=0.1, batch_size=512, lr_decay=0.5, **SMALL, **changes)
+    data[RATES].edge_weight = torch.rand(data[RATES].num_edges) + 0.5
+    ours, theirs = LightGCN((240, 180), 16), pyg.LightGCN(420, 16, 3)
+    theirs.load_state_dict(ours.state_dict())
+    histories = [fitted(data, config, model)[1] for model in (ours, theirs)]
+    assert histories[0][-1]["loss"] == pytest.approx(histories[1][-1]["loss"], rel=1e-5)
+    close(ours.embedding.weight, theirs.embedding.weight, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        Config.preset("fast", **SMALL),
+        Config.preset("best", epochs=4, **SMALL),
+        Config.preset("fast", epochs=8, alpha="learned", edge_dropout=0.1, **SMALL),
+        Config.preset("paper", epochs=40, lr=0.02, **SMALL),
+    ],
+)
+def test_beats_most_popular(data, config):
+    recall = evaluate(fitted(data, config)[0].model, data)["recall@20"]
+    assert recall > 1.4 * evaluate(MostPopular((240, 180)), data)["recall@20"]
+
+
+@pytest.mark.parametrize("changes", [{}, {"edge_dropout": 0.2}])
+def test_a_seed_gives_one_model_and_test_edges_change_nothing(data, changes):
+    config, state = Config.preset("fast", epochs=3, **SMALL, **changes), torch.get_rng_state()
+    first = table(fitted(data, config)[0])
+    assert torch.equal(state, torch.get_rng_state())
+    torch.manual_seed(9)
+    data[RATES].edge_label_index = "not to be read"
+    assert torch.equal(first, table(fitted(data, config)[0]))
+    assert not torch.equal(first, table(fitted(data, replace(config, seed=1))[0]))
+
+
+def test_early_stopping_restores_the_best_and_refit_trains_as_long(data):
+    config, seen = Config(lr=0.1, epochs=200, validation=0.2, patience=2, **SMALL), []
+    trainer, history = fitted(data, config, callback=seen.append)
+    best = max(history, key=lambda record: record["val_ndcg@20"])
+    assert seen == history and len(history) == best["epoch"] + 2
+    inner = data.clone()
+    train, held = validation_split(config, trainer._all)
+    inner[RATES].edge_index, inner[RATES].edge_label_index = train.pairs, held.pairs
+    assert evaluate(trainer.model, inner)["ndcg@20"] == best["val_ndcg@20"]
+    plain = replace(config, validation=0.0, epochs=best["epoch"])
+    assert torch.equal(table(trainer), table(fitted(inner, plain)[0]))
+    assert torch.equal(
+        table(fitted(data, replace(config, refit=True))[0]), table(fitted(data, plain)[0])
+    )
+
+
+@pytest.mark.parametrize("validation", [0.0, 0.2])
+@pytest.mark.parametrize("size", [512, 4096], ids=["early", "in the last step"])
+def test_numbers_that_are_not_finite_stop_the_run(data, validation, size):
+    with pytest.raises(FloatingPointError, match="not finite"):
+        fitted(data, Config(lr=1e38, epochs=1, batch_size=size, validation=validation, **SMALL))
+
+
+def test_what_cannot_work_is_refused_at_once(data):
+    with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GB"):
+        Trainer(data, Config(embedding_dim=2**30))
+    with pytest.raises(ValueError, match="no device"):
+        Trainer(data, Config(device="cuda:99"))
+    with pytest.raises(ValueError, match="nothing to train"):
+        Trainer(data, Config(), MostPopular((240, 180)))
+    data[RATES].edge_index[1, 0] = 180
+    with pytest.raises(IndexError, match="index 180"):
+        Trainer(data)
+
+
+def test_progress_goes_to_standard_error_and_history_to_a_picture(data, capsys, tmp_path):
+    plot_history(Trainer(data, Config.preset("fast", epochs=2, **SMALL)).fit(), tmp_path / "a.png")
+    out, err = capsys.readouterr()
+    assert not out and "2.0/2" in err and "left" in err
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_tuning_starts_from_the_config_and_keeps_its_budget(data, monkeypatch):
+    clock = iter(range(1000))
+    monkeypatch.setattr("tgl_lightgcn.training.tuning.monotonic", lambda: next(clock))
+    config, order = Config.preset("fast", epochs=2, **SMALL), []
+    trials = tune(data, config, 9, order.append)
+    assert (
+        len(trials) == 3 and order[0]["settings"]["lr"] == config.lr != order[1]["settings"]["lr"]
+    )
+    history = fitted(data, replace(config, **trials[0]["settings"]))[1]
+    assert max(r.get("val_ndcg@20", 0) for r in history) == max(t["val_ndcg@20"] for t in trials)

@@ -1,0 +1,56 @@
+"""What each process of ``test_sharding.py`` runs: ``worker.py JOB FOLDER``."""
+
+import os
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch.distributed as dist
+from safetensors.torch import save_file
+
+from tgl_lightgcn import Config, Trainer, evaluate
+from tgl_lightgcn.datasets import Synthetic
+
+CONFIGS = {
+    "bpr": Config(epochs=3, batch_size=512, device="cpu"),
+    "softmax": Config.preset("fast", epochs=3, device="cpu"),
+}
+
+
+def train(data, folder):
+    for name, config in CONFIGS.items():
+        trainer = Trainer(data, config)
+        assert trainer._step.state()["embedding.weight.exp_avg"].size(1) <= -(
+            -64 // dist.get_world_size()
+        )
+        loss = trainer.fit(progress=False)[-1]["loss"]
+        ndcg = evaluate(trainer.model, data, group=dist.group.WORLD)["ndcg@20"]
+        path = folder / f"{name}-{dist.get_rank()}"
+        save_file(trainer.model.state_dict(), path, {"loss": str(loss), "ndcg": str(ndcg)})
+    with pytest.raises(ValueError, match="same data and config"):
+        Trainer(data, replace(CONFIGS["bpr"], seed=dist.get_rank()))
+
+
+def die(data, folder):
+    def kill_one(record):
+        if record["epoch"] == 2 and dist.get_rank() == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Trainer(data, CONFIGS["softmax"]).fit(folder, callback=kill_one, progress=False)
+
+
+def resume(data, folder):
+    new, trainer = [], Trainer(data, CONFIGS["softmax"])
+    trainer.fit(folder, callback=new.append, progress=False)
+    assert (new[0]["phase"], new[0]["epoch"]) == ("train", 2)
+    save_file(trainer.model.state_dict(), folder / f"resumed-{dist.get_rank()}")
+
+
+if __name__ == "__main__":
+    job, folder = sys.argv[1], Path(sys.argv[2])
+    place = {name: int(os.environ[name.upper()]) for name in ("rank", "world_size")}
+    dist.init_process_group("gloo", f"file://{folder}/{job}.meeting", **place)
+    globals()[job](Synthetic(240, 180, 3600)[0], folder)
+    dist.destroy_process_group()
