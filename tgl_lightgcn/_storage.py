@@ -27,7 +27,10 @@ def replacing(path: StrPath) -> Iterator[Path]:
         raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")
     part = path.with_name(f".part-{os.getpid()}-{path.name}")
     try:
+        part.touch()
+        mode = part.stat().st_mode
         yield part
+        part.chmod(mode)  # some writers put a private file of their own in its place
         with part.open("rb+") as file:
             os.fsync(file.fileno())
         part.replace(path)

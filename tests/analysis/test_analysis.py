@@ -3,6 +3,9 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 
+from tests.ranking.test_evaluation import hetero
+from tests.support import adjacency, close, graphs, power
+from tests.training.test_trainer import SMALL, fitted
 from tgl_lightgcn import Config, LightGCN, evaluate
 from tgl_lightgcn.analysis import (
     fit_alpha,
@@ -10,9 +13,6 @@ from tgl_lightgcn.analysis import (
     second_order_coefficients,
     smoothness,
 )
-from tests.ranking.test_evaluation import hetero
-from tests.support import adjacency, close, graphs, power
-from tests.training.test_trainer import SMALL, fitted
 
 
 def coefficients(r):

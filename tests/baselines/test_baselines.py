@@ -3,10 +3,6 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.nn import MessagePassing
 
-from tgl_lightgcn import Config, evaluate
-from tgl_lightgcn.baselines import GRMF, MODELS, NGCF, MultVAE, NGCFConv, build
-from tgl_lightgcn.ranking import MostPopular
-from tgl_lightgcn.training import Batch
 from tests.support import (
     adjacency,
     close,
@@ -17,6 +13,10 @@ from tests.support import (
     undirected,
 )
 from tests.training.test_trainer import SMALL, fitted
+from tgl_lightgcn import Config, evaluate
+from tgl_lightgcn.baselines import GRMF, MODELS, NGCF, MultVAE, NGCFConv, build
+from tgl_lightgcn.ranking import MostPopular
+from tgl_lightgcn.training import Batch
 
 
 @pytest.mark.parametrize("combine", ["concat", "sum"])

@@ -4,10 +4,10 @@ import json
 import duckdb
 import pytest
 
-from tgl_lightgcn import Interactions, Recommender
-from tgl_lightgcn.cli import main
 from tests.serving.test_model_file import STORED
 from tests.support import python
+from tgl_lightgcn import Interactions, Recommender
+from tgl_lightgcn.cli import main
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tgl_lightgcn import Interactions
 from tests.support import RATES
+from tgl_lightgcn import Interactions
 
 CLEAN = "userId,movieId,rating\n007,Émile,4.5\n007,1e3,2\nNA,1e3,5\n"
 PAIRS = [("007", "1e3", 2.0), ("007", "Émile", 4.5), ("NA", "1e3", 5.0)]
@@ -142,6 +142,8 @@ def test_any_bytes_give_a_log_or_a_one_line_message(read, start, rest, name):
         ("user,item\n1,2\n", {"item": "user"}, "both"),
         ("Title\nuser,item,rating\n1,2,3\n1,3,4,5\n", {}, "Line: 4"),
         ('user,item\n1,"2\n3,4\n', {}, "quote"),
+        ('user,item\n0,0\n"1,2\n3,4\n', {}, "quote"),
+        ('user,item,note\n0,0,\n1,2,"a\n3,4,b', {}, "quote"),
         ("user;item;n\n1;2;1,234\n", {"weight": "n"}, "decimal comma or a thousands"),
         ("user,item,n\n1,2,3\n1,3,many\n", {"weight": "n"}, "row 2: 'many'"),
         ("user,item,n\n1,2,-3\n", {"weight": "n"}, "negative"),
@@ -154,7 +156,8 @@ def test_what_is_unclear_is_named(read, text, options, words):
 
 
 def test_every_row_is_accounted_for(read):
-    text = "Title\nuser,item,rating\na,x,5\na,y,5\nb,x,5\nb,y,4\nb,y,5\n,x,5\nc,,5\nc,x,\nc,y,1\nd,x,5\n"
+    text = "Title\nuser,item,rating\na,x,5\na,y,5\nb,x,5\nb,y,4\nb,y,5\n"
+    text += ",x,5\nc,,5\nc,x,\nc,y,1\nd,x,5\n"
     with pytest.warns(UserWarning, match="1 with no user, 1 with no item, 1 with no rating"):
         log = read(text, min_rating=4, core=2)
     reasons = "above the header", "no user", "no item", "no rating", "rating below 4"

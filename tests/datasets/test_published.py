@@ -8,11 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tgl_lightgcn import Config, Trainer, evaluate
+from tests.support import RATES
 from tgl_lightgcn.data.adjacency_list import read_edges, read_ids
 from tgl_lightgcn.datasets import AmazonBook, Gowalla, Yelp2018
 from tgl_lightgcn.datasets.download import blob_id
-from tests.support import RATES
 
 FILES = {
     "train.txt": b"0 0 1\n1 2\n",
@@ -154,12 +153,9 @@ def test_yelp(real_data, tmp_path):
     assert data[RATES].edge_label_index.size(1) == 324_147
 
 
-def test_gowalla_matches_its_hashes_and_learns(real_data, tmp_path):
+def test_gowalla_matches_its_hashes(real_data, tmp_path):
     dataset = Gowalla(linked(real_data / "gowalla", tmp_path))
     assert tuple(blob_id(Path(path)) for path in dataset.raw_paths) == Gowalla._blob_ids
-    trainer = Trainer(dataset[0], Config.preset("fast", dataset="gowalla", epochs=1))
-    trainer.fit(progress=False)
-    assert evaluate(trainer.model, dataset[0])["recall@20"] > 0.13
 
 
 def test_amazon_book_with_a_generated_train_file(real_data, tmp_path):

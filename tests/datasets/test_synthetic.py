@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tgl_lightgcn.datasets import Synthetic
 from tests.support import RATES
+from tgl_lightgcn.datasets import Synthetic
 
 
 @given(st.integers(1, 30), st.integers(1, 40), st.floats(0, 1))

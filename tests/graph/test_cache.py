@@ -7,9 +7,9 @@ import torch
 from torch_geometric import nn as pyg
 from torch_geometric.utils import to_torch_csr_tensor
 
+from tests.support import close, undirected
 from tgl_lightgcn import Graph, LGConv, LightGCN
 from tgl_lightgcn.graph import matrix_of, prepare
-from tests.support import close, undirected
 
 CPU = torch.device("cpu")
 WRITES = {

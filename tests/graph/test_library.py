@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from tgl_lightgcn import Graph, LGConv, LightGCN
 from tests.support import close, random_edges, same_gradients, undirected
+from tgl_lightgcn import Graph, LGConv, LightGCN
 
 assert LGConv  # importing it registers the operators
 OPS = torch.ops.tgl_lightgcn

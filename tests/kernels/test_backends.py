@@ -7,9 +7,9 @@ from itertools import cycle
 import pytest
 import torch
 
+from tests.support import adjacency, close, polynomial, random_edges
 from tgl_lightgcn import kernels
 from tgl_lightgcn.kernels import Adam, Rows
-from tests.support import adjacency, close, polynomial, random_edges
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 BACKENDS = [

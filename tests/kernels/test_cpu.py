@@ -5,10 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tgl_lightgcn import Config, Trainer, evaluate, kernels
-from tgl_lightgcn.datasets import Synthetic
 from tests.kernels.test_backends import matrices
 from tests.support import ROOT, close, python
+from tgl_lightgcn import Config, Trainer, evaluate, kernels
+from tgl_lightgcn.datasets import Synthetic
 
 CHECK = """
 import torch, torch_geometric, tgl_lightgcn

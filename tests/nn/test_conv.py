@@ -11,8 +11,8 @@ from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data
 from torch_geometric.typing import SparseTensor
 
-from tgl_lightgcn import Graph, LGConv
 from tests.support import adjacency, close, graphs, normalized, same_gradients, undirected
+from tgl_lightgcn import Graph, LGConv
 
 pytestmark = pytest.mark.filterwarnings("ignore:The edges run in one direction")
 
@@ -82,7 +82,6 @@ def test_equals_pyg(graph, normalize, flow, aggr, batch, index_dtype):
 def test_every_sparse_format_gives_one_answer_on_the_fast_path(matrix, bipartite, data, learned):
     edge_index, _, sources, targets = data.draw(graphs(bipartite))
     x, weight = torch.randn(sources, 4, requires_grad=True), torch.rand(edge_index.size(1)) + 0.1
-    learned &= len(weight) > 1  # torch cannot differentiate coalescing fewer entries
     expected = normalized(
         adjacency(edge_index, weight.requires_grad_(learned), sources, targets), bipartite=bipartite
     )
@@ -100,6 +99,18 @@ def test_sparse_input_equals_pyg(matrix, aggr):
     adj_t = matrix(edge_index, torch.rand(edge_index.size(1)), 9, 9)
     theirs = adj_t.coalesce() if matrix is coo else adj_t
     close(LGConv(aggr=aggr)(x, adj_t), pyg.LGConv(aggr=aggr)(x, theirs))
+
+
+@pytest.mark.parametrize("matrix", MATRICES[:3])
+@pytest.mark.parametrize("options", [{}, {"aggr": "max"}])
+@pytest.mark.filterwarnings("ignore:Converting sparse tensor")
+def test_the_callers_matrix_is_left_as_it_was(matrix, options):
+    parts = undirected(9, 40), torch.rand(80), 9, 9
+    used, untouched = matrix(*parts), matrix(*parts)
+    LGConv(**options)(torch.randn(9, 4), used)
+    assert not (used.is_sparse and used.is_coalesced())
+    assert torch.equal(used.to_sparse_csr().col_indices(), untouched.to_sparse_csr().col_indices())
+    assert torch.equal(used.to_dense(), untouched.to_dense())
 
 
 @pytest.mark.sparse

@@ -4,10 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support import RATES, adjacency, close, graphs, normalized, power, same_gradients
 from tgl_lightgcn import GraphFilter, LightGCN, evaluate
 from tgl_lightgcn.nn import Blend
 from tgl_lightgcn.ranking import MostPopular
-from tests.support import RATES, adjacency, close, graphs, normalized, power, same_gradients
 
 
 @given(

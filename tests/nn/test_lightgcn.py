@@ -8,8 +8,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import nn as pyg
 from torch_geometric.utils import to_torch_csr_tensor
 
-from tgl_lightgcn import Graph, LightGCN
-from tgl_lightgcn.nn import appnp_alpha, sgcn_alpha
 from tests.support import (
     adjacency,
     close,
@@ -21,6 +19,8 @@ from tests.support import (
     same_gradients,
     undirected,
 )
+from tgl_lightgcn import Graph, LightGCN
+from tgl_lightgcn.nn import appnp_alpha, sgcn_alpha
 
 pytestmark = pytest.mark.filterwarnings("ignore:The edges run in one direction")
 METHODS = "get_embedding forward predict_link recommend link_pred_loss recommendation_loss"

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch_geometric.nn.models.lightgcn import BPRLoss as PygBPRLoss
 
+from tests.support import close, same_gradients
 from tgl_lightgcn import BPRLoss
 from tgl_lightgcn.nn import bpr_loss, l2_penalty, losses, softmax_loss
-from tests.support import close, same_gradients
 
 
 def leaves(*shapes):

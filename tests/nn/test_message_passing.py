@@ -10,8 +10,8 @@ from torch_geometric import nn as pyg
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.utils import to_torch_csr_tensor
 
-from tgl_lightgcn import LGConv, LightGCN
 from tests.support import adjacency, close, normalized, random_edges, undirected
+from tgl_lightgcn import LGConv, LightGCN
 
 
 class Squared(LGConv):
@@ -22,6 +22,15 @@ class Squared(LGConv):
 class Shifted(LGConv):
     def update(self, inputs):
         return inputs + 1
+
+
+class OneLayer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = LGConv()
+
+    def forward(self, x, edge_index):
+        return self.conv(x, edge_index)
 
 
 @pytest.fixture
@@ -91,9 +100,8 @@ def test_to_hetero_and_hetero_conv():
         ("item", "rated_by", "user"): edge_index.flip(0),
     }
     a = normalized(adjacency(edge_index, None, 4, 6), bipartite=True)
-    one = pyg.Sequential("x, edge_index", [(LGConv(), "x, edge_index -> x")])
     for model in (
-        pyg.to_hetero(one, (list(x), list(edges))),
+        pyg.to_hetero(OneLayer(), (list(x), list(edges))),
         pyg.HeteroConv({k: LGConv() for k in edges}),
     ):
         out = model(x, edges)

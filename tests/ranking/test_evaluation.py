@@ -6,9 +6,9 @@ from torch_geometric import metrics as pyg_metrics
 from torch_geometric import nn as pyg
 from torch_geometric.data import HeteroData
 
+from tests.support import RATES
 from tgl_lightgcn import LightGCN, evaluate
 from tgl_lightgcn.ranking import MostPopular, evaluation
-from tests.support import RATES
 
 PYG = {
     "recall": "Recall",
@@ -35,7 +35,10 @@ def test_equals_pygs_metrics_on_a_dense_ranking(monkeypatch, seed, users, densit
     draw[0, 0] = 1
     seen, held = draw < 0.2, draw > 1 - density
     data, model = hetero(seen.nonzero().T, held.nonzero().T, users, 70), LightGCN((users, 70), 8, 1)
-    out = model.get_embedding(data[RATES].edge_index).detach().double()
+    model.alpha.copy_(torch.tensor([1, 0]))
+    # Scores that float32 holds exactly, with the item's number to break ties.
+    out = model.embedding.weight.detach().copy_(torch.randint(-30, 30, (users + 70, 8)))
+    out[:users, 0], out[users:, 0] = 1, torch.arange(70) / 128
     ranking = (out[:users] @ out[users:].T).masked_fill(seen, -torch.inf).argsort(descending=True)
     ours = evaluate(model, data, k=[1, 5, 20])
     assert len(ours) == 18

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from tgl_lightgcn import Recommender, _storage
 from tests.serving.test_recommender import ITEM, USER, variant  # noqa: F401
 from tests.support import ROOT
+from tgl_lightgcn import Recommender, _storage
 
 STORED = ROOT / "tests/stored/recommender-v1.safetensors"
 

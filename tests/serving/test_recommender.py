@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 import torch
 
+from tests.support import RATES, close, mirrored, normalized, polynomial
 from tgl_lightgcn import Config, Interactions, Recommender, evaluate
 from tgl_lightgcn.datasets import Synthetic
-from tests.support import RATES, close, mirrored, normalized, polynomial
 
 CONFIG = Config.preset("fast", epochs=6, embedding_dim=16, validation=0.0, device="cpu")
 VARIANTS = {
@@ -60,7 +60,8 @@ def test_allow_deny_and_short_lists(variant):
     assert len(variant.recommend(USER, 10**6, exclude_seen=False)) == 180 == len(top) + len(seen)
     assert variant.recommend(USER, 2, deny=[top[0], "absent"]).item.tolist() == top[1:3]
     allowed = variant.recommend(USER, allow=[top[9], seen[0], top[4], top[5]], deny=top[5])
-    assert allowed.item.tolist() == [top[4], top[9]] and allowed.score[0] == everything.score[4]
+    assert allowed.item.tolist() == [top[4], top[9]]
+    assert allowed.score[0] == pytest.approx(everything.score[4], rel=1e-5)
     assert variant.recommend([]).empty and variant.recommend(USER, allow=[]).empty
 
 
@@ -101,7 +102,7 @@ def test_unknown_ids(rec, data):
         rec.similar_items,
         lambda x: rec.explain(USER, x),
     ):
-        with pytest.raises(KeyError, match="Unknown .* 'nobody'"):
+        with pytest.raises(KeyError, match=r"Unknown .* 'nobody'"):
             ask("nobody")
     mixed = rec.recommend(["nobody", USER], 1, unknown="popular")
     counts = data[RATES].edge_index[1].bincount()

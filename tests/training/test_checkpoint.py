@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tgl_lightgcn import Config, Trainer, baselines
-from tgl_lightgcn.training import Sampler
 from tests.support import RATES, ROOT, close, python
 from tests.training.test_trainer import SMALL, fitted, table
+from tgl_lightgcn import Config, Trainer, baselines
+from tgl_lightgcn.training import Sampler
 
 CONFIG = Config.preset("fast", epochs=3, **SMALL)
 KILLED_WHILE_SAVING = """

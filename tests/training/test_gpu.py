@@ -4,11 +4,11 @@ from itertools import islice, repeat
 import pytest
 import torch
 
+from tests.support import RATES, close
+from tests.training.test_trainer import fitted, table
 from tgl_lightgcn import Config, Recommender, Trainer, evaluate
 from tgl_lightgcn.ranking import MostPopular
 from tgl_lightgcn.training import Batch, Sampler
-from tests.support import RATES, close
-from tests.training.test_trainer import fitted, table
 
 pytestmark = pytest.mark.gpu
 

@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tgl_lightgcn.training import Sampler
 from tests.support import adjacency, graphs
+from tgl_lightgcn.training import Sampler
 
 # User 0 has one item, user 1 three, and user 2 all six.
 EDGES = torch.tensor([[0, 1, 1, 1, *[2] * 6], [3, 0, 2, 5, *range(6)]])

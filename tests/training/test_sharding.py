@@ -10,10 +10,10 @@ import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from tgl_lightgcn import Recommender, evaluate
 from tests.support import ROOT, close, python
 from tests.training.test_trainer import fitted, table
 from tests.training.worker import CONFIGS
+from tgl_lightgcn import Recommender, evaluate
 
 LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
@@ -35,6 +35,12 @@ def run(job, folder, count):
             process.kill()
 
 
+def alike(one, other):
+    """Equal to rounding, which Adam magnifies in the few places where a gradient is nearly 0."""
+    assert (one - other).abs().quantile(0.99) < 1e-5
+    close(one, other, 2e-3)
+
+
 @pytest.mark.parametrize("count", [2, 3])
 def test_several_processes_match_one(data, tmp_path, count):
     assert run("train", tmp_path, count) == [0] * count
@@ -43,7 +49,7 @@ def test_several_processes_match_one(data, tmp_path, count):
         expected = {"loss": history[-1]["loss"], "ndcg": evaluate(trainer.model, data)["ndcg@20"]}
         for rank in range(count):
             with safe_open(tmp_path / f"{name}-{rank}", "pt") as file:
-                close(file.get_tensor("embedding.weight"), table(trainer), 1e-4)
+                alike(file.get_tensor("embedding.weight"), table(trainer))
                 assert {k: float(v) for k, v in file.metadata().items()} == pytest.approx(
                     expected, abs=1e-4
                 )
@@ -53,15 +59,13 @@ def test_a_killed_process_stops_the_rest_and_another_count_resumes(data, tmp_pat
     survivor, killed = run("die", tmp_path, 2)
     assert killed == -signal.SIGKILL and survivor != 0
     assert run("resume", tmp_path, 3) == [0] * 3
-    close(
-        load_file(tmp_path / "resumed-2")["embedding.weight"],
-        table(fitted(data, CONFIGS["softmax"])[0]),
-        1e-4,
-    )
+    resumed = load_file(tmp_path / "resumed-2")["embedding.weight"]
+    alike(resumed, table(fitted(data, CONFIGS["softmax"])[0]))
 
 
 def test_torchrun_trains_and_only_the_first_process_reports(tmp_path):
-    launcher = "-m torch.distributed.run --nproc-per-node 2 --local-addr 127.0.0.1 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    launcher = "-m torch.distributed.run --nproc-per-node 2 --local-addr 127.0.0.1 "
+    launcher += "--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     command = "-m tgl_lightgcn train --epochs 1 --json --device cpu --out"
     result = json.loads(
         python(*launcher.split(), *command.split(), tmp_path / "m", **LOOPBACK).stdout

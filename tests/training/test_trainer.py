@@ -5,11 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch_geometric import nn as pyg
 
+from tests.support import RATES, close, mirrored, normalized, polynomial
 from tgl_lightgcn import Config, LightGCN, Trainer, evaluate
+from tgl_lightgcn.data import train_edges
 from tgl_lightgcn.ranking import MostPopular
 from tgl_lightgcn.training import Sampler, plot_history, tune
 from tgl_lightgcn.training.start import validation_split
-from tests.support import RATES, close, mirrored, normalized, polynomial
 
 SMALL = {"embedding_dim": 16, "device": "cpu"}
 
@@ -108,11 +109,26 @@ def test_early_stopping_restores_the_best_and_refit_trains_as_long(data):
     )
 
 
+def test_a_large_graph_validates_on_a_sample_of_its_users(data, monkeypatch):
+    monkeypatch.setattr("tgl_lightgcn.training.start.VALIDATED_USERS", 50)
+    whole = train_edges(data)
+    train, held = validation_split(Config(validation=0.5), whole)
+    assert 45 <= len(held.pairs[0].unique()) <= 50
+    assert torch.equal(torch.cat([train.keys(), held.keys()]).sort().values, whole.keys())
+
+
 @pytest.mark.parametrize("validation", [0.0, 0.2])
-@pytest.mark.parametrize("size", [512, 4096], ids=["early", "in the last step"])
-def test_numbers_that_are_not_finite_stop_the_run(data, validation, size):
+def test_a_loss_that_is_not_finite_stops_the_run(data, validation):
+    config = Config(init_scale=1e25, epochs=1, validation=validation, **SMALL)
     with pytest.raises(FloatingPointError, match="not finite"):
-        fitted(data, Config(lr=1e38, epochs=1, batch_size=size, validation=validation, **SMALL))
+        fitted(data, config)
+
+
+def test_a_last_step_that_spoils_the_weights_stops_the_run(data):
+    model = LightGCN((240, 180), 16, alpha="learned")
+    model.alpha.register_hook(lambda gradient: gradient * torch.nan)
+    with pytest.raises(FloatingPointError, match="not finite"):
+        fitted(data, Config(epochs=1, batch_size=4096, **SMALL), model)
 
 
 def test_what_cannot_work_is_refused_at_once(data):

@@ -21,7 +21,7 @@ def second_order_coefficients(data: HeteroData, user: int) -> Tensor:
 
 
 def influential_neighbours(data: HeteroData, user: int, k: int = 10) -> tuple[Tensor, Tensor]:
-    """Up to ``k`` other users with the largest coefficients for ``user``, and those coefficients."""
+    """Up to ``k`` other users with the largest coefficients for ``user``, and those values."""
     coefficients = second_order_coefficients(data, user)
     coefficients[user] = 0
     best, users = coefficients.topk(min(check_count(k, "k"), int(coefficients.count_nonzero())))

@@ -24,8 +24,8 @@ MODELS = ("mf", "grmf", "grmf-norm", *_NGCF, "mult-vae")
 def build(name: str, data: HeteroData, config: Config, **options: Any) -> torch.nn.Module:
     """The model ``name``, one of ``MODELS``, for ``Trainer(data, config, model)``.
 
-    It takes its sizes from ``data``; its width, layers, seed and ``init_scale`` from ``config``; and
-    ``options`` for its class. ``"mf"``, matrix factorisation, is a :class:`LightGCN` with no layers.
+    It takes its sizes from ``data``; its width, layers, seed and ``init_scale`` from ``config``;
+    and ``options`` for its class. ``"mf"`` is a :class:`LightGCN` with no layers.
     """
     if name not in MODELS:
         raise ValueError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")

@@ -59,7 +59,7 @@ class NGCFConv(LGConv):
         for matrix in (*self.lin1.parameters(), *self.lin2.parameters()):
             torch.nn.init.xavier_uniform_(matrix)
 
-    def forward(self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """Run the layer."""
         sent = x * self.node_dropout(torch.ones_like(x[..., :1])) if self.node_dropout.p else x
         received = super().forward(sent, edge_index, edge_weight)
@@ -97,7 +97,7 @@ class NGCF(TableModel):
         self.convs = ModuleList(NGCFConv(embedding_dim, **self._options) for _ in layers)
 
     def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
-        """``[users + items, F]``, where concatenating makes ``F = (layers + 1) * embedding_dim``."""
+        """``[users + items, F]``. Concatenating makes ``F = (layers + 1) * embedding_dim``."""
         x = self.embedding.weight
         graph, layers = mirrored(prepare(edge_index, edge_weight, self.num_nodes, x.device)), [x]
         for conv in self.convs:

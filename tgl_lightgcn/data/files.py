@@ -26,6 +26,8 @@ _BY_SUFFIX = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
 }
 _HEAD = 200  # lines in which the header must stand
+# The user of a last row that we add: DuckDB drops all that follows an open quote, without a word.
+_END = "\x03end-of-file\x03"
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
@@ -72,7 +74,9 @@ def read_table(
                 f"The file is not {encoding} text. Name its encoding with encoding= (--encoding), "
                 "such as cp1252 or utf-16."
             ) from error
-        except (EOFError, LZMAError, zipfile.BadZipFile, zlib.error) as error:
+        except (EOFError, LZMAError, OSError, zipfile.BadZipFile, zlib.error) as error:
+            if getattr(error, "errno", None):  # the system's error, and no decompressor's
+                raise
             raise ValueError(f"The compressed file is damaged ({error}). Copy it again.") from error
         except duckdb.Error as error:
             cause = re.split(r"\n\s*Possible|\n\n", str(error))[0].replace(
@@ -108,8 +112,11 @@ def _read_text(
     layout = Layout(" ", None) if format == "lists" else find_layout(name, head, named, columns)
     if layout.columns is None:
         return _read_lists(chain(head, text), named, needed)
+    user = choose(layout.columns, named, needed)["user"]
+    end = layout.separator.join(_END if name == user else "" for name in layout.columns)
     # Empty lines stand in for the title and the header, so that line numbers stay true.
-    quotes = _write(copy, chain(["\n" * layout.first_row], head[layout.first_row :], rest))
+    body = chain(["\n" * layout.first_row], head[layout.first_row :], rest)
+    quotes = _write(copy, chain(body, ["\n", end, "\n"]))
     rows = db.read_csv(
         str(copy),
         auto_detect=False,
@@ -122,6 +129,10 @@ def _read_text(
         parallel=not quotes,  # DuckDB cannot pad in parallel where a field may span lines
     )
     table = _fetch(db, rows, named, needed, layout.columns)
+    if table.frame["user"].iloc[-1:].tolist() != [_END]:
+        row = max(1, len(table.frame))
+        raise ValueError(f"A quote opens near data row {row:,} and never closes. Mend it there.")
+    table = table._replace(frame=table.frame.iloc[:-1])
     above = head[: max(0, layout.first_row - 1)]
     table.skipped["above the header"] = sum(bool(re.search(r"\w", line)) for line in above)
     again = (table.frame["user"] == table.columns["user"]) & (

@@ -1,6 +1,6 @@
 """The one place that knows how a ``HeteroData`` holds users, items and their edges."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -37,7 +37,7 @@ class Edges(NamedTuple):
 
 
 def to_hetero_data(
-    train: Edges, test: Tensor | None, user_ids: Sequence[Any], item_ids: Sequence[Any]
+    train: Edges, test: Tensor | None, user_ids: Collection[Any], item_ids: Collection[Any]
 ) -> HeteroData:
     """The form that data sets give, and that training and evaluation take."""
     data = HeteroData()

@@ -113,7 +113,7 @@ class Interactions:
         *,
         weighted: bool = False,
     ) -> "Interactions":
-        """From the non-zero entries of a sparse ``[users, items]`` matrix. Ids default to positions."""
+        """From a sparse ``[users, items]`` matrix's non-zero entries. Ids default to positions."""
         if not hasattr(matrix, "tocoo"):
             raise TypeError(f"matrix must be a SciPy sparse matrix, not a {type(matrix).__name__}.")
         coo = matrix.tocsr().tocoo()  # by way of CSR, which sums repeated entries
@@ -139,7 +139,7 @@ class Interactions:
         return to_hetero_data(train, held, self.user_ids, self.item_ids)
 
     def to_frame(self) -> pd.DataFrame:
-        """The distinct pairs, with the columns ``user``, ``item`` and, if there is one, ``weight``."""
+        """The distinct pairs, as ``user``, ``item`` and, if there is one, ``weight``."""
         (user, item), weight = self._edges.pairs.numpy(), self._edges.weight
         frame = pd.DataFrame(
             {"user": self._events.users.ids[user], "item": self._events.items.ids[item]}
@@ -159,7 +159,8 @@ class Interactions:
 
         Args:
             by: ``"random"``: a ``fraction`` of each user's items. ``"last"``: the item that each
-                user came to last. In both, a user keeps at least one. ``"time"``: all from ``at`` on.
+                user came to last. In both, a user keeps at least one. ``"time"``: all from
+                ``at`` on.
             fraction: By default 0.2.
             at: A date, a time, or a number in the manner of the time column.
             seed: Fixes the random choice, and the choice between equal times.

@@ -37,7 +37,7 @@ class Vocabulary:
 
 
 def encode(column: pd.Series) -> tuple[Positions, Vocabulary]:
-    """Each row's position, or -1 if it is empty, among the column's ids in the order of their text."""
+    """Each row's position, or -1 if it is empty, among the column's ids sorted as text."""
     codes, values = pd.factorize(column)
     ids = {str(one): one for one in map(_plain, values) if str(one).strip()}
     vocabulary = Vocabulary(ids[text] for text in sorted(ids))

@@ -19,6 +19,9 @@ def to_edges(adjacency: Adj, edge_weight: OptTensor) -> tuple[Tensor, OptTensor]
         if isinstance(adjacency, SparseTensor):
             target, source, value = adjacency.coo()
             return torch.stack([source, target]), value
+        if adjacency.layout == torch.sparse_coo:  # PyG would mark the caller's tensor as coalesced
+            summed = adjacency.coalesce()
+            return summed.indices().flip(0), summed.values()
         index, values = to_edge_index(adjacency)
         return index.flip(0), values
     assert isinstance(adjacency, Tensor)
@@ -43,7 +46,7 @@ def stated_size(adjacency: Any) -> tuple[int, int] | None:
 
 
 def contents(adjacency: Any) -> tuple[OptTensor, ...]:
-    """The tensors that hold an adjacency, the weights last, with no conversion where that can be."""
+    """The tensors that hold an adjacency, the weights last, unconverted where that can be."""
     if isinstance(adjacency, SparseTensor):
         return adjacency.csr()
     if adjacency.layout == torch.strided:

@@ -17,7 +17,7 @@ _PRODUCT = (0.0, 1.0)
 def propagate(
     matrix: Matrix, x: Tensor, alpha: Sequence[float] = _PRODUCT, rows: OptTensor = None
 ) -> Tensor:
-    r"""The checked ``rows`` (or all) of :math:`\sum_k \alpha_k A^k X`; by default, of :math:`AX`."""
+    r"""The checked ``rows`` (or all) of :math:`\sum_k \alpha_k A^k X`, by default :math:`AX`."""
     if matrix.weight is None or not matrix.weight.requires_grad:
         return _Polynomial.apply(x, matrix, alpha, rows, False)
     total = alpha[0] * x if alpha[0] else None

@@ -14,7 +14,7 @@ NAMES = ("single", "learned", "per-node")
 
 
 def layer_weights(alpha: Alpha, num_layers: int, num_nodes: int) -> Tensor:
-    """``[layers + 1]`` or ``[layers + 1, nodes, 1]`` weights; a ``Parameter`` if they are learned."""
+    """``[layers + 1]`` or ``[layers + 1, nodes, 1]`` weights; if learned, a ``Parameter``."""
     uniform = torch.full((num_layers + 1,), 1 / (num_layers + 1))
     if alpha is None:
         return uniform
@@ -25,7 +25,10 @@ def layer_weights(alpha: Alpha, num_layers: int, num_nodes: int) -> Tensor:
             return torch.eye(num_layers + 1)[-1].clone()
         per_node = alpha == "per-node"
         return Parameter(uniform.view(-1, 1, 1).repeat(1, num_nodes, 1) if per_node else uniform)
-    weights = alpha if isinstance(alpha, Tensor) else torch.tensor(alpha, dtype=uniform.dtype)
+    try:
+        weights = alpha if isinstance(alpha, Tensor) else torch.tensor(alpha, dtype=uniform.dtype)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"alpha must be a number or a list of numbers, not {alpha!r}.") from error
     if weights.dim() == 0:
         weights = weights.repeat(num_layers + 1)
     if weights.size(0) != num_layers + 1:

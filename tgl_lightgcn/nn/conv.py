@@ -149,6 +149,8 @@ class LGConv(MessagePassing):
                     out = self._from_table(self._to_table(out) / count[:, None], out)
                 return out
             if is_recording() and self._sums():
+                # A trace holds sizes as tensors, which an operator's list of integers refuses.
+                counts = [int(count) for count in counts] if torch.jit.is_tracing() else counts
                 return self._by_operator(features, index, weight, counts, given_degrees(graph))
         if is_eager():
             self._matrix(graph, torch.float32)  # for its checks and warning
@@ -228,7 +230,7 @@ class LGConv(MessagePassing):
     def _count(self, x: Tensor) -> int:
         if not -x.dim() <= self.node_dim < x.dim():
             raise ValueError(f"x must have shape [..., nodes, F], not {list(x.shape)}.")
-        return x.size(self.node_dim)
+        return x.shape[self.node_dim]
 
     def _to_table(self, x: Tensor) -> Tensor:
         """``x`` as ``[nodes, everything else]``, in the dtype that kernels sum in."""

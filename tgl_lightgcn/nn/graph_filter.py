@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from numpy.polynomial import chebyshev
 from torch import Tensor
@@ -55,10 +56,9 @@ class GraphFilter(torch.nn.Module):
         if not (0 < flatness < math.inf and math.isfinite(beta)):
             raise ValueError(f"flatness must be above 0 and beta finite, not {flatness}, {beta}.")
         self.num_nodes, self.beta = check_sides(num_nodes), beta
-        self._coefficients = chebyshev.chebinterpolate(
-            lambda x: 0.5 - 0.5 * (2.0 * (x > 0) - 1) * abs(x.round(12)) ** flatness,
-            check_count(order, "order", 1),
-        ).tolist()
+        x = chebyshev.chebpts1(check_count(order, "order", 1) + 1).round(12)  # the middle is 0
+        curve = 0.5 - 0.5 * np.sign(x) * abs(x) ** flatness
+        self._coefficients: list[float] = chebyshev.chebfit(x, curve, order).tolist()
 
     def forward(self, rows: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """Score every item for each row."""
@@ -85,7 +85,7 @@ class GraphFilter(torch.nn.Module):
         to_items = matrix_of(graph, (0.5, 0.5), False, dtype)
         item_degree = degrees(graph, False, dtype)[1][:, None]
         signal = rows.T.contiguous() * inverse_power(item_degree, beta, dtype)
-        # Clenshaw's recurrence: in powers of the matrix, float32 would lose the sum to cancellation.
+        # Clenshaw's recurrence: in powers of the matrix, float32 would cancel the sum away.
         last, before = self._coefficients[-1] * signal, torch.zeros_like(signal)
         for k in reversed(range(len(self._coefficients) - 1)):
             factor = 2.0 if k else 1.0
@@ -99,7 +99,7 @@ class Blend(torch.nn.Module):
     r"""The scores of a trained model and of a :class:`GraphFilter`, mixed.
 
     .. math::
-        \mathbf{s} = (1 - w) \, \mathbf{s}_{model} / m_{model} + w \, \mathbf{s}_{filter} / m_{filter}
+        \mathbf{s} = (1 - w) \mathbf{s}_{model} / m_{model} + w \mathbf{s}_{filter} / m_{filter}
 
     Each :math:`m` is the mean size of that part's 20 best scores among the user's unseen items.
 

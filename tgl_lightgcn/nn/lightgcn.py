@@ -241,6 +241,7 @@ class LightGCN(torch.nn.Module):
         table = self.embedding.weight
         if n_id is None:
             return table, self.alpha, self.num_nodes
+        count: NumNodes
         if isinstance(n_id, Tensor) and isinstance(self.num_nodes, int):
             rows, count = checked_index(n_id, self.num_nodes, "n_id"), n_id.size(0)
         elif isinstance(n_id, tuple) and isinstance(self.num_nodes, tuple):
@@ -311,6 +312,6 @@ def _as_input(conv: torch.nn.Module, graph: Graph) -> tuple[Any, OptTensor]:
 
 
 def _both_ways(conv: LGConv, x: Tensor, graph: Graph) -> Tensor:
-    """One layer as two bipartite passes, so that an explainer's mask has one value for each edge."""
+    """One layer as two bipartite passes, so an explainer's mask has one value for each edge."""
     (index, weight), (user, item) = edges(graph), x.split(list(sides(graph.num_nodes)), -2)
     return torch.cat([conv((item, user), index.flip(0), weight), conv((user, item), graph)], -2)

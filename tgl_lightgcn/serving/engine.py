@@ -36,7 +36,7 @@ class Engine:
         return self._top(self.users[users], self.seen, users, k, candidates, unseen)
 
     def top_for(self, items: Tensor, k: int, candidates: Tensor | None, unseen: bool) -> Ranked:
-        """The best items of someone with these distinct ``items``, and no embedding of their own."""
+        """The best items of someone with these distinct ``items`` and no embedding."""
         if not self.model.num_layers:
             raise ValueError("A model with no layers cannot fold in a user. Use update().")
         ones = self.items.new_ones(len(items))
@@ -100,7 +100,7 @@ class Engine:
         return own * weights * self._matrix.right[items + len(self.users)]
 
     def _sent(self, alpha: Tensor, items: Tensor) -> Tensor:
-        r"""What ``items`` send their users: the rows of :math:`\sum_{k>0} \alpha_k A^{k-1} E^{(0)}`."""
+        r"""What ``items`` send: their rows of :math:`\sum_{k>0} \alpha_k A^{k-1} E^{(0)}`."""
         table, rows = self.model.embedding.weight, items + len(self.users)
         return kernels.polynomial(self._matrix.csr, table, alpha[1:].tolist() or [0.0], rows)
 

@@ -34,6 +34,8 @@ def read(path: StrPath, device: str | torch.device | None) -> Parts:
         counts = len(users), len(items)
         train = Edges(tensors.pop("edge_index"), tensors.pop("edge_weight", None), counts)
         model = build(config, counts, tensors["embedding.weight"])
+        if model.embedding_dim != config.embedding_dim:
+            raise ValueError("its table is not as wide as its settings say")
         model.load_state_dict(tensors)
         train.graph()  # checks the edges on the host, where a wrong one is an error and no crash
     except (LookupError, RuntimeError, TypeError, ValueError) as error:

@@ -98,7 +98,7 @@ class Recommender:
         exclude_seen: bool = True,
         unknown: str = "error",
     ) -> pd.DataFrame:
-        """The best items for each of ``users``, or for all: ``user``, ``item``, ``score``, ``rank``.
+        """The best items of each of ``users``, or of all: ``user``, ``item``, ``score``, ``rank``.
 
         Args:
             users: One user or several.
@@ -163,7 +163,7 @@ class Recommender:
         return frame.sort_values("contribution", ascending=False, ignore_index=True)
 
     def embeddings(self, of: str = "item") -> pd.DataFrame:
-        """The final embeddings of each ``"item"`` or ``"user"``, indexed by id: ``e0``, ``e1``, ..."""
+        """The final embedding of each ``"item"`` or ``"user"``, by id: ``e0``, ``e1``, ..."""
         if of not in ("item", "user"):
             raise ValueError(f"of must be 'item' or 'user', not {of!r}.")
         table, ids = (

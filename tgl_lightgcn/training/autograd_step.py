@@ -13,7 +13,7 @@ from .sampler import Batch, Sampler
 
 
 class AutogradStep:
-    """Trains ``model``, which gets the graph as ``arguments``. See :class:`Trainer` for its parts."""
+    """Trains ``model``, which gets the graph as ``arguments``. See :class:`Trainer`."""
 
     def __init__(
         self,

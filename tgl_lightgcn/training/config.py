@@ -38,8 +38,8 @@ class Config:
         lr_decay: The share by which it falls, linearly, over ``epochs``.
         batch_size: Edges in a step. None scales it with the data.
         epochs: The most epochs to train.
-        validation: The share of each user's training items to validate on. With more than 0,
-            ``fit`` ends with the model of the best NDCG@20.
+        validation: The share of each user's training items to validate on, for at most 65,536
+            users. With more than 0, ``fit`` ends with the model of the best NDCG@20.
         eval_every: Epochs between validations.
         patience: Stop after this many validations without a new best. None never stops early.
         refit: After validation has chosen the epoch, train again on all the training edges.
@@ -141,7 +141,7 @@ def _optional(rule: _Rule) -> _Rule:
 
 _COUNT = _number("a whole number from 1 on", lambda v: 1 <= v < 2**31, Integral)
 _WHOLE = _number("a whole number from 0 on", lambda v: 0 <= v < 2**63, Integral)
-_POSITIVE = _number("a number above 0", lambda v: 0 < v < math.inf)
+_POSITIVE = _number("a number above 0 and below 1e30", lambda v: 0 < v < 1e30)
 _NOT_NEGATIVE = _number("a number from 0 on", lambda v: 0 <= v < math.inf)
 _SHARE = _number("from 0 to below 1", lambda v: 0 <= v < 1)
 _RULES: dict[str, _Rule] = {

@@ -1,4 +1,4 @@
-"""Named settings, as changes to :class:`Config`'s defaults. ``docs/results.md`` has their origin."""
+"""Named settings, as changes to :class:`Config`'s defaults. See ``docs/results.md``."""
 
 from typing import Any
 

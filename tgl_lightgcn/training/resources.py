@@ -18,7 +18,7 @@ def batch_size(config: Config, num_edges: int) -> int:
     A step propagates over the whole graph whatever its batch, so large graphs want large batches.
     """
     scaled = 2 ** round(math.log2(max(1, num_edges / _STEPS_PER_EPOCH)))
-    return config.batch_size or min(max(scaled, 1024), 1 << 18)
+    return config.batch_size or min(max(scaled, 1024), 1 << 19)
 
 
 def training_bytes(config: Config, num_nodes: int, num_edges: int, processes: int = 1) -> int:

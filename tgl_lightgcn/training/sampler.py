@@ -88,7 +88,7 @@ class Sampler:
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
-        return -(-len(self._keys) // self._batch_size)
+        return len(range(0, len(self._keys), self._batch_size))
 
     def epoch(self, number: int) -> Iterator[Batch]:
         """The batches of one epoch, which are the same whenever it is asked for."""

@@ -12,6 +12,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .config import Config
+
 _BLOCK = 1 << 16  # rows of a whole table that travel at a time
 
 
@@ -64,6 +66,7 @@ class Shard:
 
 def choose_device(name: str | None) -> torch.device:
     """The device called ``name``, or CUDA where present. Under torchrun, the local rank's GPU."""
+    Config(device=name)  # checks the spelling
     device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type != "cuda":
         return torch.device("cpu")

@@ -11,17 +11,21 @@ from .config import Config
 from .sampler import derived_seed
 from .sharding import Shard
 
+VALIDATED_USERS = 1 << 16  # enough for a steady figure: ranking for millions would outlast an epoch
 _SMOOTHING_ROUNDS = 16
 _BLOCK = 1 << 14  # rows drawn at a time, so that no process holds every column
 
 
 def validation_split(config: Config, train: Edges) -> tuple[Edges, Edges | None]:
     """The edges to train on and, unless there are none to spare, those to validate on."""
-    if config.validation:
-        held = hold_out_random(train, config.validation, derived_seed(config.seed, 0, 0, 0))
-        if held.any():
-            return train.where(~held), train.where(held)
-    return train, None
+    if not config.validation:
+        return train, None
+    seed = derived_seed(config.seed, 0, 0, 0)
+    order = torch.randperm(train.num_nodes[0], generator=torch.Generator().manual_seed(seed))
+    open_to_it = (order < VALIDATED_USERS).to(train.pairs.device)[train.pairs[0]]
+    chosen = hold_out_random(train.where(open_to_it), config.validation, seed)
+    held = open_to_it.masked_scatter(open_to_it, chosen)
+    return (train.where(~held), train.where(held)) if chosen.any() else (train, None)
 
 
 def build(config: Config, num_nodes: tuple[int, int], table: Tensor) -> LightGCN:

@@ -30,6 +30,7 @@ from .start import blended, build, first_table, validation_split
 from .table_step import TableStep
 
 _CHOSEN_BY = "ndcg@20"
+_BAR = "{desc} {bar:24} epoch {n:.1f}/{total} [{elapsed}, {remaining} left{postfix}]"
 
 
 class Trainer:
@@ -69,6 +70,7 @@ class Trainer:
         self._given_start = {} if model is None else _copy(model.state_dict())
         self._progress, self._interrupted = Progress(), False
         self._best: State = {}
+        self._whole: torch.nn.Module | None = None
         train, self._validation = validation_split(config, self._all)
         self._begin(train)
 
@@ -139,7 +141,7 @@ class Trainer:
         config, softmax = self.config, self.config.loss == "softmax"
         for name in ("_step", "_model", "_graph", "_sampler"):  # free them before their successors
             vars(self).pop(name, None)
-        self._whole: torch.nn.Module | None = None
+        self._whole = None
         self._sampler = Sampler(
             train.pairs,
             train.num_nodes,
@@ -189,6 +191,8 @@ class Trainer:
                 total, taken = total + loss, taken + 1
                 advance(1 / steps)
         advance(1 - taken / steps)
+        for parameter in self._model.parameters():  # no loss has seen the last step's result
+            total += 0 * parameter.detach().sum()
         mean = float(self._shard.sum(total)) / max(1, taken)
         if not math.isfinite(mean):
             raise FloatingPointError(
@@ -259,7 +263,7 @@ class Trainer:
             desc=self._progress.phase,
             initial=self._progress.epoch,
             total=max(self._last_epoch(), self._progress.epoch),
-            bar_format="{desc} {bar:24} epoch {n:.1f}/{total} [{elapsed}, {remaining} left{postfix}]",
+            bar_format=_BAR,
             mininterval=0.5,
             smoothing=0.05,
             disable=not shown,
@@ -267,7 +271,7 @@ class Trainer:
 
     @contextmanager
     def _seeded(self, seed: int) -> Iterator[None]:
-        """Seed what a model draws, such as dropout, and leave the caller's generators as they were."""
+        """Seed what a model draws, such as dropout, and restore the caller's generators."""
         gpus = [self._device] if self._device.type == "cuda" else []
         with torch.random.fork_rng(gpus), torch.cuda.device(*gpus) if gpus else nullcontext():
             torch.default_generator.manual_seed(seed)

@@ -40,9 +40,9 @@ def top_k(start: int, stop: int, lanes: Any, args: Any) -> None:
     excluded = np.zeros((BLOCK, len(order) // 8 + 1), np.uint8)  # one bit for each key
     for first in range(start * BLOCK, stop * BLOCK, BLOCK):
         last = min(first + BLOCK, len(rows))
-        for query in range(first, last):
-            for entry in range(rowptr[rows[query]], rowptr[rows[query] + 1]):
-                excluded[query - first, col[entry] >> 3] |= 1 << (col[entry] & 7)
+        for n, row in enumerate(rows[first:last]):
+            for entry in range(rowptr[row], rowptr[row + 1]):
+                excluded[n, col[entry] >> 3] |= 1 << (col[entry] & 7)
         for panel in range(len(panels) // width):
             for q in range(np.uint64(first), np.uint64(last), np.uint64(GROUP)):
                 s0 = s1 = s2 = s3 = s4 = s5 = zero

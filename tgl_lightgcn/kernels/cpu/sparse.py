@@ -68,16 +68,15 @@ def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
     zero = zeros(lanes)
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
-        for target in range(start, stop):
-            store(out, target, span, zero)
+        for row in range(start, stop):
+            store(out, row, span, zero)
         for n in range(len(rows)):
             source = load(x, n, span, zero) * scale
             for edge in range(np.uint64(rowptr[rows[n]]), np.uint64(rowptr[rows[n] + 1])):
                 target = np.int64(col[edge])
                 if start <= target < stop:
-                    store(
-                        out, target, span, fma(value[edge], source, load(out, target, span, zero))
-                    )
+                    total = fma(value[edge], source, load(out, target, span, zero))
+                    store(out, target, span, total)
 
 
 @Threaded

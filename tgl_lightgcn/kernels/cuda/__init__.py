@@ -1,4 +1,4 @@
-"""The float32 CUDA back end: launchers of Triton programs. ``reference.py`` says what each computes."""
+"""The float32 CUDA back end: launchers of Triton programs, as ``reference.py`` defines them."""
 
 from typing import Any
 
