@@ -34,9 +34,13 @@ def without_times(history):
     return [{key: value for key, value in record.items() if key != "seconds"} for record in history]
 
 
-@pytest.mark.parametrize("name", [None, "ngcf", "mult-vae"])
+@pytest.mark.parametrize("name", [None, "renumbered", "ngcf", "mult-vae"])
 @pytest.mark.parametrize("epochs_done", [1, 3, 4])
-def test_a_resumed_run_is_the_run_never_stopped(data, tmp_path, name, epochs_done):
+def test_a_resumed_run_is_the_run_never_stopped(data, tmp_path, monkeypatch, name, epochs_done):
+    if name == "renumbered":
+        monkeypatch.setattr("tgl_lightgcn.kernels.backends._CACHE_BYTES", 0)
+        name = None
+
     def trainer():
         return Trainer(data, CONFIG, name and baselines.build(name, data, CONFIG))
 

@@ -19,12 +19,14 @@ def backend(request, monkeypatch):
 
 
 @pytest.mark.parametrize("loss", ["bpr", "softmax"])
-def test_steps_match_the_cpu(data, loss):
+def test_steps_match_the_cpu(data, monkeypatch, loss):
     trainers = [Trainer(data, Config(loss=loss, device=device)) for device in ("cpu", "cuda")]
     shared = {"shared_by": 64, "negatives": 64} if loss == "softmax" else {}
-    for batch in Sampler(data[RATES].edge_index, (240, 180), 256, **shared).epoch(0):
-        for trainer in trainers:
-            trainer._step(Batch(*(part.to(trainer.config.device) for part in batch)), 1e-3)
+    batches = list(Sampler(data[RATES].edge_index, (240, 180), 256, **shared).epoch(0))
+    for trainer in trainers:
+        moved = [Batch(*(part.to(trainer.config.device) for part in batch)) for batch in batches]
+        monkeypatch.setattr(Sampler, "epoch", lambda *_, moved=moved: moved)
+        trainer.train_epoch()
     close(*map(table, trainers), 1e-4)
 
 

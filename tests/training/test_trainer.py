@@ -24,13 +24,16 @@ def fitted(data, config, model=None, **options):
     return trainer, trainer.fit(progress=False, **options)
 
 
-@pytest.mark.parametrize("backend", ["auto", "torch"])
+@pytest.mark.parametrize("backend", ["auto", "renumbered", "torch"])
 @pytest.mark.parametrize(
     ("layers", "norm"), [(3, (0.5, 0.5)), (2, (1, 0)), (1, (0, 0.5)), (0, (0.5, 0.5))]
 )
 @pytest.mark.parametrize("size", [16, 600], ids=["few rows", "most rows"])
 def test_twenty_steps_follow_plain_torch(data, monkeypatch, backend, layers, norm, size):
-    monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", backend)
+    if backend == "renumbered":
+        monkeypatch.setattr("tgl_lightgcn.kernels.backends._CACHE_BYTES", 0)
+    else:
+        monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", backend)
     edge_index = data[RATES].edge_index
     sampler = Sampler(edge_index, (240, 180), size)
     triples = [next(sampler.epoch(n)) for n in range(20)]

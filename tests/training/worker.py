@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 
 from tgl_lightgcn import Config, Trainer, evaluate
 from tgl_lightgcn.datasets import Synthetic
+from tgl_lightgcn.kernels import backends
 
 CONFIGS = {
     "bpr": Config(epochs=3, batch_size=512, device="cpu"),
@@ -49,6 +50,7 @@ def resume(data, folder):
 
 
 if __name__ == "__main__":
+    backends._CACHE_BYTES = 0  # so that this small graph is renumbered, as large ones are
     job, folder = sys.argv[1], Path(sys.argv[2])
     place = {name: int(os.environ[name.upper()]) for name in ("rank", "world_size")}
     dist.init_process_group("gloo", f"file://{folder}/{job}.meeting", **place)

@@ -1,8 +1,9 @@
 """Tensors in, tensors out. Private: no function here checks an index."""
 
-from .backends import backend, captures_steps
+from .backends import backend, captures_steps, misses_cache
 from .csr import BETA1, BETA2, EPSILON, Adam, Csr, Rows
 from .horner import descend, polynomial, polynomial_of_rows
+from .locality import neighbourly_order, renumbered
 from .ranking import dense_rows, select, top_k
 
 __all__ = [
@@ -16,8 +17,11 @@ __all__ = [
     "captures_steps",
     "dense_rows",
     "descend",
+    "misses_cache",
+    "neighbourly_order",
     "polynomial",
     "polynomial_of_rows",
+    "renumbered",
     "select",
     "top_k",
 ]

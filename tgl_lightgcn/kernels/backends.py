@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 _VARIABLE = "TGL_LIGHTGCN_BACKEND"
+_CACHE_BYTES = 4 << 20  # a few times one core's own cache
 
 
 def backend(like: Tensor) -> ModuleType:
@@ -19,6 +20,11 @@ def backend(like: Tensor) -> ModuleType:
 def captures_steps(like: Tensor) -> bool:
     """Whether training on this table replays its steps from a CUDA graph."""
     return like.is_cuda and _name(like) == "cuda"
+
+
+def misses_cache(like: Tensor, size: int) -> bool:
+    """Whether products on ``size`` values wait for memory, so that the order of rows matters."""
+    return _name(like) == "cpu" and size * like.itemsize > _CACHE_BYTES
 
 
 def _name(like: Tensor) -> str:

@@ -14,11 +14,15 @@ from .objective import Objective
 from .sampler import Batch, Sampler
 from .sharding import Shard
 
+_AS_IS: Tensor | slice = slice(None)
+_STEP = "embedding.weight.step"
+
 
 class TableStep:
     """Trains ``table``, this shard's columns, under the polynomial ``alpha`` of ``matrix``.
 
     It holds five tables: the embeddings, Adam's two and Horner's two. It never waits for a GPU.
+    A table too large for the cache is trained as a sixth, a copy with its rows in a better order.
     """
 
     def __init__(
@@ -31,6 +35,10 @@ class TableStep:
         else:  # no layers: Adam's product has nothing to sum
             rowptr = table.new_zeros(count + 1, dtype=torch.long)
             self._a = self._a_t = Csr(rowptr, rowptr[:0].int(), table.new_empty(0), count)
+        self._model_table, self._order, self._position = table, _AS_IS, _AS_IS
+        if len(alpha) > 1 and kernels.misses_cache(table, count * shard.width):
+            self._renumber()
+            table = self._kernels.empty(count, table)
         mean, square, *scratch = (self._kernels.empty(count, table).zero_() for _ in range(4))
         self._adam, self._scratch = Adam(table, mean, square, table.new_zeros(2)), scratch
         self._steps = 0
@@ -39,29 +47,41 @@ class TableStep:
 
     def losses(self, sampler: Sampler, epoch: int, rates: Iterator[float]) -> Iterator[Tensor]:
         """Take an epoch's steps, and yield this shard's part of each one's loss."""
+        self._adam.table[self._position] = self._model_table
         for batch in sampler.epoch(epoch):
-            yield self(batch, next(rates))
-
-    def __call__(self, batch: Batch, lr: float) -> Tensor:
-        self._steps += 1
-        self._adam.rates[0].fill_(lr / (1 - BETA1**self._steps))
-        self._adam.rates[1].fill_((1 - BETA2**self._steps) ** -0.5)
-        return self._run(batch)
+            self._steps += 1
+            self._adam.rates[0].fill_(next(rates) / (1 - BETA1**self._steps))
+            self._adam.rates[1].fill_((1 - BETA2**self._steps) ** -0.5)
+            yield self._run(batch)
+        self._model_table[self._order] = self._adam.table
 
     def state(self) -> dict[str, Tensor]:
         """Adam's state, under the names that :class:`AutogradStep` gives it."""
-        moments = {"exp_avg": self._adam.mean, "exp_avg_sq": self._adam.square}
-        state = {**moments, "step": torch.tensor(self._steps)}
-        return {f"embedding.weight.{name}": value for name, value in state.items()}
+        state = {name: own[self._position] for name, own in self._moments().items()}
+        return {**state, _STEP: torch.tensor(self._steps)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        for name, own in self.state().items():
-            own.copy_(state[name])
-        self._steps = int(state["embedding.weight.step"])
+        for name, own in self._moments().items():
+            own.copy_(state[name][self._order])
+        self._steps = int(state[_STEP])
+
+    def _moments(self) -> dict[str, Tensor]:
+        mean, square = self._adam.mean, self._adam.square
+        return {"embedding.weight.exp_avg": mean, "embedding.weight.exp_avg_sq": square}
+
+    def _renumber(self) -> None:
+        order = kernels.neighbourly_order(self._a, self._objective.num_users)
+        # Processes exchange rows in this order, so all take the first one's.
+        order = self._shard.sum(order * (self._shard.rank == 0))
+        symmetric, self._a = self._a is self._a_t, kernels.renumbered(self._a, order)
+        self._a_t = self._a if symmetric else kernels.renumbered(self._a_t, order)
+        self._order, self._position = order, order.argsort()
 
     def _update(self, batch: Batch) -> Tensor:
         table, shard, buffers = self._adam.table, self._shard, cycle(self._scratch)
-        rows, place = self._kernels.distinct(self._objective.rows(batch), len(table))
+        rows = self._objective.rows(batch)
+        rows = self._position[rows] if isinstance(self._position, Tensor) else rows
+        rows, place = self._kernels.distinct(rows, len(table))
         final = kernels.polynomial(self._a, table, self._alpha, rows, buffers)
         parts = self._objective.split(shard.join(final).index_select(0, place), batch)
         with torch.enable_grad():

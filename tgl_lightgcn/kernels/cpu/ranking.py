@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from .jit import Threaded, inlined
 from .simd import any_above, fma, load, store, zeros
 
-PANEL = 16  # keys in a vector
-GROUP = 6  # queries in a tile: 6 vectors fit the registers of AVX2 and NEON as well
+# A tile is GROUP queries by PANEL keys: 12 registers of sums keep both multiply-add units busy.
+GROUP, PANEL = 6, 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16
 BLOCK = 16 * GROUP  # queries that share a panel while it is in the first-level cache
-_SPAN = (0, PANEL // 2)
 
 
 @inlined
@@ -32,11 +32,11 @@ def _offer(best: Any, found: Any, query: int, score: float, key: int) -> None:
 def top_k(start: int, stop: int, lanes: Any, args: Any) -> None:
     """Fill the heaps ``best`` and ``found`` of blocks ``start`` to ``stop`` of the queries.
 
-    ``panels[p * width + c]`` is column ``c`` of the keys ``order[p * PANEL:(p + 1) * PANEL]``.
+    ``panels[p * width + c]`` is column ``c`` of the keys ``order[p * size:(p + 1) * size]``.
     """
     queries, panels, order, rowptr, col, rows, best, found = args
-    width, zero = queries.shape[1], zeros(lanes)
-    tile = np.empty((GROUP, PANEL), np.float32)
+    width, zero, size, span = queries.shape[1], zeros(lanes), 2 * len(lanes), (0, len(lanes))
+    tile = np.empty((GROUP, size), np.float32)
     excluded = np.zeros((BLOCK, len(order) // 8 + 1), np.uint8)  # one bit for each key
     for first in range(start * BLOCK, stop * BLOCK, BLOCK):
         last = min(first + BLOCK, len(rows))
@@ -47,7 +47,7 @@ def top_k(start: int, stop: int, lanes: Any, args: Any) -> None:
             for q in range(np.uint64(first), np.uint64(last), np.uint64(GROUP)):
                 s0 = s1 = s2 = s3 = s4 = s5 = zero
                 for c in range(np.uint64(width)):
-                    keys = load(panels, panel * width + np.int64(c), _SPAN, zero)
+                    keys = load(panels, panel * width + np.int64(c), span, zero)
                     s0 = fma(queries[q, c], keys, s0)
                     s1 = fma(queries[q + np.uint64(1), c], keys, s1)
                     s2 = fma(queries[q + np.uint64(2), c], keys, s2)
@@ -56,15 +56,15 @@ def top_k(start: int, stop: int, lanes: Any, args: Any) -> None:
                     s5 = fma(queries[q + np.uint64(5), c], keys, s5)
                 hits = 0
                 for n, scores in enumerate((s0, s1, s2, s3, s4, s5)):
-                    store(tile, n, _SPAN, scores)
+                    store(tile, n, span, scores)
                     hits |= any_above(scores, best[np.int64(q) + n, 0]) << n
                 if hits == 0:
                     continue
                 for n in range(GROUP):
                     query = np.int64(q) + n
-                    for lane in range(min(PANEL, len(order) - panel * PANEL) * (hits >> n & 1)):
+                    for lane in range(min(size, len(order) - panel * size) * (hits >> n & 1)):
                         if tile[n, lane] > best[query, 0]:
-                            key = order[panel * PANEL + lane]
+                            key = order[panel * size + lane]
                             if not excluded[query - first, key >> 3] >> (key & 7) & 1:
                                 _offer(best, found, query, tile[n, lane], key)
         excluded[:] = 0

@@ -1,0 +1,41 @@
+"""A numbering of the nodes under which rows that follow each other read the same neighbours."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .csr import Csr
+from .horner import polynomial
+from .reference import entries
+
+_BITS, _ROUNDS = 15, 16
+_WALK = [math.comb(_ROUNDS, k) * 0.8**k * 0.2 ** (_ROUNDS - k) for k in range(_ROUNDS + 1)]
+_BLOCK = 1 << 12  # rows moved at a time
+
+
+def neighbourly_order(a: Csr, boundary: int) -> Tensor:
+    """The nodes below ``boundary`` and then the rest, each with its communities together.
+
+    Noise that is smoothed over the graph is nearly constant within a community, so the sides of
+    its medians that a node falls on spell that community's name.
+    """
+    noise = torch.rand(a.num_rows, _BITS + 1, generator=torch.Generator().manual_seed(0))
+    noise[:, 0] = 1  # dividing by this column takes out the effect of the degrees
+    smooth = polynomial(a, noise.to(a.value), _WALK)
+    smooth = smooth / smooth[:, :1]
+    bits = smooth > smooth.median(0).values
+    bits[:, 0] = torch.arange(a.num_rows) >= boundary
+    return (bits * 2 ** torch.arange(_BITS, -1, -1)).sum(1).argsort(stable=True)
+
+
+def renumbered(a: Csr, order: Tensor) -> Csr:
+    """``a[order][:, order]``."""
+    position = order.argsort().int()
+    rowptr = torch.nn.functional.pad(a.rowptr.diff()[order].cumsum(0), (1, 0))
+    col, value = torch.empty_like(a.col), torch.empty_like(a.value)
+    for first in range(0, a.num_rows, _BLOCK):
+        place = entries(a, order[first : first + _BLOCK])[1]
+        span = slice(int(rowptr[first]), int(rowptr[first]) + len(place))
+        col[span], value[span] = position[a.col[place]], a.value[place]
+    return Csr(rowptr, col, value, a.num_cols)
