@@ -1,0 +1,139 @@
+"""Accuracy against time: a preset, or ALS or BPR from ``implicit`` (the extra ``bench``)."""
+
+from argparse import ArgumentParser, Namespace
+from itertools import product
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from torch_geometric.data import HeteroData
+
+from tgl_lightgcn import Config, LightGCN, Trainer, evaluate
+from tgl_lightgcn.data import train_edges
+from tgl_lightgcn.training.start import validation_split
+
+from . import peers, results
+from .data import PUBLISHED, RATES, add_folders, load, sizes
+from .timing import race
+
+_GRIDS = {  # 64 factors, as in "fast"
+    "als": ({"alpha": (4, 16), "regularization": (10, 60)}, (1, 2, 4, 8, 12)),
+    "bpr": ({"learning_rate": (0.05, 0.15), "regularization": (0.001, 0.005)}, (10, 20, 40, 80)),
+}
+Point = dict[str, float]
+
+
+class Curve:
+    """Scores along a run, on a clock that stands still while they are taken."""
+
+    def __init__(self, data: HeteroData) -> None:
+        self.data, self.points, self._start = data, [], perf_counter()
+
+    def add(self, epoch: int, model: torch.nn.Module) -> None:
+        seconds, metrics = perf_counter() - self._start, evaluate(model, self.data)
+        kept = {name: round(metrics[name], 4) for name in ("recall@20", "ndcg@20")}
+        self.points.append({"epoch": epoch, "seconds": round(seconds, 1), **kept})
+        self._start = perf_counter() - seconds
+
+
+def preset(name: str, dataset: str, data: HeteroData, seed: int, options: Namespace) -> list[Point]:
+    changes = {"epochs": options.epochs} if options.epochs else {}
+    config = Config.preset(name, dataset, seed=seed, **changes)
+    curve, trainer = Curve(data), Trainer(data, config)
+
+    def score(record: dict[str, Any]) -> None:
+        if (
+            options.every
+            and record["epoch"] % options.every == 0
+            and record["epoch"] < config.epochs
+        ):
+            curve.add(record["epoch"], trainer.model)
+
+    folder = options.out / f"{dataset}-{name}-{seed}" if options.resume else None
+    curve.add(trainer.fit(folder, callback=score)[-1]["epoch"], trainer.model)
+    return curve.points
+
+
+def factorisation(name: str, data: HeteroData, seed: int) -> dict[str, Any]:
+    """Choose the settings and the iterations on our validation edges, then train on all."""
+    (grid, stops), inner = _GRIDS[name], data.clone()
+    train, held = validation_split(Config(validation=0.1), train_edges(data))
+    inner[RATES].edge_index, inner[RATES].edge_label_index = train.pairs, held.pairs
+    choices = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+    tried = [(s, point) for s in choices for point in _factorise(name, s, stops[-2:], inner, seed)]
+    settings, best = max(tried, key=lambda trial: trial[1]["ndcg@20"])
+    points = _factorise(name, settings, [n for n in stops if n <= best["epoch"]], data, seed)
+    return {"settings": settings, "tried": tried, "points": points}
+
+
+def _factorise(name: str, settings: Any, stops: Any, data: HeteroData, seed: int) -> list[Point]:
+    from implicit.cpu import als, bpr  # noqa: PLC0415
+    from scipy.sparse import csr_matrix  # noqa: PLC0415
+    from threadpoolctl import threadpool_limits  # noqa: PLC0415
+
+    pairs, curve = data[RATES].edge_index.numpy(), Curve(data)
+    kind = als.AlternatingLeastSquares if name == "als" else bpr.BayesianPersonalizedRanking
+
+    def score(done: int, *_: Any) -> None:
+        if done + 1 in stops:
+            table = torch.cat(
+                [torch.from_numpy(model.user_factors), torch.from_numpy(model.item_factors)]
+            )
+            curve.add(done + 1, LightGCN(sizes(data), table.size(1), 0, embeddings=table))
+
+    with threadpool_limits(1, "blas"):  # as implicit asks: it has threads of its own
+        model = kind(64, iterations=stops[-1], random_state=seed, **settings)
+        matrix = csr_matrix((torch.ones(pairs.shape[1]).numpy(), pairs), sizes(data))
+        model.fit(matrix, show_progress=False, callback=score)
+    return curve.points
+
+
+def draw(done: dict[str, Any], path: Path) -> None:
+    runs = [name.split() for name, run in done.items() if "points" in run and name.endswith(" 0")]
+    datasets = list(dict.fromkeys(dataset for dataset, *_ in runs))
+    figure = Figure(figsize=(4.5 * len(datasets), 3.4), layout="constrained")
+    panels = dict(zip(datasets, figure.subplots(1, len(datasets), squeeze=False)[0], strict=True))
+    colours = {method: f"C{n}" for n, method in enumerate(["als", "fast", "bpr", "best", "paper"])}
+    for dataset, method, seed in runs:
+        points, axes = done[f"{dataset} {method} {seed}"]["points"], panels[dataset]
+        curve = ([point[key] for point in points] for key in ("seconds", "recall@20"))
+        label = f"implicit {method.upper()}" if method in _GRIDS else f'"{method}"'
+        axes.plot(*curve, "o-", markersize=4, label=label, color=colours[method])
+        axes.set(title=dataset, xscale="log", xlabel="seconds of training", ylabel="test Recall@20")
+        axes.grid(True, alpha=0.3)
+        axes.legend()
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
+    parser.add_argument("methods", nargs="+", choices=["paper", "fast", "best", *_GRIDS])
+    add_folders(parser, "accuracy")
+    parser.add_argument("--datasets", nargs="+", choices=PUBLISHED, default=["gowalla", "yelp2018"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--epochs", type=int, help="in place of the preset's")
+    parser.add_argument("--every", type=int, help="epochs between a preset's points")
+    parser.add_argument(
+        "--resume", action="store_true", help="keep checkpoints, and go on from them"
+    )
+    options = parser.parse_args()
+    path = options.out / "results.json"
+    results.record(path, "machine", results.machine())
+    for dataset in options.datasets:
+        data = load(dataset, options.root)
+        if "fast" in options.methods:
+            step = race({"ms": peers.step_of(peers.PYG, data, "cpu")}, 1, 0)["ms"]
+            results.record(path, f"{dataset} PyG", {"seconds for 50 steps": round(step / 20)})
+        for method, seed in product(options.methods, options.seeds):
+            if method in _GRIDS:
+                run = factorisation(method, data, seed)
+            else:
+                run = {"points": preset(method, dataset, data, seed, options)}
+            results.record(path, f"{dataset} {method} {seed}", run)
+    draw(results.read(path), options.out / "accuracy.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""The benchmarks run, and their peers do the same sums as we do. Nothing here judges a time."""
+
+import json
+from argparse import Namespace
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from benchmarks import peers, results, serving
+from benchmarks.__main__ import PARTS
+from benchmarks.data import both_ways
+from benchmarks.study import plan, report
+from benchmarks.study import run as study
+from tests.support import (
+    RATES,
+    mirrored,
+    normalized,
+    polynomial,
+    python,
+    random_edges,
+    same_gradients,
+)
+from tgl_lightgcn import LightGCN
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.sparse] * ("SparseTensor" in n)) for n in peers.PEERS],
+)
+def test_a_peer_computes_lightgcns_loss(data, name):
+    table, rows = torch.nn.Parameter(torch.randn(420, 64)), torch.randperm(420)[:90].view(3, -1)
+    a = normalized(mirrored(data[RATES].edge_index, None, 240, 180))
+    user, positive, negative = polynomial(a, table, [0.25] * 4)[rows]
+    l2 = 1e-4 if name.startswith("PyG") else 0.5e-4
+    loss = F.softplus((user * (negative - positive)).sum(1)).mean()
+    loss = loss + l2 * table[rows].square().sum() / 30
+    same_gradients(peers.PEERS[name](table, both_ways(data))(rows), loss, [table])
+
+
+def test_the_ranking_peer_gives_our_lists():
+    seen, model = random_edges(50, 40, 300).unique(dim=1), LightGCN((50, 40), 8, 1)
+    lists = serving._chunked(*model.get_embedding(seen).detach().split([50, 40]), seen, 16)
+    assert torch.equal(torch.cat(lists), model.recommend(seen, k=20))
+
+
+# The other parts start processes, each of which takes seconds to import torch.
+@pytest.mark.parametrize(
+    "part",
+    ["drop_in", "product", "layer", "new_graph", "evaluation", "latency", "reading", "fold_in"],
+)
+def test_a_part_gives_figures(part):
+    options = Namespace(datasets=["tiny"], root="", device="cpu", rounds=1, burst=0, quick=True)
+    assert len(json.dumps(PARTS[part](options), allow_nan=False).split(",")) > 1
+
+
+def test_the_command_writes_json_and_a_chart(tmp_path):
+    python("-m", "benchmarks", "step", "--quick", "--out", tmp_path)
+    assert set(results.read(tmp_path / "results.json")["step"]["tiny"]) == {"ours", *peers.PEERS}
+    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_study_fills_every_table(tmp_path):
+    options = Namespace(dataset="tiny", root="", core=5, full=False, epochs=1)
+    data, config = study.prepared(options), replace(study.schedule(options), device="cpu")
+    assert min(side.bincount().min() for side in data[RATES].edge_index) >= 5
+    done = {
+        name: study.run(run, data, replace(config, **run.settings), tmp_path / name)
+        for name, run in plan.RUNS.items()
+    }
+    assert report.tables(done).count("###") == len(plan.TABLES) + 1
+    report.draw(done, tmp_path / "study.png")
+    assert (tmp_path / "study.png").stat().st_size

@@ -1,0 +1,35 @@
+import runpy
+import shutil
+import sys
+
+import pytest
+
+from tests.support import ROOT
+from tgl_lightgcn import evaluate
+from tgl_lightgcn.ranking import MostPopular
+
+
+def run(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["own_loop", "side_features", pytest.param("neighbour_sampling", marks=pytest.mark.sparse)],
+)
+def test_learns(name, capsys):
+    popular = evaluate(MostPopular((2000, 1200)), run(name)["data"])["recall@20"]
+    assert float(capsys.readouterr().out.split()[-1]) > 1.5 * popular
+
+
+def test_migrating_changes_no_number(capsys):
+    run("migrate_from_pyg")
+    assert float(capsys.readouterr().out.split()[-1]) < 1e-4
+
+
+def test_one_epoch_on_the_real_gowalla(real_data, tmp_path, monkeypatch, capsys):
+    shutil.copytree(real_data / "gowalla/raw", tmp_path / "gowalla/raw")
+    arguments = ["gowalla", "--root", str(tmp_path), "--epochs", "1"]
+    monkeypatch.setattr(sys, "argv", ["", *arguments])
+    run("train_benchmark")
+    assert float(capsys.readouterr().out.split()[1]) > 0.13
