@@ -46,6 +46,6 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, help="in place of the schedule's")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     arguments = parser.parse_args()
-    arguments.core = arguments.core or (1 if arguments.full else 18)
+    arguments.core = arguments.core or (1 if arguments.full else 20)
     arguments.out /= "full" if arguments.full else "short"
     main(arguments)

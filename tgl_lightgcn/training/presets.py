@@ -2,11 +2,14 @@
 
 from typing import Any
 
-_FAST = {
+Settings = dict[str, Any]
+
+_FAST: Settings = {
     "init": "smooth",
     "loss": "softmax",
     "sample_by": "edge",
-    "l2": 0.03,
+    "temperature": 0.15,
+    "l2": 0.01,
     "lr": 0.01,
     "lr_decay": 0.9,
     "batch_size": None,
@@ -15,11 +18,20 @@ _FAST = {
     "patience": 4,
     "refit": True,
 }
-
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, Settings] = {
     "paper": {},
     "fast": _FAST,
-    "best": {**_FAST, "filter_weight": 0.5},
+    "best": {**_FAST, "embedding_dim": 128, "filter_weight": 0.5},
 }
 
-DATASETS: dict[str, dict[str, dict[str, Any]]] = {"gowalla": {}, "yelp2018": {}, "amazon-book": {}}
+# These were chosen on validation edges, the epochs included, so a run needs no validation again.
+_CHOSEN: Settings = {"epochs": 8, "validation": 0.0}
+_GOWALLA = {**_CHOSEN, "temperature": 0.1, "negative_power": 0.85, "alpha": (0.4, 0.25, 0.2, 0.15)}
+_YELP = {**_CHOSEN, "temperature": 0.12, "negative_power": 1.0, "lr": 0.015}
+
+DATASETS: dict[str, dict[str, Settings]] = {
+    "gowalla": {"fast": _GOWALLA, "best": _GOWALLA},
+    "yelp2018": {"fast": _YELP, "best": _YELP},
+    # ChebyCF's published filter. No preset has been run on this data set.
+    "amazon-book": {"best": {"filter_flatness": 10.0, "filter_beta": 0.0}},
+}

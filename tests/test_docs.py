@@ -1,0 +1,63 @@
+"""Each page's Python and ``tgl-lightgcn`` commands run, in order, in a folder with small data."""
+
+import importlib
+import re
+import shlex
+
+import pandas as pd
+import pytest
+
+from tests.support import RATES, ROOT
+from tests.test_imports import PUBLIC
+from tgl_lightgcn import Config
+from tgl_lightgcn.cli import main
+from tgl_lightgcn.cli.parser import make_parser
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+_BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def blocks(page):
+    return _BLOCK.findall(page.read_text("utf-8"))
+
+
+def write_ratings(data, folder):
+    """MovieLens' columns, with ids from 1."""
+    user, item = data[RATES].edge_index.numpy() + 1
+    columns = {"userId": user, "movieId": item, "rating": 3 + (user + item) % 3}
+    frame = pd.DataFrame(columns).assign(timestamp=1_500_000_000 + 86_400 * item)
+    frame.to_csv(folder / "ratings.csv", index=False)
+
+
+def runnable(page):
+    return any(kind == "python" or "tgl-lightgcn " in code for kind, code in blocks(page))
+
+
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
+def test_snippets_run(page, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_ratings(data, tmp_path)
+    names = {"__name__": "__main__"}
+    for kind, code in blocks(page):
+        if kind == "python":
+            exec(compile(code, page, "exec"), names)
+        for line in re.findall(r"^tgl-lightgcn (.*)", code, re.MULTILINE):
+            arguments = shlex.split(line, comments=True)
+            make_parser().parse_args(arguments)
+            if not {"--dataset", "--seconds"} & {*arguments}:  # these need a network, or minutes
+                assert main(arguments) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_and_setting_is_listed():
+    api, training = ((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("api", "training"))
+    names = [
+        n for module in PUBLIC for n in importlib.import_module(f"tgl_lightgcn{module}").__all__
+    ]
+    assert [name for name in names if f"`{name}" not in api] == []
+    assert [name for name in vars(Config()) if f"`{name}`" not in training] == []
