@@ -134,9 +134,16 @@ def test_a_last_step_that_spoils_the_weights_stops_the_run(data):
         fitted(data, Config(epochs=1, batch_size=4096, **SMALL), model)
 
 
-def test_what_cannot_work_is_refused_at_once(data):
+@pytest.mark.parametrize(
+    "settings",
+    [{"embedding_dim": 2**30}, {"candidates": 2**28}, {"loss": "softmax", "negatives": 2**30}],
+)
+def test_what_cannot_fit_is_refused_at_once(data, settings):
     with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GB"):
-        Trainer(data, Config(embedding_dim=2**30))
+        Trainer(data, Config(**settings))
+
+
+def test_what_cannot_work_is_refused_at_once(data):
     with pytest.raises(ValueError, match="no device"):
         Trainer(data, Config(device="cuda:99"))
     with pytest.raises(ValueError, match="nothing to train"):

@@ -7,7 +7,15 @@ from . import library  # noqa: F401  (registers the operators)
 from .adjacency import to_edges
 from .cache import prepare
 from .checked import checked_index, checked_weight
-from .checks import check_count, check_finite, check_pairs, index_vector, is_eager, is_recording
+from .checks import (
+    check_count,
+    check_finite,
+    check_pairs,
+    check_tensor,
+    index_vector,
+    is_eager,
+    is_recording,
+)
 from .derived import by_source, degrees, drop_edges, edges, given_degrees, matrix_of, mirrored
 from .graph import Adjacency, Graph, NumNodes, check_nodes, check_sides, sides, stated_nodes
 from .matrix import Matrix
@@ -26,6 +34,7 @@ __all__ = [
     "check_nodes",
     "check_pairs",
     "check_sides",
+    "check_tensor",
     "checked_index",
     "checked_weight",
     "degree",

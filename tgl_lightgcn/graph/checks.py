@@ -22,16 +22,24 @@ def is_eager() -> bool:
     return not is_recording() and not torch._C._are_functorch_transforms_active()
 
 
-def check_count(value: Any, name: str, least: int = 0) -> int:
-    """``value`` as an int, if it is a whole number from ``least`` on."""
+def check_count(value: Any, name: str, least: int = 0, most: int = MAX_NODES) -> int:
+    """``value`` as an int, if it is a whole number from ``least`` to ``most``."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     count = operator.index(value)
     if count < least:
         raise ValueError(f"{name} must be at least {least}, not {count}.")
-    if count > MAX_NODES:
-        raise ValueError(f"{name} is {count:,}, and at most {MAX_NODES:,} is supported.")
+    if count > most:
+        raise ValueError(f"{name} is {count:,}, and at most {most:,} is supported.")
     return count
+
+
+def check_tensor(value: Any, name: str) -> None:
+    """Require a tensor."""
+    if not isinstance(value, Tensor):
+        raise TypeError(
+            f"{name} must be a tensor, not a {type(value).__name__}. Use torch.as_tensor()."
+        )
 
 
 def check_pairs(index: Any, name: str) -> None:

@@ -8,7 +8,15 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, OptTensor
 
 from .adjacency import stated_size, to_edges
-from .checks import check_count, check_device, check_finite, check_index, check_pairs, is_eager
+from .checks import (
+    check_count,
+    check_device,
+    check_finite,
+    check_index,
+    check_pairs,
+    check_tensor,
+    is_eager,
+)
 
 NumNodes = int | tuple[int, int]
 
@@ -149,8 +157,7 @@ def _infer_nodes(adjacency: Adj, index: Tensor, size: tuple[int, int] | None) ->
 
 
 def _vector(values: Any, count: int, device: torch.device, name: str) -> Tensor:
-    if not isinstance(values, Tensor):
-        raise TypeError(f"{name} must be a tensor, not a {type(values).__name__}.")
+    check_tensor(values, name)
     if values.is_complex():
         raise ValueError(f"{name} must have a real dtype, not {values.dtype}.")
     if values.shape not in ((count,), (count, 1)):

@@ -7,15 +7,21 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from ..graph import check_finite
+from ..graph import check_count, check_finite
 
 Alpha = float | str | Sequence[float] | Tensor | None
 NAMES = ("single", "learned", "per-node")
+MAX_LAYERS = 1000  # far past any use, and few enough for SGCN's binomials to be floats
+
+
+def check_layers(num_layers: int, name: str = "num_layers", least: int = 0) -> int:
+    """``num_layers`` as an int, or an error."""
+    return check_count(num_layers, name, least, MAX_LAYERS)
 
 
 def layer_weights(alpha: Alpha, num_layers: int, num_nodes: int) -> Tensor:
     """``[layers + 1]`` or ``[layers + 1, nodes, 1]`` weights; if learned, a ``Parameter``."""
-    uniform = torch.full((num_layers + 1,), 1 / (num_layers + 1))
+    uniform = torch.full((check_layers(num_layers) + 1,), 1 / (num_layers + 1))
     if alpha is None:
         return uniform
     if isinstance(alpha, str):
@@ -42,12 +48,12 @@ def layer_weights(alpha: Alpha, num_layers: int, num_nodes: int) -> Tensor:
 
 def sgcn_alpha(num_layers: int) -> list[float]:
     r"""The alpha that gives SGCN, :math:`(\hat A + I)^K`: :math:`\alpha_k = \binom{K}{k}`."""
-    return [float(math.comb(num_layers, k)) for k in range(num_layers + 1)]
+    return [float(math.comb(num_layers, k)) for k in range(check_layers(num_layers) + 1)]
 
 
 def appnp_alpha(num_layers: int, teleport: float) -> list[float]:
     r"""The alpha that gives APPNP: :math:`b (1-b)^k` for :math:`k < K`, then :math:`(1-b)^K`."""
     if not 0 <= teleport <= 1:
         raise ValueError(f"teleport is a probability, from 0 to 1, not {teleport}.")
-    stay = 1 - teleport
+    stay, num_layers = 1 - teleport, check_layers(num_layers)
     return [*(teleport * stay**k for k in range(num_layers)), stay**num_layers]

@@ -14,8 +14,9 @@ from ..graph import (
     Adjacency,
     Graph,
     by_source,
-    check_count,
+    check_finite,
     check_sides,
+    check_tensor,
     degrees,
     index_vector,
     inverse_power,
@@ -23,6 +24,7 @@ from ..graph import (
     prepare,
     propagate,
 )
+from .alpha import check_layers
 
 _SCALE_TOP = 20  # a part of a blend is measured by the mean of this many best scores
 
@@ -56,14 +58,16 @@ class GraphFilter(torch.nn.Module):
         if not (0 < flatness < math.inf and math.isfinite(beta)):
             raise ValueError(f"flatness must be above 0 and beta finite, not {flatness}, {beta}.")
         self.num_nodes, self.beta = check_sides(num_nodes), beta
-        x = chebyshev.chebpts1(check_count(order, "order", 1) + 1).round(12)  # the middle is 0
+        x = chebyshev.chebpts1(check_layers(order, "order", 1) + 1).round(12)  # the middle is 0
         curve = 0.5 - 0.5 * np.sign(x) * abs(x) ** flatness
         self._coefficients: list[float] = chebyshev.chebfit(x, curve, order).tolist()
 
     def forward(self, rows: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """Score every item for each row."""
+        check_tensor(rows, "rows")
         if rows.dim() != 2 or rows.size(1) != self.num_nodes[1]:
             raise ValueError(f"rows must be [B, {self.num_nodes[1]}], not {list(rows.shape)}.")
+        check_finite(rows, "rows")
         graph = prepare(edge_index, edge_weight, self.num_nodes, rows.device)
         return self._filter(rows, graph, self.beta)
 

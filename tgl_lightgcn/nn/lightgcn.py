@@ -17,6 +17,7 @@ from ..graph import (
     check_finite,
     check_nodes,
     check_pairs,
+    check_tensor,
     checked_index,
     drop_edges,
     edges,
@@ -28,7 +29,7 @@ from ..graph import (
     sides,
     take,
 )
-from .alpha import Alpha, layer_weights
+from .alpha import Alpha, check_layers, layer_weights
 from .conv import LGConv
 from .losses import BPRLoss
 from .recommend import recommend
@@ -77,7 +78,7 @@ class LightGCN(torch.nn.Module):
         super().__init__()
         self.num_nodes = check_nodes(num_nodes)
         self.embedding_dim = check_count(embedding_dim, "embedding_dim", 1)
-        self.num_layers = check_count(num_layers, "num_layers")
+        self.num_layers = check_layers(num_layers)
         if not 0 <= edge_dropout < 1:
             raise ValueError(f"edge_dropout must be from 0 to below 1, not {edge_dropout}.")
         self.edge_dropout = edge_dropout
@@ -93,6 +94,7 @@ class LightGCN(torch.nn.Module):
             self.embedding = Embedding(*shape)
             self.reset_parameters()
             return
+        check_tensor(embeddings, "embeddings")
         if embeddings.shape != shape or not embeddings.is_floating_point():
             raise ValueError(
                 f"embeddings must be floats of shape {list(shape)}, "
@@ -124,6 +126,7 @@ class LightGCN(torch.nn.Module):
 
     def combine(self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """The layer combination of your own features: ``[..., nodes, F]`` in and out."""
+        check_tensor(x, "x")
         count = _total(self.num_nodes)
         if x.dim() < 2 or x.size(-2) != count:
             raise ValueError(f"x must have shape [..., {count}, F], not {list(x.shape)}.")

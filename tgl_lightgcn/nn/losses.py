@@ -95,6 +95,8 @@ def l2_penalty(*embeddings: Tensor) -> Tensor:
     Args:
         *embeddings: The ``[B, F]`` layer-0 embeddings of the users, positives and negatives.
     """
+    if not embeddings or not len(embeddings[0]):
+        raise ValueError("l2_penalty needs the embeddings of a batch of at least one.")
     return torch.stack([part.square().sum() for part in embeddings]).sum() / len(embeddings[0]) / 2
 
 

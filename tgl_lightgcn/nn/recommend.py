@@ -7,6 +7,8 @@ from torch_geometric.typing import OptTensor
 from .. import kernels
 from ..graph import Graph, by_source, check_count, check_finite, edges, index_vector, sides
 
+_LONGEST_PADDED = 1 << 12  # a longer k, past the last target, would only fill memory with -1
+
 
 def recommend(
     embeddings: Tensor,
@@ -18,9 +20,9 @@ def recommend(
     exclude: OptTensor,
 ) -> tuple[Tensor, Tensor]:
     """``(scores, targets)`` for the arguments of :meth:`LightGCN.recommend`."""
-    k = check_count(k, "k")
     check_finite(embeddings, "The model's embedding")
     (num_sources, num_targets), device = sides(graph.num_nodes), embeddings.device
+    k = check_count(k, "k", 0, max(num_targets, _LONGEST_PADDED))
     if src_index is not None and torch.as_tensor(src_index).dim() == 0:
         one = torch.as_tensor(src_index).view(1)
         scores, found = recommend(embeddings, graph, one, dst_index, k, exclude_seen, exclude)

@@ -13,7 +13,7 @@ from .. import kernels
 from ..data import Edges, test_edges, train_edges
 from ..graph import Graph, by_source, check_count, check_finite
 from .metrics import METRICS, metric_sums
-from .models import evaluating, final_embeddings, graph_arguments
+from .models import check_module, evaluating, final_embeddings, graph_arguments
 
 SCORED_AT_ONCE = 64  # users: one vector of the CPU kernel, for models that propagate their rows
 _RANKED_AT_ONCE = 1 << 21  # entries of the users' lists
@@ -41,6 +41,7 @@ def evaluate(
     Returns:
         ``recall@k``, ``ndcg@k``, ``precision@k``, ``hit_rate@k``, ``map@k`` and ``mrr@k``.
     """
+    check_module(model)
     lengths, train, test = list_lengths(k), train_edges(data), test_edges(data)
     device = next(model.parameters(), train.pairs).device
     train, test = train.to(device), test.to(device)

@@ -12,6 +12,15 @@ from ..graph import Graph, edges, mirrored
 from ..nn import Blend, GraphFilter, LightGCN
 
 
+def check_module(model: Any) -> None:
+    """Require a torch module."""
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(
+            f"model must be a torch module, not a {type(model).__name__}. A baseline comes from "
+            "baselines.build(name, ...), and a Recommender has an evaluate method of its own."
+        )
+
+
 def graph_arguments(model: Any, train: Edges, graph: Graph) -> tuple[Any, ...]:
     """The arguments that give ``model`` the training graph.
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..graph import Norm, exponents
-from ..nn.alpha import layer_weights
+from ..nn.alpha import check_layers, layer_weights
 from .presets import DATASETS, PRESETS
 
 
@@ -88,6 +88,7 @@ class Config:
                 raise ValueError(f"{field.name} must be {_RULES[field.name][0]}, not {value!r}.")
         exponents(self.norm)
         layer_weights(self.alpha, self.num_layers, 1)
+        check_layers(self.filter_order, "filter_order")
         if self.loss == "softmax" and self.candidates != 1:
             raise ValueError("candidates cannot apply to the softmax loss. Set loss='bpr'.")
 

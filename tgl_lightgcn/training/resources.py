@@ -24,11 +24,19 @@ def batch_size(config: Config, num_edges: int) -> int:
 def training_bytes(config: Config, num_nodes: int, num_edges: int, processes: int = 1) -> int:
     """An estimate of what training adds to one process. ``docs/scaling.md`` explains the terms."""
     row = 4 * config.embedding_dim
-    tables = 5 * num_nodes * math.ceil(row / processes)
+    tables = 6 * num_nodes * math.ceil(row / processes)
     per_edge = 64 if config.loss == "bpr" else 56
-    batch_rows = min(batch_size(config, num_edges), num_edges) * (2 + config.candidates)
     validation = (3 * num_nodes * row + 32 * num_edges) if config.validation else 0
-    return tables + per_edge * num_edges + 4 * batch_rows * row + validation
+    return tables + per_edge * num_edges + 4 * _batch_rows(config, num_edges) * row + validation
+
+
+def _batch_rows(config: Config, num_edges: int) -> int:
+    size = batch_size(config, num_edges)
+    softmax = config.loss == "softmax"
+    run, negatives = (
+        (min(config.negatives, size), config.negatives) if softmax else (1, config.candidates)
+    )
+    return math.ceil(min(size, num_edges) / run) * (2 * run + negatives)
 
 
 def require_memory(config: Config, train: Edges, shard: Shard, device: torch.device) -> None:
@@ -39,5 +47,5 @@ def require_memory(config: Config, train: Edges, shard: Shard, device: torch.dev
     if needed > total:
         raise MemoryError(
             f"Training needs about {needed / 1e9:,.1f} GB, and {device} has {total / 1e9:,.1f} GB. "
-            "Lower embedding_dim or batch_size, drop rare users and items, or use several machines."
+            "Lower embedding_dim, batch_size or negatives, drop rare users, or use more machines."
         )

@@ -1,5 +1,6 @@
 """Seeded batches of positives and negatives, drawn on the edges' device."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -57,7 +58,10 @@ class Sampler:
             raise ValueError(f"by must be 'user' or 'edge', not {by!r}.")
         if power and shared_by is None:
             raise ValueError("power applies to shared negatives only. Set shared_by.")
-        self._by, self._seed, self._num_items = by, seed, num_nodes[1]
+        if not 0 <= power < math.inf:
+            raise ValueError(f"power must be a number from 0 on, not {power}.")
+        self._by, self._num_items = by, num_nodes[1]
+        self._seed = check_count(seed, "seed", 0, 2**63 - 1)
         self._negatives = check_count(negatives, "negatives", 1)
         self._batch_size = check_count(batch_size, "batch_size", 1)
         self._run = 1 if shared_by is None else check_count(shared_by, "shared_by", 1)
@@ -84,7 +88,8 @@ class Sampler:
             self._gaps = keys - torch.arange(len(keys), device=keys.device)
         else:
             counts = torch.bincount(edge_index[1], minlength=self._num_items)
-            self._popularity = counts.clamp(min=1).double().pow(power).cumsum(0)
+            shares = counts.clamp(min=1).double() / counts.max()  # no power of these overflows
+            self._popularity = shares.pow(power).cumsum(0)
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""

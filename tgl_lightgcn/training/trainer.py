@@ -17,7 +17,7 @@ from .._storage import StrPath, digest
 from ..data import Edges, train_edges
 from ..nn import LightGCN
 from ..ranking.evaluation import measure
-from ..ranking.models import graph_arguments
+from ..ranking.models import check_module, graph_arguments
 from .autograd_step import AutogradStep
 from .checkpoint import Checkpoint, Progress, State, data_digest
 from .config import Config
@@ -55,6 +55,8 @@ class Trainer:
             raise TypeError(
                 f"config must be a Config, such as Config.preset('fast'), not {config!r}."
             )
+        if model is not None:
+            check_module(model)
         self._device = choose_device(config.device)
         self._shard = Shard(config.embedding_dim)
         if model is not None and self._shard.group is not None:
