@@ -57,11 +57,13 @@ def gather(
 
 
 def scatter(a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
-    if 4 * x.at.numel() > a.num_rows:  # so many rows that reading is cheaper than scattering
-        dense = add_rows(empty(a.num_rows, out).zero_(), x, 1.0)
-        return product(a_t, dense, scale, None, 0.0, out)
-    args = (*_arrays(a), _array(x.at), _array(x.value), float(scale), out.numpy())
-    sparse.scatter(a.num_cols, _work(a, out), _half(out), args, partial(_split, a_t, 1))
+    (rows, values), (kept, place) = x, distinct(x.at, a.num_rows)
+    if len(kept) < len(rows):
+        rows, values = kept, add_rows(empty(len(kept), out).zero_(), Rows(place, values), 1.0)
+    slot = np.full(a.num_rows, -1, np.int32)
+    slot[_array(rows)] = np.arange(len(rows))
+    args = (*_arrays(a_t), slot, _array(values), float(scale), out.numpy())
+    sparse.scatter(a_t.num_rows, _work(a, out), _half(out), args, partial(_split, a_t, _CHUNKS))
     return out
 
 

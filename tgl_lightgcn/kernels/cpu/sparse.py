@@ -63,20 +63,21 @@ def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 @Threaded
 def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
-    """Each thread reads all the batch's edges and keeps those that end in its own rows."""
-    rowptr, col, value, rows, x, scale, out = args
-    zero = zeros(lanes)
+    """The product of the entries whose column has a ``slot`` in ``x``: no row is written twice."""
+    rowptr, col, value, slot, x, scale, out = args
+    room, zero, count = rowptr[stop] - rowptr[start] + 1, zeros(lanes), np.uint64(0)
+    ends = np.zeros(stop - start + 1, np.int64)
+    slots, values = np.empty(room, np.uint32), np.empty(room, np.float32)
+    for row in range(start, stop):
+        for edge in range(np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])):
+            place = slot[col[edge]]
+            slots[count], values[count] = place, value[edge]  # kept only if it has one: no branch
+            count += np.uint64(place >= 0)
+        ends[row - start + 1] = count
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
         for row in range(start, stop):
-            store(out, row, span, zero)
-        for n in range(len(rows)):
-            source = load(x, n, span, zero) * scale
-            for edge in range(np.uint64(rowptr[rows[n]]), np.uint64(rowptr[rows[n] + 1])):
-                target = np.int64(col[edge])
-                if start <= target < stop:
-                    total = fma(value[edge], source, load(out, target, span, zero))
-                    store(out, target, span, total)
+            store(out, row, span, _row_sum(ends, slots, values, row - start, x, span, zero) * scale)
 
 
 @Threaded
