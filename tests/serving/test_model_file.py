@@ -29,7 +29,12 @@ def test_version_1_opens_whole():
     rec = Recommender.load(STORED)
     assert (rec.user_ids, rec.item_ids) == (["007", "=1+1", "é"], [1, 2, 3])
     assert rec.config.filter_weight == 0.5
-    assert rec.recommend("007").values.tolist() == [["007", 3, pytest.approx(0.00000, abs=1e-4), 1]]
+    assert rec.recommend().item.tolist() == [3, 1, 2, 1]
+    scores = rec.recommend("007", exclude_seen=False).score.tolist()
+    assert scores == pytest.approx([2.621911, 1.690090, 0], abs=1e-4)
+    assert rec.explain("007", 1).contribution.tolist() == pytest.approx(
+        [0.751029, 0.701306, 0.237754], abs=1e-4
+    )
     assert rec.embeddings().loc[3].tolist() == pytest.approx(
         [-0.004187, 0.002272, -0.12791, 0.095064], abs=1e-5
     )
