@@ -7,6 +7,7 @@ from torch_geometric.nn import MessagePassing
 from tests.support import python
 
 PUBLIC = ["", ".nn", ".datasets", ".training", ".ranking", ".baselines", ".analysis"]
+FROM_PYG = {*dir(MessagePassing), "collect"}  # PyG adds the last to a class when it is first used
 QUIETLY = """
 import logging, sys, warnings, numpy, torch, torch_geometric.nn
 def state():
@@ -29,6 +30,6 @@ def test_a_layer_loads_nothing_heavy_and_changes_no_global_state():
 def test_every_public_name_has_a_docstring(name):
     module = importlib.import_module(f"tgl_lightgcn{name}")
     for thing in filter(callable, (getattr(module, public) for public in module.__all__)):
-        members = {k: v for k, v in vars(thing).items() if k not in dir(MessagePassing)}
+        members = {k: v for k, v in vars(thing).items() if k not in FROM_PYG}
         own = [v for k, v in members.items() if inspect.isfunction(v) and k[0] != "_"]
         assert [part for part in (thing, *own) if not part.__doc__] == []

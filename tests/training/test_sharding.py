@@ -67,8 +67,7 @@ def test_torchrun_trains_and_only_the_first_process_reports(tmp_path):
     launcher = "-m torch.distributed.run --nproc-per-node 2 --local-addr 127.0.0.1 "
     launcher += "--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     command = "-m tgl_lightgcn train --epochs 1 --json --device cpu --out"
-    result = json.loads(
-        python(*launcher.split(), *command.split(), tmp_path / "m", **LOOPBACK).stdout
-    )
+    printed = python(*launcher.split(), *command.split(), tmp_path / "m", **LOOPBACK).stdout
+    result = json.loads(printed[printed.index("{") :])  # torch 2.9's gloo greets on standard output
     assert result["test"]["lightgcn"]["recall@20"] > result["test"]["most popular"]["recall@20"]
     assert len(Recommender.load(tmp_path / "m").user_ids) == 2000

@@ -57,7 +57,8 @@ def _write(table: pd.DataFrame, path: Path) -> None:
     with replacing(path) as part:
         if path.suffix.lower() == ".parquet":
             try:
-                duckdb.connect().from_df(table).write_parquet(str(part))
+                with duckdb.connect() as db:
+                    db.from_df(table).write_parquet(str(part))
             except duckdb.IOException as error:
                 raise OSError(f"Cannot write {path}: {error}") from error
         else:
