@@ -35,10 +35,14 @@ def normalized(edge_index: Tensor, nodes: int) -> Tensor:
     ).coalesce()
 
 
-def int32_csr(matrix: Tensor) -> Tensor:
+def _csr(matrix: Tensor) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        csr = matrix.to_sparse_csr()
+        return matrix.to_sparse_csr()
+
+
+def int32_csr(matrix: Tensor) -> Tensor:
+    csr = _csr(matrix)
     parts = csr.crow_indices().int(), csr.col_indices().int(), csr.values()
     return torch.sparse_csr_tensor(*parts, csr.shape, check_invariants=True)
 
@@ -105,7 +109,7 @@ PYG, TUNED = "PyG on edge_index", "tuned torch"
 PEERS = {
     PYG: _pyg_on(None),
     "torch.sparse.mm on COO": _coo,
-    "PyG on torch CSR": _pyg_on(Tensor.to_sparse_csr),
+    "PyG on torch CSR": _pyg_on(_csr),
     TUNED: _tuned,
 }
 if find_spec("torch_sparse"):

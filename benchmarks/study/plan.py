@@ -6,7 +6,7 @@ from typing import Any
 LAYERS = (1, 2, 3, 4)
 NORMS = ("l1-left", "l1-right", "l1", "left", "right")
 LAMBDAS = (0, 1e-5, 1e-4, 1e-3, 1e-2)
-STRENGTHS = (1e-4, 1e-3, 1e-2, 1e-1)
+STRENGTHS = (1e-4, 1e-3, 1e-2, 1e-1, 1)
 ABLATIONS = ("ngcf", "ngcf-f", "ngcf-n", "ngcf-fn")
 
 
@@ -29,7 +29,9 @@ RUNS = {
         for model in ("grmf", "grmf-norm")
         for strength in STRENGTHS
     },
+    # A deep net may not bear the rate of a table, so validation chooses.
     "mult-vae": Run("mult-vae"),
+    "mult-vae-slow": Run("mult-vae", {"lr": 1e-3}),
     **{f"ngcf-{k}": Run("ngcf", {"num_layers": k}) for k in LAYERS},
     **{f"summed-{name}": Run(name, {"num_layers": 2}, {"combine": "sum"}) for name in ABLATIONS},
 }
@@ -56,7 +58,7 @@ TABLES: dict[str, list[Row]] = {
     "Table 4: baselines": [
         ("MF", ["mf"], ""),
         ("NGCF", [f"ngcf-{k}" for k in LAYERS], ""),
-        ("Mult-VAE", ["mult-vae"], ".1641 / .1335"),
+        ("Mult-VAE", ["mult-vae", "mult-vae-slow"], ".1641 / .1335"),
         ("GRMF", [f"grmf-{s:g}" for s in STRENGTHS], ".1477 / .1205"),
         ("GRMF-norm", [f"grmf-norm-{s:g}" for s in STRENGTHS], ".1557 / .1261"),
         ("LightGCN", [f"lightgcn-{k}" for k in LAYERS], ".1830 / .1554"),

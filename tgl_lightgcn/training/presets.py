@@ -21,7 +21,13 @@ _FAST: Settings = {
 PRESETS: dict[str, Settings] = {
     "paper": {},
     "fast": _FAST,
-    "best": {**_FAST, "embedding_dim": 128, "filter_weight": 0.5},
+    "best": {
+        **_FAST,
+        "embedding_dim": 128,
+        "negatives": 512,
+        "filter_weight": 0.2,
+        "filter_flatness": 3.0,
+    },
 }
 
 # These were chosen on validation edges, the epochs included, so a run needs no validation again.
@@ -30,8 +36,8 @@ _GOWALLA = {**_CHOSEN, "temperature": 0.1, "negative_power": 0.85, "alpha": (0.4
 _YELP = {**_CHOSEN, "temperature": 0.12, "negative_power": 1.0, "lr": 0.015}
 
 DATASETS: dict[str, dict[str, Settings]] = {
-    "gowalla": {"fast": _GOWALLA, "best": _GOWALLA},
-    "yelp2018": {"fast": _YELP, "best": _YELP},
+    "gowalla": {"fast": _GOWALLA, "best": {**_GOWALLA, "epochs": 12}},
+    "yelp2018": {"fast": _YELP, "best": {**_YELP, "epochs": 12, "lr": 0.012, "filter_beta": 0.2}},
     # ChebyCF's published filter. No preset has been run on this data set.
     "amazon-book": {"best": {"filter_flatness": 10.0, "filter_beta": 0.0}},
 }
