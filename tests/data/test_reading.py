@@ -59,6 +59,11 @@ def test_a_file_as_people_save_it(read, text):
     assert pairs(read(text, weight="rating")) == PAIRS
 
 
+def test_ids_with_one_hash_stay_apart(read, monkeypatch):
+    monkeypatch.setattr("tgl_lightgcn.data.files._HASH", "0 * hash")
+    assert pairs(read(SAVED["decimal commas"], weight="rating")) == PAIRS
+
+
 def test_every_format_and_compression(read, tmp_path):
     rows = [{"Item": item, "user": user, "rating": rating} for user, item, rating in PAIRS]
     lines = "\n\n".join(map(json.dumps, rows))

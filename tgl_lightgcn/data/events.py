@@ -49,7 +49,9 @@ class Events:
         keys, weight = self.keys(), None
         if self.weight is None and not self.count_repeats:
             keys.sort()
-            keys = keys[np.diff(keys, prepend=-1) != 0]
+            first = np.ones(len(keys), bool)
+            np.not_equal(keys[1:], keys[:-1], first[1:])
+            keys = keys[first]
         else:
             weights = pd.Series(1.0 if self.weight is None else self.weight, index=keys)
             merged = weights.groupby(level=0).agg("sum" if self.count_repeats else "max")

@@ -28,6 +28,7 @@ _BY_SUFFIX = {
 _HEAD = 200  # lines in which the header must stand
 # The user of a last row that we add: DuckDB drops all that follows an open quote, without a word.
 _END = "\x03end-of-file\x03"
+_HASH = "hash"
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
@@ -158,17 +159,22 @@ def _fetch(db: Any, rows: Any, named: Named, needed: set[str], names: Any = None
     chosen = choose(names, named, needed)
     picks = (f'#{names.index(name) + 1}::VARCHAR AS "{role}"' for role, name in chosen.items())
     rows.project(", ".join(picks)).create("log")
-    casts = []
-    for role in chosen:
-        all_numbers = f'SELECT count("{role}") = count(try_cast("{role}" AS DOUBLE)) FROM log'
-        kind = "DOUBLE"
-        is_id = role in ("user", "item")
-        if is_id or not db.execute(all_numbers).fetchone()[0]:
-            kind = f"{role}_values"
-            values = f'SELECT DISTINCT "{role}" FROM log WHERE "{role}" IS NOT NULL'
-            db.execute(f"CREATE TYPE {kind} AS ENUM ({values} UNION SELECT '')")
-        casts.append(f'"{role}"::{kind} AS "{role}"')
-    return Table(db.execute(f"SELECT {', '.join(casts)} FROM log").df(), chosen, Counter())
+    columns = {role: _column(db, f'"{role}"', role in ("user", "item")) for role in chosen}
+    return Table(pd.DataFrame(columns, copy=False), chosen, Counter())
+
+
+def _column(db: Any, name: str, is_id: bool) -> Any:
+    def select(what: str) -> list[Any]:
+        return list(db.execute(f"SELECT {what} FROM log").fetchnumpy().values())
+
+    number, text = f"try_cast({name} AS DOUBLE)", f"coalesce({name}, '')"
+    if not is_id and select(f"count({name}) = count({number})")[0].all():
+        return select(f"coalesce({number}, 'NaN')")[0]
+    # Matching rows to texts by their hashes is several times as fast as a cast to an ENUM.
+    texts, keys = select(f"DISTINCT {text}, {_HASH}({text})")
+    if not (known := pd.Index(keys)).is_unique:
+        return select(text)[0]
+    return pd.Categorical.from_codes(known.get_indexer(select(f"{_HASH}({text})")[0]), texts)
 
 
 def _read_lists(lines: Iterable[str], named: Named, needed: set[str]) -> Table:
