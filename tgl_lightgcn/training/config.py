@@ -107,8 +107,9 @@ class Config:
             near = difflib.get_close_matches(key, known) or known
             raise ValueError(f"There is no setting {key!r}. Did you mean {' or '.join(near)}?")
         chosen = DATASETS[dataset].get(name, {}) if dataset else {}
-        if changes.get("num_layers", cls.num_layers) != cls.num_layers:
-            chosen = {**chosen, "alpha": None}  # the chosen weights are for the default depth
+        depth = chosen.get("num_layers", cls.num_layers)
+        if changes.get("num_layers", depth) != depth:
+            chosen = {**chosen, "alpha": None}  # the chosen weights are for the chosen depth
         return cls(**{**PRESETS[name], **chosen, **changes})
 
 

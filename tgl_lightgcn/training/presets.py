@@ -31,13 +31,30 @@ PRESETS: dict[str, Settings] = {
 }
 
 # These were chosen on validation edges, the epochs included, so a run needs no validation again.
-_CHOSEN: Settings = {"epochs": 8, "validation": 0.0}
-_GOWALLA = {**_CHOSEN, "temperature": 0.1, "negative_power": 0.85, "alpha": (0.4, 0.25, 0.2, 0.15)}
-_YELP = {**_CHOSEN, "temperature": 0.12, "negative_power": 1.0, "lr": 0.015}
+_CHOSEN: Settings = {"epochs": 12, "validation": 0.0}
+_YELP = {**_CHOSEN, "temperature": 0.12, "negative_power": 1.0}
 
 DATASETS: dict[str, dict[str, Settings]] = {
-    "gowalla": {"fast": _GOWALLA, "best": {**_GOWALLA, "epochs": 12}},
-    "yelp2018": {"fast": _YELP, "best": {**_YELP, "epochs": 12, "lr": 0.012, "filter_beta": 0.2}},
+    "gowalla": {
+        "fast": {
+            **_CHOSEN,
+            "num_layers": 4,
+            "alpha": (0.3, 0.175, 0.175, 0.175, 0.175),
+            "temperature": 0.11,
+            "negative_power": 0.75,
+            "lr": 0.015,
+        },
+        "best": {
+            **_CHOSEN,
+            "alpha": (0.4, 0.25, 0.2, 0.15),
+            "temperature": 0.1,
+            "negative_power": 0.85,
+        },
+    },
+    "yelp2018": {
+        "fast": {**_YELP, "epochs": 8, "lr": 0.015},
+        "best": {**_YELP, "lr": 0.012, "filter_beta": 0.2},
+    },
     # ChebyCF's published filter. No preset has been run on this data set.
     "amazon-book": {"best": {"filter_flatness": 10.0, "filter_beta": 0.0}},
 }
