@@ -24,16 +24,19 @@ def fitted(data, config, model=None, **options):
     return trainer, trainer.fit(progress=False, **options)
 
 
-@pytest.mark.parametrize("backend", ["auto", "renumbered", "torch"])
+@pytest.fixture(params=["auto", "renumbered", "torch"])
+def backend(request, monkeypatch):
+    if request.param == "renumbered":
+        monkeypatch.setattr("tgl_lightgcn.kernels.backends._CACHE_BYTES", 0)
+    else:
+        monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", request.param)
+
+
 @pytest.mark.parametrize(
     ("layers", "norm"), [(3, (0.5, 0.5)), (2, (1, 0)), (1, (0, 0.5)), (0, (0.5, 0.5))]
 )
 @pytest.mark.parametrize("size", [16, 600], ids=["few rows", "most rows"])
 def test_twenty_steps_follow_plain_torch(data, monkeypatch, backend, layers, norm, size):
-    if backend == "renumbered":
-        monkeypatch.setattr("tgl_lightgcn.kernels.backends._CACHE_BYTES", 0)
-    else:
-        monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", backend)
     edge_index = data[RATES].edge_index
     sampler = Sampler(edge_index, (240, 180), size)
     triples = [next(sampler.epoch(n)) for n in range(20)]
@@ -110,6 +113,27 @@ def test_early_stopping_restores_the_best_and_refit_trains_as_long(data):
     assert torch.equal(
         table(fitted(data, replace(config, refit=True))[0]), table(fitted(data, plain)[0])
     )
+
+
+@pytest.mark.parametrize("layers", [0, 1, 3])
+@pytest.mark.parametrize("size", [16, 600], ids=["few rows", "most rows"])
+def test_each_epochs_validation_is_that_of_the_model(data, backend, layers, size):
+    config = Config(num_layers=layers, batch_size=size, epochs=2, validation=0.2, **SMALL)
+    trainer, inner = Trainer(data, config), data.clone()
+    train, held = validation_split(config, train_edges(data))
+    inner[RATES].edge_index, inner[RATES].edge_label_index = train.pairs, held.pairs
+
+    def spoil_the_scratch():
+        for scratch in trainer._step._scratch:
+            scratch.fill_(torch.nan)
+
+    def compare(record):
+        expected = {f"val_{name}": value for name, value in evaluate(trainer.model, inner).items()}
+        assert {name: record[name] for name in expected} == pytest.approx(expected)
+        spoil_the_scratch()
+
+    spoil_the_scratch()
+    assert len(trainer.fit(callback=compare, progress=False)) == 2
 
 
 def test_a_large_graph_validates_on_a_sample_of_its_users(data, monkeypatch):

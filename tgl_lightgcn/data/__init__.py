@@ -3,7 +3,7 @@
 ``Interactions`` is imported from its own module, so that training does not load pandas.
 """
 
-from .hetero import RATES, Edges, ids_of, test_edges, to_hetero_data, train_edges
+from .hetero import RATES, Edges, ids_of, only_training, test_edges, to_hetero_data, train_edges
 from .splits import hold_out_last, hold_out_random
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "hold_out_last",
     "hold_out_random",
     "ids_of",
+    "only_training",
     "test_edges",
     "to_hetero_data",
     "train_edges",

@@ -31,6 +31,10 @@ class Edges(NamedTuple):
         weight = None if self.weight is None else self.weight[mask]
         return Edges(self.pairs[:, mask], weight, self.num_nodes)
 
+    def narrow(self) -> "Edges":
+        """The same edges in half the memory."""
+        return self._replace(pairs=self.pairs.int())
+
     def to(self, device: torch.device) -> "Edges":
         weight = None if self.weight is None else self.weight.to(device)
         return Edges(self.pairs.to(device), weight, self.num_nodes)
@@ -49,6 +53,14 @@ def to_hetero_data(
         data[RATES].edge_weight = data[RATED_BY].edge_weight = train.weight
     if test is not None:
         data[RATES].edge_label_index = test.long()
+    return data
+
+
+def only_training(train: Edges) -> HeteroData:
+    """The least that :func:`train_edges` reads, with no copy of the edges."""
+    data = HeteroData()
+    data["user"].num_nodes, data["item"].num_nodes = train.num_nodes
+    data[RATES].edge_index, data[RATES].edge_weight = train.pairs, train.weight
     return data
 
 

@@ -12,6 +12,14 @@ from ..graph import Graph, edges, mirrored
 from ..nn import Blend, GraphFilter, LightGCN
 
 
+class Computed(torch.nn.Module):
+    """Stands in for a model whose final embeddings, ``[users + items, F]``, are at hand."""
+
+    def __init__(self, final: Tensor) -> None:
+        super().__init__()
+        self.get_embedding = lambda _: final
+
+
 def check_module(model: Any) -> None:
     """Require a torch module."""
     if not isinstance(model, torch.nn.Module):
@@ -33,7 +41,7 @@ def graph_arguments(model: Any, train: Edges, graph: Graph) -> tuple[Any, ...]:
             f"{train.num_nodes[1]} items. Use the data that the model was built for."
         )
     graph = mirrored(graph) if isinstance(num_nodes, int) else graph
-    if type(model) in (LightGCN, Blend, GraphFilter):
+    if type(model) in (LightGCN, Blend, GraphFilter, Computed):
         return (graph,)
     index, weight = edges(graph)
     return (index.long(),) if weight is None else (index.long(), weight)

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from .._storage import StrPath
-from ..data import Edges, to_hetero_data
+from ..data import Edges, only_training
 from ..data.interactions import Interactions
 from ..data.vocabulary import Vocabulary
 from ..graph import check_count
@@ -53,14 +53,14 @@ class Recommender:
     ) -> "Recommender":
         """Train on ``log``, by default with the preset ``"fast"``. See :meth:`Trainer.fit`."""
         events = _as_log(log)._events.compact()  # an id with no interaction is an unknown one
-        train = events.edges()
-        train = train._replace(pairs=train.pairs.int())
-        trainer = Trainer(to_hetero_data(train, None, events.users.ids, events.items.ids), config)
+        train, users, items = events.edges().narrow(), events.users, events.items
+        del events  # from a HeteroData, they are a copy of all its edges
+        trainer = Trainer(only_training(train), config)
         history = trainer.fit(checkpoint, callback=callback, progress=progress)
         config, model = trainer.config, trainer.model
         del trainer  # its optimiser is not needed beside the serving tables
         inner: Any = model.model if config.filter_weight else model
-        recommender = cls(Engine(inner, train, config), events.users, events.items)
+        recommender = cls(Engine(inner, train, config), users, items)
         recommender.history = history
         return recommender
 
@@ -74,12 +74,11 @@ class Recommender:
         events = merged(
             self._engine.train, self._users, self._items, _as_log(log)._events.compact()
         )
-        train, config, history = events.edges(), self.config, []
+        train, config, history = events.edges().narrow(), self.config, []
         model = grown(self._engine, train)
         if check_count(epochs, "epochs"):
             brief = replace(config, epochs=epochs, lr=config.lr * _UPDATE_RATE, validation=0.0)
-            data = to_hetero_data(train, None, events.users.ids, events.items.ids)
-            history = Trainer(data, brief, model).fit(progress=progress)
+            history = Trainer(only_training(train), brief, model).fit(progress=progress)
         self._engine, self._users, self._items = (
             Engine(model, train, config),
             events.users,

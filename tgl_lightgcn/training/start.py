@@ -25,7 +25,8 @@ def validation_split(config: Config, train: Edges) -> tuple[Edges, Edges | None]
     open_to_it = (order < VALIDATED_USERS).to(train.pairs.device)[train.pairs[0]]
     chosen = hold_out_random(train.where(open_to_it), config.validation, seed)
     held = open_to_it.masked_scatter(open_to_it, chosen)
-    return (train.where(~held), train.where(held)) if chosen.any() else (train, None)
+    narrow = train.narrow()
+    return (narrow.where(~held), narrow.where(held)) if chosen.any() else (train, None)
 
 
 def build(config: Config, num_nodes: tuple[int, int], table: Tensor) -> LightGCN:

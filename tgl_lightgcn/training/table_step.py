@@ -39,8 +39,8 @@ class TableStep:
         if len(alpha) > 1 and kernels.misses_cache(table, count * shard.width):
             self._renumber()
             table = self._kernels.empty(count, table)
-        mean, square, *scratch = (self._kernels.empty(count, table).zero_() for _ in range(4))
-        self._adam, self._scratch = Adam(table, mean, square, table.new_zeros(2)), scratch
+        mean, square, *self._scratch = (self._kernels.empty(count, table) for _ in range(4))
+        self._adam = Adam(table, mean.zero_(), square.zero_(), table.new_zeros(2))
         self._steps = 0
         captures = kernels.captures_steps(table) and shard.group is None
         self._run = Replayed(self._update) if captures else self._update
@@ -54,6 +54,11 @@ class TableStep:
             self._adam.rates[1].fill_((1 - BETA2**self._steps) ** -0.5)
             yield self._run(batch)
         self._model_table[self._order] = self._adam.table
+
+    def final(self) -> Tensor:
+        """The final embeddings after an epoch, with every column. The next step overwrites them."""
+        own = kernels.polynomial(self._a, self._adam.table, self._alpha, None, cycle(self._scratch))
+        return self._shard.join(own[self._position])
 
     def state(self) -> dict[str, Tensor]:
         """Adam's state, under the names that :class:`AutogradStep` gives it."""

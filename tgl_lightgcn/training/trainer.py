@@ -15,9 +15,10 @@ from tqdm import tqdm
 
 from .._storage import StrPath, digest
 from ..data import Edges, train_edges
+from ..graph import Graph
 from ..nn import LightGCN
 from ..ranking.evaluation import measure
-from ..ranking.models import check_module, graph_arguments
+from ..ranking.models import Computed, check_module, graph_arguments
 from .autograd_step import AutogradStep
 from .checkpoint import Checkpoint, Progress, State, data_digest
 from .config import Config
@@ -141,7 +142,7 @@ class Trainer:
     def _begin(self, train: Edges) -> None:
         """Set up a phase: its graph, sampler, first weights and optimiser."""
         config, softmax = self.config, self.config.loss == "softmax"
-        for name in ("_step", "_model", "_graph", "_sampler"):  # free them before their successors
+        for name in ("_step", "_model", "_sampler"):  # free them before their successors
             vars(self).pop(name, None)
         self._whole = None
         self._sampler = Sampler(
@@ -154,17 +155,18 @@ class Trainer:
             power=config.negative_power if softmax else 0.0,
             seed=config.seed,
         )
-        self._train, self._graph = train, train.graph()
+        # The graph is not kept: a TableStep needs one matrix of all that it remembers.
+        self._train, graph = train, train.graph()
         model = self._given
         if model is None:
-            model = build(config, train.num_nodes, first_table(config, self._graph, self._shard))
+            model = build(config, train.num_nodes, first_table(config, graph, self._shard))
         elif self._progress.phase == "refit":
             model.load_state_dict(self._given_start)
         self._model: torch.nn.Module = model
-        self._step: TableStep | AutogradStep = self._choose_step(model)
+        self._step: TableStep | AutogradStep = self._choose_step(model, graph)
 
-    def _choose_step(self, model: torch.nn.Module) -> TableStep | AutogradStep:
-        arguments = graph_arguments(model, self._train, self._graph)
+    def _choose_step(self, model: torch.nn.Module, graph: Graph) -> TableStep | AutogradStep:
+        arguments = graph_arguments(model, self._train, graph)
         objective = Objective(self.config, self._all.num_nodes[0])
         if type(model) is LightGCN and not model.edge_dropout:
             table = model.embedding.weight
@@ -210,9 +212,10 @@ class Trainer:
         due = state.epoch % config.eval_every == 0 or state.epoch == config.epochs
         if self._validation is not None and state.phase == "train" and due:
             # The filter is left out: it does not learn, and it is slow to score.
-            model = self.model.model if config.filter_weight else self.model
+            step, train = self._step, self._train
+            model = Computed(step.final()) if isinstance(step, TableStep) else self._model
             metrics = measure(
-                model, self._train, self._graph, self._validation, [20], self._shard.group
+                model, train, train.graph(), self._validation, [20], self._shard.group
             )
             record.update({f"val_{name}": value for name, value in metrics.items()})
             if metrics[_CHOSEN_BY] > state.best_score:
