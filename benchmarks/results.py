@@ -16,9 +16,9 @@ def read(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def record(path: Path, name: str, result: Any) -> None:
-    """Print one result, and put it in the file beside the others."""
-    print(name, json.dumps(result), flush=True)
+def record(path: Path, name: str, result: dict[str, Any]) -> None:
+    """Print one result, less its history, and put it in the file beside the others."""
+    print(name, json.dumps({key: result[key] for key in result if key != "history"}), flush=True)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as part:
         part.write_text(json.dumps({**read(path), name: result}, indent=1))

@@ -26,7 +26,7 @@ def training_bytes(config: Config, num_nodes: int, num_edges: int, processes: in
     row = 4 * config.embedding_dim
     tables = 6 * num_nodes * math.ceil(row / processes)
     per_edge = 64 if config.loss == "bpr" else 56
-    validation = (3 * num_nodes * row + 32 * num_edges) if config.validation else 0
+    validation = num_nodes * row if config.validation else 0
     return tables + per_edge * num_edges + 4 * _batch_rows(config, num_edges) * row + validation
 
 
