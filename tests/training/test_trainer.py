@@ -8,6 +8,7 @@ from torch_geometric import nn as pyg
 from tests.support import RATES, close, mirrored, normalized, polynomial
 from tgl_lightgcn import Config, LightGCN, Trainer, evaluate
 from tgl_lightgcn.data import train_edges
+from tgl_lightgcn.kernels import index_dtype
 from tgl_lightgcn.ranking import MostPopular
 from tgl_lightgcn.training import Sampler, plot_history, tune
 from tgl_lightgcn.training.start import validation_split
@@ -194,3 +195,20 @@ def test_tuning_starts_from_the_config_and_keeps_its_budget(data, monkeypatch):
     )
     history = fitted(data, replace(config, **trials[0]["settings"]))[1]
     assert max(r.get("val_ndcg@20", 0) for r in history) == max(t["val_ndcg@20"] for t in trials)
+
+
+def test_edges_are_numbered_in_64_bits_only_when_they_must_be():
+    assert index_dtype(torch.iinfo(torch.int32).max) == torch.int32
+    assert index_dtype(torch.iinfo(torch.int32).max + 1) == torch.int64
+
+
+@pytest.mark.parametrize("module", ["data.splits", "training.sampler", "kernels.reference"])
+def test_64_bit_edge_numbers_train_the_same_model(data, monkeypatch, module):
+    monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", "torch")
+    config, counts = Config.preset("fast", epochs=2, refit=False, **SMALL), []
+    narrow, _ = fitted(data, config)
+    monkeypatch.setattr(
+        f"tgl_lightgcn.{module}.index_dtype", lambda count: counts.append(count) or torch.int64
+    )
+    close(table(fitted(data, config)[0]), table(narrow))
+    assert counts

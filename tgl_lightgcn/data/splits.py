@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ..kernels import index_dtype
 from .hetero import Edges
 
 
@@ -16,7 +17,7 @@ def hold_out_random(edges: Edges, fraction: float, seed: int) -> Tensor:
     degree = torch.bincount(user, minlength=edges.num_nodes[0])
     # Rounding at random holds out the right share of users with few items too.
     quota = (degree * fraction + torch.rand(len(degree), generator=generator)).long()
-    shuffled = torch.randperm(len(user), generator=generator, dtype=torch.int32)
+    shuffled = torch.randperm(len(user), generator=generator, dtype=index_dtype(len(user)))
     return _first(user, shuffled, degree, quota)[pair_of_edge].to(edges.pairs.device)
 
 

@@ -3,7 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
+
+
+def index_dtype(count: int) -> torch.dtype:
+    """The narrowest type that numbers ``count`` edges."""
+    return torch.int32 if count < 2**31 else torch.int64
 
 
 @dataclass(frozen=True, eq=False)

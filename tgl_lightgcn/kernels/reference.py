@@ -8,7 +8,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from .csr import BETA1, BETA2, EPSILON, Adam, Csr, Rows
+from .csr import BETA1, BETA2, EPSILON, Adam, Csr, Rows, index_dtype
 
 BLOCK_ELEMENTS = 1 << 22  # the most that a temporary of scores or gathered rows holds
 
@@ -124,7 +124,7 @@ def entries(a: Csr, rows: Tensor) -> tuple[Tensor, Tensor]:
 
 def _torch_csr(a: Csr) -> Tensor:
     if "torch" not in a.memo:
-        dtype = torch.int32 if a.col.numel() < 2**31 else torch.int64
+        dtype = index_dtype(a.col.numel())
         parts = a.rowptr.to(dtype), a.col.to(dtype), a.value
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")

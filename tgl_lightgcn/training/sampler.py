@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..data import Edges
 from ..graph import Graph, check_count, check_sides, edges
+from ..kernels import index_dtype
 
 
 class Batch(NamedTuple):
@@ -100,8 +101,7 @@ class Sampler:
         count, device = len(self._keys), self._keys.device
         random = torch.Generator(device).manual_seed(derived_seed(self._seed, number))
         if self._by == "edge":
-            dtype = torch.int32 if count < 2**31 else torch.int64
-            order = torch.randperm(count, generator=random, device=device, dtype=dtype)
+            order = torch.randperm(count, generator=random, device=device, dtype=index_dtype(count))
         for first in range(0, count, self._batch_size):
             size = min(self._batch_size, count - first)
             size += -size % self._run
