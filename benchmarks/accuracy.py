@@ -19,8 +19,8 @@ from .data import PUBLISHED, RATES, add_folders, load, sizes
 from .timing import race
 
 _GRIDS = {  # 64 factors, as in "fast"
-    "als": ({"alpha": (8, 24, 72), "regularization": (10, 60)}, (1, 2, 4, 8, 12)),
-    "bpr": ({"learning_rate": (0.02, 0.05), "regularization": (0.0001, 0.001)}, (10, 20, 40, 80)),
+    "als": ({"alpha": (8, 24, 72, 216), "regularization": (10, 60)}, (1, 2, 4, 8, 12)),
+    "bpr": ({"learning_rate": (0.005, 0.01), "regularization": (1e-4, 1e-3)}, (40, 80, 160, 320)),
 }
 Point = dict[str, float]
 
