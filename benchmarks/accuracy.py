@@ -103,7 +103,7 @@ def draw(done: dict[str, Any], path: Path) -> None:
         axes.plot(*curve, "o-", markersize=4, label=label, color=colours[method])
         axes.set(title=dataset, xscale="log", xlabel="seconds of training", ylabel="test Recall@20")
         axes.grid(True, alpha=0.3)
-        axes.legend()
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.savefig(path, dpi=100)
 
 
