@@ -14,7 +14,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(PYTEST)
 
-# torch-sparse compiles for 20 to 40 minutes, once: pip keeps the wheel.
+# torch-sparse compiles for 20 to 50 minutes, once: pip keeps the wheel.
 test-sparse: .venv/installed-dev
 	$(INSTALL) setuptools wheel
 	$(INSTALL) --no-build-isolation torch-scatter torch-sparse
