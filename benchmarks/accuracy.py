@@ -1,7 +1,7 @@
 """Accuracy against time: a preset, or ALS or BPR from ``implicit`` (the extra ``bench``)."""
 
 from argparse import ArgumentParser, Namespace
-from itertools import product
+from itertools import accumulate, product
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -12,6 +12,7 @@ from torch_geometric.data import HeteroData
 
 from tgl_lightgcn import Config, LightGCN, Trainer, evaluate
 from tgl_lightgcn.data import train_edges
+from tgl_lightgcn.training import plot_history
 from tgl_lightgcn.training.start import validation_split
 
 from . import peers, results
@@ -22,7 +23,13 @@ _GRIDS = {  # 64 factors, as in "fast"
     "als": ({"alpha": (8, 24, 72, 216), "regularization": (10, 60)}, (1, 2, 4, 8, 12)),
     "bpr": ({"learning_rate": (0.005, 0.01), "regularization": (1e-4, 1e-3)}, (40, 80, 160, 320)),
 }
+_METRICS = ("recall@20", "ndcg@20")
 Point = dict[str, float]
+
+
+def scores(model: torch.nn.Module, data: HeteroData) -> Point:
+    metrics = evaluate(model, data)
+    return {name: round(metrics[name], 4) for name in _METRICS}
 
 
 class Curve:
@@ -32,28 +39,36 @@ class Curve:
         self.data, self.points, self._start = data, [], perf_counter()
 
     def add(self, epoch: int, model: torch.nn.Module) -> None:
-        seconds, metrics = perf_counter() - self._start, evaluate(model, self.data)
-        kept = {name: round(metrics[name], 4) for name in ("recall@20", "ndcg@20")}
-        self.points.append({"epoch": epoch, "seconds": round(seconds, 1), **kept})
+        seconds = perf_counter() - self._start
+        self.points.append(_point(epoch, seconds, scores(model, self.data)))
         self._start = perf_counter() - seconds
 
 
 def preset(name: str, dataset: str, data: HeteroData, seed: int, options: Namespace) -> list[Point]:
+    """Train, and read the scores and times from the history, which a checkpoint keeps."""
     changes = {"epochs": options.epochs} if options.epochs else {}
-    config = Config.preset(name, dataset, seed=seed, **changes)
-    curve, trainer = Curve(data), Trainer(data, config)
+    start = perf_counter()
+    trainer = Trainer(data, Config.preset(name, dataset, seed=seed, **changes))
+    set_up = perf_counter() - start
 
     def score(record: dict[str, Any]) -> None:
-        if (
-            options.every
-            and record["epoch"] % options.every == 0
-            and record["epoch"] < config.epochs
-        ):
-            curve.add(record["epoch"], trainer.model)
+        if options.every and record["epoch"] % options.every == 0:
+            record.update(scores(trainer.model, data))
 
-    folder = options.out / f"{dataset}-{name}-{seed}" if options.resume else None
-    curve.add(trainer.fit(folder, callback=score)[-1]["epoch"], trainer.model)
-    return curve.points
+    run = f"{dataset}-{name}-{seed}"
+    history = trainer.fit(options.out / run if options.resume else None, callback=score)
+    history[-1].update(scores(trainer.model, data))
+    plot_history(history, options.out / f"{run}.png")
+    times = accumulate(record["seconds"] for record in history)
+    return [
+        _point(record["epoch"], set_up + seconds, record)
+        for record, seconds in zip(history, times, strict=True)
+        if _METRICS[0] in record
+    ]
+
+
+def _point(epoch: int, seconds: float, metrics: Point) -> Point:
+    return {"epoch": epoch, "seconds": round(seconds, 1), **{n: metrics[n] for n in _METRICS}}
 
 
 def factorisation(name: str, data: HeteroData, seed: int) -> dict[str, Any]:
@@ -103,7 +118,8 @@ def draw(done: dict[str, Any], path: Path) -> None:
         axes.plot(*curve, "o-", markersize=4, label=label, color=colours[method])
         axes.set(title=dataset, xscale="log", xlabel="seconds of training", ylabel="test Recall@20")
         axes.grid(True, alpha=0.3)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=5)
     figure.savefig(path, dpi=100)
 
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
+from matplotlib.figure import Figure
 
-from benchmarks import peers, results, serving
+from benchmarks import accuracy, peers, results, serving
 from benchmarks.__main__ import PARTS
 from benchmarks.data import both_ways
 from benchmarks.study import plan, report
@@ -59,6 +60,30 @@ def test_the_command_writes_json_and_a_chart(tmp_path):
     python("-m", "benchmarks", "step", "--quick", "--out", tmp_path)
     assert set(results.read(tmp_path / "results.json")["step"]["tiny"]) == {"ours", *peers.PEERS}
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("stops", [[2], [3], [1, 4], [5]])
+def test_a_resumed_run_keeps_its_curve_and_its_clock(data, tmp_path, stops):
+    def points(epochs, resume):
+        options = Namespace(epochs=epochs, every=2, resume=resume, out=tmp_path)
+        return accuracy.preset("paper", "gowalla", data, 0, options)
+
+    for epochs in stops:
+        points(epochs, True)
+    history = tmp_path / "gowalla-paper-0" / "history.jsonl"
+    resumed, whole = points(5, True), points(5, False)
+    trained = sum(json.loads(line)["seconds"] for line in history.read_text().splitlines())
+    assert resumed[-1]["seconds"] >= round(trained, 1)
+    assert [point["epoch"] for point in resumed] == [2, 4, 5]
+    assert [{**point, "seconds": 0} for point in resumed] == [{**p, "seconds": 0} for p in whole]
+    assert (tmp_path / "gowalla-paper-0.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_accuracy_chart_names_the_lines_of_every_panel(monkeypatch, tmp_path):
+    drawn, run = [], {"points": [{"seconds": 1, "recall@20": 0.1}]}
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    accuracy.draw(dict.fromkeys(["a paper 0", "a als 0", "b als 0"], run), tmp_path / "chart.png")
+    assert [text.get_text() for text in drawn[0].legends[0].texts] == ['"paper"', "implicit ALS"]
 
 
 def test_the_study_fills_every_table(tmp_path):
