@@ -1,3 +1,5 @@
+import gc
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -135,6 +137,23 @@ def test_each_epochs_validation_is_that_of_the_model(data, backend, layers, size
 
     spoil_the_scratch()
     assert len(trainer.fit(callback=compare, progress=False)) == 2
+
+
+@pytest.mark.parametrize("edge_dropout", [0, 0.1], ids=["table step", "autograd step"])
+def test_a_refit_and_a_dropped_trainer_free_their_tables_at_once(data, edge_dropout):
+    config = Config.preset("fast", epochs=1, edge_dropout=edge_dropout, **SMALL)
+    fitted(data, config)  # compiling and importing leave cycles of their own
+    gc.disable()
+    try:
+        trainer = Trainer(data, config)
+        first = [weakref.ref(part) for part in (trainer._step, trainer._model, trainer._sampler)]
+        assert trainer.fit(progress=False)[-1]["phase"] == "refit"
+        assert [part() for part in first] == [None] * 3
+        last = [weakref.ref(part) for part in (trainer, trainer._step, trainer.model)]
+        del trainer
+        assert [part() for part in last] == [None] * 3
+    finally:
+        gc.enable()
 
 
 def test_a_large_graph_validates_on_a_sample_of_its_users(data, monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def train(data, folder):
         save_file(trainer.model.state_dict(), path, {"loss": str(loss), "ndcg": str(ndcg)})
     with pytest.raises(ValueError, match="same data and config"):
         Trainer(data, replace(CONFIGS["bpr"], seed=dist.get_rank()))
+    return trainer
 
 
 def die(data, folder):
@@ -47,6 +49,7 @@ def resume(data, folder):
     trainer.fit(folder, callback=new.append, progress=False)
     assert (new[0]["phase"], new[0]["epoch"]) == ("train", 2)
     save_file(trainer.model.state_dict(), folder / f"resumed-{dist.get_rank()}")
+    return trainer
 
 
 if __name__ == "__main__":
@@ -54,5 +57,9 @@ if __name__ == "__main__":
     job, folder = sys.argv[1], Path(sys.argv[2])
     place = {name: int(os.environ[name.upper()]) for name in ("rank", "world_size")}
     dist.init_process_group("gloo", f"file://{folder}/{job}.meeting", **place)
-    globals()[job](Synthetic(240, 180, 3600)[0], folder)
+    group = weakref.ref(dist.group.WORLD)
+    trainer = globals()[job](Synthetic(240, 180, 3600)[0], folder)  # kept, as a script keeps it
     dist.destroy_process_group()
+    assert group() is None, "Something holds the group, so gloo's threads can abort the exit."
+    with pytest.raises(ValueError, match="process group"):  # it must not train its columns alone
+        trainer.train_epoch()

@@ -10,29 +10,32 @@ from .sampler import Batch
 _WARM_UP = 3  # real steps before the capture: kernels compile and libraries allocate in them
 
 
-class Replayed:
-    """``step``, captured for the shape of the first batch. Other shapes run as they are."""
+class Replay:
+    """Runs one ``step``, captured for the shape of the first batch. Other shapes run as they are.
 
-    def __init__(self, step: Callable[[Batch], Tensor]) -> None:
-        self._step, self._calls = step, 0
+    Each call brings the step: kept here, it would tie its owner's tables into a reference cycle.
+    """
+
+    def __init__(self) -> None:
+        self._calls = 0
         self._graph, self._stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def __call__(self, step: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
         if self._calls == 0:
             self._input = Batch(*(part.clone() for part in batch))
         if any(new.shape != own.shape for new, own in zip(batch, self._input, strict=True)):
-            return self._step(batch)
+            return step(batch)
         for own, new in zip(self._input, batch, strict=True):
             own.copy_(new)
         self._calls += 1
         if self._calls <= _WARM_UP:
             self._stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._stream):
-                self._loss = self._step(self._input)
+                self._loss = step(self._input)
             torch.cuda.current_stream().wait_stream(self._stream)
             return self._loss.clone()
         if self._calls == _WARM_UP + 1:
             with torch.cuda.graph(self._graph, stream=self._stream):
-                self._loss = self._step(self._input)
+                self._loss = step(self._input)
         self._graph.replay()
         return self._loss.clone()

@@ -66,7 +66,7 @@ class Checkpoint:
         states: dict[str, State] = {"model": {}, "optimizer": {}, "best": {}}
         for key, value in tensors.items():
             group, name = key.split("/", 1)
-            cut = name in _SHARDED and self._shard.group is not None
+            cut = name in _SHARDED and self._shard.count > 1
             states[group][name] = value[:, self._shard.columns].clone() if cut else value
         return progress, states
 

@@ -22,8 +22,6 @@ class Shard:
 
     def __init__(self, width: int, alone: bool = False) -> None:
         joined = not alone and dist.is_available() and dist.is_initialized()
-        joined = joined and dist.get_world_size() > 1
-        self.group: Any = dist.group.WORLD if joined else None
         self.rank, self.count = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
         if width < self.count:
             raise ValueError(f"{self.count} processes cannot share {width} columns. Start fewer.")
@@ -32,9 +30,18 @@ class Shard:
         first = sum(self._widths[: self.rank])
         self.columns = slice(first, first + self._widths[self.rank])
 
+    @property
+    def group(self) -> Any:
+        """The processes that share the table, or None for one.
+
+        Never store it. Gloo's threads run while anything holds their group, even a destroyed one,
+        and a thread that frees a tensor as Python exits aborts the process.
+        """
+        return dist.group.WORLD if self.count > 1 else None
+
     def join(self, own: Tensor) -> Tensor:
         """``[rows, width]`` from each process's ``[rows, its columns]``."""
-        if self.group is None:
+        if self.count == 1:
             return own
         sent = torch.nn.functional.pad(own, (0, self._widths[0] - own.size(1)))
         parts = [torch.empty_like(sent) for _ in self._widths]
@@ -43,7 +50,7 @@ class Shard:
 
     def collect(self, own: Tensor) -> Tensor:
         """:meth:`join` of a whole table, in the first process's host memory. Others get no rows."""
-        if self.group is None:
+        if self.count == 1:
             return own
         blocks: Iterator[Tensor] = (self.join(block) for block in own.split(_BLOCK))
         return torch.cat(
@@ -52,7 +59,7 @@ class Shard:
 
     def sum(self, values: Tensor) -> Tensor:
         """The sum over the processes, in place."""
-        if self.group is not None:
+        if self.count > 1:
             dist.all_reduce(values)
         return values
 

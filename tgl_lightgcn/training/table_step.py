@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import kernels
 from ..graph import Matrix
 from ..kernels import BETA1, BETA2, Adam, Csr, Rows
-from .capture import Replayed
+from .capture import Replay
 from .objective import Objective
 from .sampler import Batch, Sampler
 from .sharding import Shard
@@ -42,8 +42,8 @@ class TableStep:
         mean, square, *self._scratch = (self._kernels.empty(count, table) for _ in range(4))
         self._adam = Adam(table, mean.zero_(), square.zero_(), table.new_zeros(2))
         self._steps = 0
-        captures = kernels.captures_steps(table) and shard.group is None
-        self._run = Replayed(self._update) if captures else self._update
+        captures = kernels.captures_steps(table) and shard.count == 1
+        self._replay = Replay() if captures else None
 
     def losses(self, sampler: Sampler, epoch: int, rates: Iterator[float]) -> Iterator[Tensor]:
         """Take an epoch's steps, and yield this shard's part of each one's loss."""
@@ -52,7 +52,7 @@ class TableStep:
             self._steps += 1
             self._adam.rates[0].fill_(next(rates) / (1 - BETA1**self._steps))
             self._adam.rates[1].fill_((1 - BETA2**self._steps) ** -0.5)
-            yield self._run(batch)
+            yield self._replay(self._update, batch) if self._replay else self._update(batch)
         self._model_table[self._order] = self._adam.table
 
     def final(self) -> Tensor:

@@ -60,11 +60,11 @@ class Trainer:
             check_module(model)
         self._device = choose_device(config.device)
         self._shard = Shard(config.embedding_dim)
-        if model is not None and self._shard.group is not None:
+        if model is not None and self._shard.count > 1:
             raise ValueError("A process group shards the model of config only. Leave out model=.")
         self._all = train_edges(data).to(self._device)
         require_memory(config, self._all, self._shard, self._device)
-        if self._shard.group is not None:
+        if self._shard.count > 1:
             run = f"{data_digest(self._all)} {replace(config, device=None)}".encode()
             self._shard.require_same(
                 hashlib.sha256(run).hexdigest(), "data and config", self._device
@@ -86,7 +86,7 @@ class Trainer:
         """
         if self._whole is None:
             model = self._model
-            if isinstance(model, LightGCN) and self._shard.group is not None:
+            if isinstance(model, LightGCN) and self._shard.count > 1:
                 table = self._shard.join(model.embedding.weight.detach())
                 model = build(self.config, self._all.num_nodes, table)
             self._whole = blended(self.config, self._all.num_nodes, model)
@@ -174,7 +174,7 @@ class Trainer:
                 polynomial = model._polynomial(table, *arguments)
             if polynomial and table.requires_grad and table.is_contiguous():
                 return TableStep(table.detach(), *polynomial, objective, self._shard)
-        if self._shard.group is not None:
+        if self._shard.count > 1:
             raise ValueError("A process group needs a fixed alpha and no edge_dropout.")
         return AutogradStep(model, arguments, self._all.num_nodes, objective)
 
