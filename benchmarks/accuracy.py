@@ -13,7 +13,7 @@ from torch_geometric.data import HeteroData
 from tgl_lightgcn import Config, LightGCN, Trainer, evaluate
 from tgl_lightgcn.data import train_edges
 from tgl_lightgcn.training import plot_history
-from tgl_lightgcn.training.start import validation_split
+from tgl_lightgcn.training.initialization import validation_split
 
 from . import peers, results
 from .data import PUBLISHED, RATES, add_folders, load, sizes

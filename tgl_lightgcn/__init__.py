@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .data.interactions import Interactions
     from .graph import Graph
+    from .logs.interactions import Interactions
     from .nn import BPRLoss, GraphFilter, LGConv, LightGCN
     from .ranking import evaluate
-    from .serving import Recommender
+    from .recommender import Recommender
     from .training import Config, Trainer
 
 __version__ = "0.1.0"
@@ -31,10 +31,10 @@ _HOMES = {
     "Config": "training",
     "Graph": "graph",
     "GraphFilter": "nn",
-    "Interactions": "data.interactions",
+    "Interactions": "logs.interactions",
     "LGConv": "nn",
     "LightGCN": "nn",
-    "Recommender": "serving",
+    "Recommender": "recommender",
     "Trainer": "training",
     "evaluate": "ranking",
 }

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.data.test_reading import pairs
+from tests.logs.test_reading import pairs
 from tgl_lightgcn import Interactions
 
 DAYS = pd.to_datetime(["2024-01-13", "2024-02-01", "2024-01-02", "2024-03-02"])

@@ -74,7 +74,7 @@ def test_rows_longer_than_any_segment(device):
 
 @pytest.mark.parametrize("alpha", [(0.5, 0.5), (0.1, 0.2, 0.3, 0.4)])
 @pytest.mark.parametrize("width", [3, 130])
-def test_descend_follows_torch_adam(device, alpha, width):
+def test_adam_step_follows_torch_adam(device, alpha, width):
     a, a_t, dense = matrices(device)
     expected = torch.randn(NODES, width, dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.Adam([expected], lr=0.1)
@@ -92,7 +92,7 @@ def test_descend_follows_torch_adam(device, alpha, width):
             Rows(rows.to(device), upstream.to(device)),
             Adam(table, mean, square, rates),
         )
-        kernels.descend(a, a_t, gradient, direct.to(device), alpha, adam, cycle(scratch))
+        kernels.adam_step(a, a_t, gradient, direct.to(device), alpha, adam, cycle(scratch))
     close(table, expected, 1e-4)
 
 

@@ -16,7 +16,7 @@ def test_renumbering_permutes_rows_and_columns(monkeypatch):
 def test_the_order_brings_communities_together_and_keeps_the_sides_apart():
     user, item = random_edges(400, 100, 8000)
     graph = mirrored(Graph(torch.stack([user, 4 * item + user % 4]), num_nodes=(400, 403)))
-    order = kernels.neighbourly_order(matrix_of(graph, (0.5, 0.5), False, torch.float32).csr, 400)
+    order = kernels.community_order(matrix_of(graph, (0.5, 0.5), False, torch.float32).csr, 400)
     assert torch.equal(order[:400].sort().values, torch.arange(400))
     assert torch.equal(order[400:].sort().values, torch.arange(400, 803))
     assert (order[:400] % 4).diff().count_nonzero() < 40  # 399 as numbered

@@ -13,7 +13,7 @@ from tgl_lightgcn.data import train_edges
 from tgl_lightgcn.kernels import index_dtype
 from tgl_lightgcn.ranking import MostPopular
 from tgl_lightgcn.training import Sampler, plot_history, tune
-from tgl_lightgcn.training.start import validation_split
+from tgl_lightgcn.training.initialization import validation_split
 
 SMALL = {"embedding_dim": 16, "device": "cpu"}
 
@@ -157,7 +157,7 @@ def test_a_refit_and_a_dropped_trainer_free_their_tables_at_once(data, edge_drop
 
 
 def test_a_large_graph_validates_on_a_sample_of_its_users(data, monkeypatch):
-    monkeypatch.setattr("tgl_lightgcn.training.start.VALIDATED_USERS", 50)
+    monkeypatch.setattr("tgl_lightgcn.training.initialization.VALIDATED_USERS", 50)
     whole = train_edges(data)
     train, held = validation_split(Config(validation=0.5), whole)
     assert 45 <= len(held.pairs[0].unique()) <= 50

@@ -11,15 +11,15 @@ import torch
 import torch.distributed as dist
 
 from .. import baselines, training
-from ..data.interactions import Interactions
+from ..logs.interactions import Interactions
 from ..ranking import MostPopular, evaluate
 from ..ranking.evaluation import measure
-from ..serving import Recommender
+from ..recommender import Recommender
 from ..training import Config, Trainer
 from ..training.history import Record
+from ..training.initialization import validation_split
 from ..training.resources import training_bytes
 from ..training.sharding import choose_device
-from ..training.start import validation_split
 from . import sources
 from .output import facts_text, metrics_text, note, show
 

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from ..serving import Recommender
+from ..recommender import Recommender
 from . import sources
 from .output import emit, metrics_text, show
 

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..data.interactions import Interactions
 from ..datasets import AmazonBook, Gowalla, Synthetic, Yelp2018
-from .parser import ROLES
+from ..logs.interactions import Interactions
+from .data_arguments import ROLES
 
 PUBLISHED = {"gowalla": Gowalla, "yelp2018": Yelp2018, "amazon-book": AmazonBook}
 _READING = ("min_rating", "count_repeats", "core", "format", "columns", "encoding")

@@ -2,8 +2,8 @@
 
 from .backends import backend, captures_steps, misses_cache
 from .csr import BETA1, BETA2, EPSILON, Adam, Csr, Rows, index_dtype
-from .horner import descend, polynomial, polynomial_of_rows
-from .locality import neighbourly_order, renumbered
+from .horner import adam_step, polynomial, polynomial_of_rows
+from .locality import community_order, renumbered
 from .ranking import dense_rows, select, top_k
 
 __all__ = [
@@ -13,13 +13,13 @@ __all__ = [
     "Adam",
     "Csr",
     "Rows",
+    "adam_step",
     "backend",
     "captures_steps",
+    "community_order",
     "dense_rows",
-    "descend",
     "index_dtype",
     "misses_cache",
-    "neighbourly_order",
     "polynomial",
     "polynomial_of_rows",
     "renumbered",

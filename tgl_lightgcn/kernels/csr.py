@@ -38,10 +38,10 @@ class Adam(NamedTuple):
     """What one Adam update reads and changes in place."""
 
     table: Tensor  # [nodes, F]
-    mean: Tensor  # [nodes, F]
-    square: Tensor  # [nodes, F]
+    exp_avg: Tensor  # [nodes, F]
+    exp_avg_sq: Tensor  # [nodes, F]
     # [lr / (1 - BETA1^t), (1 - BETA2^t)^-1/2]: a tensor, so that a CUDA graph can replay the step.
-    rates: Tensor
+    step_size: Tensor
 
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8

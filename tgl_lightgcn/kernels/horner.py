@@ -52,7 +52,7 @@ def polynomial_of_rows(
     return kernels.add_rows(total, x, alpha[0]) if alpha and alpha[0] else total
 
 
-def descend(
+def adam_step(
     a: Csr,
     a_t: Csr,
     gradient: Rows,
@@ -67,4 +67,4 @@ def descend(
     """
     inner = polynomial_of_rows(a, a_t, gradient, alpha[1:], buffers)
     addend = Rows(gradient.at, direct.add_(gradient.value, alpha=alpha[0]))
-    backend(inner).descend(a_t, inner, addend, adam)
+    backend(inner).adam_step(a_t, inner, addend, adam)

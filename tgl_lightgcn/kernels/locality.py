@@ -14,7 +14,7 @@ _WALK = [math.comb(_ROUNDS, k) * 0.8**k * 0.2 ** (_ROUNDS - k) for k in range(_R
 _BLOCK = 1 << 12  # rows moved at a time
 
 
-def neighbourly_order(a: Csr, boundary: int) -> Tensor:
+def community_order(a: Csr, boundary: int) -> Tensor:
     """The nodes below ``boundary`` and then the rest, each with its communities together.
 
     Noise that is smoothed over the graph is nearly constant within a community, so the sides of

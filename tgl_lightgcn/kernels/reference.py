@@ -59,17 +59,17 @@ def add_rows(table: Tensor, x: Rows, scale: float) -> Tensor:
     return table.index_add_(0, *x, alpha=scale)
 
 
-def descend(a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
+def adam_step(a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
     """One Adam update whose gradient is ``a @ x + addend``."""
     update(product(a, x, 1.0, None, 0.0, empty(a.num_rows, x)).index_add_(0, *addend), adam)
 
 
 def update(gradient: Tensor, adam: Adam) -> None:
     """One Adam update. Overwrites ``gradient``."""
-    adam.mean.lerp_(gradient, 1 - BETA1)
-    adam.square.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
-    root = torch.sqrt(adam.square, out=gradient).mul_(adam.rates[1]).add_(EPSILON)
-    adam.table.addcmul_(torch.div(adam.mean, root, out=root), adam.rates[0], value=-1)
+    adam.exp_avg.lerp_(gradient, 1 - BETA1)
+    adam.exp_avg_sq.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
+    root = torch.sqrt(adam.exp_avg_sq, out=gradient).mul_(adam.step_size[1]).add_(EPSILON)
+    adam.table.addcmul_(torch.div(adam.exp_avg, root, out=root), adam.step_size[0], value=-1)
 
 
 def distinct(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:

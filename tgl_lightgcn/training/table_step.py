@@ -50,8 +50,8 @@ class TableStep:
         self._adam.table[self._position] = self._model_table
         for batch in sampler.epoch(epoch):
             self._steps += 1
-            self._adam.rates[0].fill_(next(rates) / (1 - BETA1**self._steps))
-            self._adam.rates[1].fill_((1 - BETA2**self._steps) ** -0.5)
+            self._adam.step_size[0].fill_(next(rates) / (1 - BETA1**self._steps))
+            self._adam.step_size[1].fill_((1 - BETA2**self._steps) ** -0.5)
             yield self._replay(self._update, batch) if self._replay else self._update(batch)
         self._model_table[self._order] = self._adam.table
 
@@ -71,11 +71,11 @@ class TableStep:
         self._steps = int(state[_STEP])
 
     def _moments(self) -> dict[str, Tensor]:
-        mean, square = self._adam.mean, self._adam.square
+        mean, square = self._adam.exp_avg, self._adam.exp_avg_sq
         return {"embedding.weight.exp_avg": mean, "embedding.weight.exp_avg_sq": square}
 
     def _renumber(self) -> None:
-        order = kernels.neighbourly_order(self._a, self._objective.num_users)
+        order = kernels.community_order(self._a, self._objective.num_users)
         # Processes exchange rows in this order, so all take the first one's.
         order = self._shard.sum(order * (self._shard.rank == 0))
         symmetric, self._a = self._a is self._a_t, kernels.renumbered(self._a, order)
@@ -101,7 +101,7 @@ class TableStep:
         first = table.index_select(0, rows)
         decay = first * weights.new_zeros(len(rows)).index_add_(0, place, weights)[:, None]
         penalty = torch.dot(decay.view(-1), first.view(-1)) / 2
-        kernels.descend(
+        kernels.adam_step(
             self._a, self._a_t, Rows(rows, final), decay, self._alpha, self._adam, buffers
         )
         return loss.detach() / shard.count + penalty

@@ -23,11 +23,11 @@ from .autograd_step import AutogradStep
 from .checkpoint import Checkpoint, Progress, State, data_digest
 from .config import Config
 from .history import Record, write_history
+from .initialization import blended, build, first_table, validation_split
 from .objective import Objective
 from .resources import batch_size, require_memory
 from .sampler import Sampler, derived_seed
 from .sharding import Shard, choose_device
-from .start import blended, build, first_table, validation_split
 from .table_step import TableStep
 
 _CHOSEN_BY = "ndcg@20"

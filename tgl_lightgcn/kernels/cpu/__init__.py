@@ -73,11 +73,11 @@ def add_rows(table: Tensor, x: Rows, scale: float) -> Tensor:
     return table
 
 
-def descend(a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
+def adam_step(a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
     """As the reference, for the sorted rows that :func:`distinct` gives."""
-    state = (tensor.numpy() for tensor in (adam.table, adam.mean, adam.square))
-    args = (*_arrays(a), *map(_array, (x, *addend)), *state, *adam.rates.tolist())
-    sparse.descend(a.num_rows, _work(a, x), _half(x), args, partial(_split, a, _CHUNKS))
+    state = (tensor.numpy() for tensor in (adam.table, adam.exp_avg, adam.exp_avg_sq))
+    args = (*_arrays(a), *map(_array, (x, *addend)), *state, *adam.step_size.tolist())
+    sparse.adam_step(a.num_rows, _work(a, x), _half(x), args, partial(_split, a, _CHUNKS))
 
 
 def distinct(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:

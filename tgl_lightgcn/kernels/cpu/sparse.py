@@ -93,9 +93,9 @@ def add_rows(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 
 @Threaded
-def descend(start: int, stop: int, lanes: Any, args: Any) -> None:
+def adam_step(start: int, stop: int, lanes: Any, args: Any) -> None:
     """The gradient of a row goes from registers into Adam, and is never stored."""
-    rowptr, col, value, x, rows, addend, table, mean, square, rate, debias = args
+    rowptr, col, value, x, rows, addend, table, exp_avg, exp_avg_sq, rate, debias = args
     zero = zeros(lanes)
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
@@ -107,12 +107,14 @@ def descend(start: int, stop: int, lanes: Any, args: Any) -> None:
             while n < len(rows) and rows[n] == row:
                 gradient = gradient + load(addend, n, span, zero)
                 n += 1
-            first = fma(BETA1, load(mean, row, span, zero), gradient * (1 - BETA1))
-            second = fma(BETA2, load(square, row, span, zero), gradient * gradient * (1 - BETA2))
+            first = fma(BETA1, load(exp_avg, row, span, zero), gradient * (1 - BETA1))
+            second = fma(
+                BETA2, load(exp_avg_sq, row, span, zero), gradient * gradient * (1 - BETA2)
+            )
             change = first / (sqrt(second) * debias + EPSILON)
             store(table, row, span, fma(-rate, change, load(table, row, span, zero)))
-            store(mean, row, span, first)
-            store(square, row, span, second)
+            store(exp_avg, row, span, first)
+            store(exp_avg_sq, row, span, second)
 
 
 @Threaded

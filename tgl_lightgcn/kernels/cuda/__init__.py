@@ -40,7 +40,7 @@ def scatter(a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
     return out
 
 
-def descend(a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
+def adam_step(a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
     # A split row's sum is not whole until its kernel ends, so Adam cannot be folded into it.
     gradient = add_rows(product(a, x, 1.0, None, 0.0, empty(a.num_rows, x)), addend, 1.0)
     grid = (triton.cdiv(gradient.numel(), _UPDATED_AT_ONCE),)

@@ -88,13 +88,13 @@ def scatter(rowptr, col, value, x, scale, rows, out, width, COLUMNS: tl.constexp
 
 
 @triton.jit
-def update(gradients, table, mean, square, rates, size, COLUMNS: tl.constexpr):
+def update(gradients, table, exp_avg, exp_avg_sq, step_size, size, COLUMNS: tl.constexpr):
     """One Adam update of ``COLUMNS`` values."""
     at = tl.program_id(0).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)
     gradient = tl.load(gradients + at, at < size, 0.0)
-    first = _BETA1 * tl.load(mean + at, at < size, 0.0) + (1 - _BETA1) * gradient
-    second = _BETA2 * tl.load(square + at, at < size, 0.0) + (1 - _BETA2) * gradient * gradient
-    change = tl.load(rates) * first / (tl.sqrt(second) * tl.load(rates + 1) + _EPSILON)
+    first = _BETA1 * tl.load(exp_avg + at, at < size, 0.0) + (1 - _BETA1) * gradient
+    second = _BETA2 * tl.load(exp_avg_sq + at, at < size, 0.0) + (1 - _BETA2) * gradient * gradient
+    change = tl.load(step_size) * first / (tl.sqrt(second) * tl.load(step_size + 1) + _EPSILON)
     tl.store(table + at, tl.load(table + at, at < size, 0.0) - change, at < size)
-    tl.store(mean + at, first, at < size)
-    tl.store(square + at, second, at < size)
+    tl.store(exp_avg + at, first, at < size)
+    tl.store(exp_avg_sq + at, second, at < size)

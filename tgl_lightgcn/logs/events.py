@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from .hetero import Edges
+from ..data.hetero import Edges
 from .values import Floats, numbers
 from .vocabulary import Positions, Vocabulary, encode
 

@@ -12,7 +12,7 @@ from ..kernels import Csr
 from ..nn import Blend, LightGCN
 from ..ranking.evaluation import SCORED_AT_ONCE
 from ..training import Config
-from ..training.start import blended
+from ..training.initialization import blended
 
 Ranked = tuple[Tensor, Tensor]  # scores and positions, [queries, k]
 

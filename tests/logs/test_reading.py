@@ -60,7 +60,7 @@ def test_a_file_as_people_save_it(read, text):
 
 
 def test_ids_with_one_hash_stay_apart(read, monkeypatch):
-    monkeypatch.setattr("tgl_lightgcn.data.files._HASH", "0 * hash")
+    monkeypatch.setattr("tgl_lightgcn.logs.files._HASH", "0 * hash")
     assert pairs(read(SAVED["decimal commas"], weight="rating")) == PAIRS
 
 

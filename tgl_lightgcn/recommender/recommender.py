@@ -13,9 +13,9 @@ from torch_geometric.data import HeteroData
 
 from .._storage import StrPath
 from ..data import Edges, only_training
-from ..data.interactions import Interactions
-from ..data.vocabulary import Vocabulary
 from ..graph import check_count
+from ..logs.interactions import Interactions
+from ..logs.vocabulary import Vocabulary
 from ..ranking.evaluation import list_lengths, measure
 from ..training import Config, Trainer
 from ..training.history import Record

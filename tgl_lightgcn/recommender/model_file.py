@@ -7,10 +7,10 @@ import torch
 from .. import _storage
 from .._storage import StrPath
 from ..data import Edges
-from ..data.vocabulary import Vocabulary, given
+from ..logs.vocabulary import Vocabulary, given
 from ..training import Config
+from ..training.initialization import build
 from ..training.sharding import choose_device
-from ..training.start import build
 from .engine import Engine
 
 Parts = tuple[Engine, Vocabulary, Vocabulary]

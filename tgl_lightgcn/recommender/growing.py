@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from ..data import Edges
-from ..data.events import Events
-from ..data.vocabulary import Vocabulary
 from ..graph import matrix_of, mirrored, propagate
+from ..logs.events import Events
+from ..logs.vocabulary import Vocabulary
 from ..nn import LightGCN
+from ..training.initialization import build, first_table
 from ..training.sharding import Shard
-from ..training.start import build, first_table
 from .engine import Engine
 
 _NOISE = 0.1  # of a fresh start: tells apart new nodes that have the same neighbours

@@ -12,12 +12,12 @@ import torch
 from torch_geometric.data import HeteroData
 
 from .._storage import StrPath
+from ..data.hetero import Edges, ids_of, test_edges, to_hetero_data, train_edges
+from ..data.splits import hold_out_last, hold_out_random
 from ..graph import check_count, check_finite
 from .columns import choose
 from .events import Events, from_table
 from .files import Table, read_table
-from .hetero import Edges, ids_of, test_edges, to_hetero_data, train_edges
-from .splits import hold_out_last, hold_out_random
 from .values import seconds
 from .vocabulary import given
 

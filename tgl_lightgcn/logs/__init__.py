@@ -1,0 +1,1 @@
+"""Logs in users' own ids: readers, vocabularies, times and splits."""
