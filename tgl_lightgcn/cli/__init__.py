@@ -1,5 +1,6 @@
 """The command line: argument parsing and printing only."""
 
+import io
 import os
 import sys
 import warnings
@@ -8,12 +9,16 @@ from importlib import import_module
 
 from .parser import PROGRAM, make_parser
 
-_MISTAKES = (ValueError, KeyError, OSError, MemoryError, FloatingPointError)
+_MISTAKES = (ValueError, KeyError, OSError, FloatingPointError)
+# torch reports a failed allocation as a RuntimeError, in words that depend on the device.
+_NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
 _LEARNING = ("train", "tune", "inspect")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console's code page may lack an id's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = make_parser().parse_args(arguments)
     try:
         with warnings.catch_warnings():
@@ -29,6 +34,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     except _MISTAKES as error:
         _say("error", error.args[0] if isinstance(error, KeyError) else error)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(words in str(error) for words in _NO_MEMORY):
+            raise
+        _say("error", f"out of memory. Use less data, or a smaller model or batch. {error}")
         return 1
     return 0
 
