@@ -19,6 +19,11 @@ def add_data(parser: Any) -> None:
     parser.add_argument(
         "--root", metavar="DIR", type=Path, help="the data set's folder (default: data/NAME)"
     )
+    add_reading(parser)
+
+
+def add_reading(parser: Any) -> None:
+    """The flags that are the options of ``Interactions.read``."""
     group = parser.add_argument_group("reading FILE")
     for role in ROLES:
         group.add_argument(f"--{role}-column", metavar="NAME")

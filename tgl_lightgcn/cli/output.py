@@ -7,7 +7,6 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import pandas as pd
 
 from .._storage import replacing
@@ -56,6 +55,8 @@ def emit(options: Namespace, table: pd.DataFrame) -> None:
 def _write(table: pd.DataFrame, path: Path) -> None:
     with replacing(path) as part:
         if path.suffix.lower() == ".parquet":
+            import duckdb  # noqa: PLC0415
+
             try:
                 with duckdb.connect() as db:
                     db.from_df(table).write_parquet(str(part))

@@ -2,30 +2,36 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
-from ..datasets import AmazonBook, Gowalla, Synthetic, Yelp2018
 from ..logs.interactions import Interactions
 from .data_arguments import ROLES
 
-PUBLISHED = {"gowalla": Gowalla, "yelp2018": Yelp2018, "amazon-book": AmazonBook}
-_READING = ("min_rating", "count_repeats", "core", "format", "columns", "encoding")
+PUBLISHED = {"gowalla": "Gowalla", "yelp2018": "Yelp2018", "amazon-book": "AmazonBook"}
+_OPTIONS = ("min_rating", "count_repeats", "core", "format", "columns", "encoding", "time_format")
+_FLAGS = {**{role: f"{role}_column" for role in ROLES}, **{name: name for name in _OPTIONS}}
+
+
+def read(options: Namespace, following: dict[str, Any] | None = None) -> Interactions:
+    """The files as one log, read by the flags and else as a model's log was: ``following``."""
+    return Interactions.read(options.file, **{**(following or {}), **_reading(options)})
 
 
 def load(options: Namespace) -> tuple[Interactions, Interactions | None]:
-    """A file's interactions, or a data set's training and test interactions."""
-    flags = {**{role: f"{role}_column" for role in ROLES}, **{name: name for name in _READING}}
-    reading = {name: getattr(options, flag) for name, flag in flags.items()}
-    reading = {name: value for name, value in reading.items() if value is not None}
+    """The files' interactions, or a data set's training and test interactions."""
     if options.root is not None and options.dataset not in PUBLISHED:
         raise ValueError(f"--root needs --dataset {' or '.join(PUBLISHED)}.")
     if options.file is not None:
-        return Interactions.read(options.file, **reading), None
-    if reading:
-        raise ValueError(f"--{flags[next(iter(reading))].replace('_', '-')} needs a FILE.")
+        return read(options), None
+    if reading := _reading(options):
+        raise ValueError(f"--{_FLAGS[next(iter(reading))].replace('_', '-')} needs a FILE.")
+    from .. import datasets  # noqa: PLC0415
+
     if options.dataset in PUBLISHED:
-        data = PUBLISHED[options.dataset](options.root or Path("data", options.dataset))[0]
+        root = options.root or Path("data", options.dataset)
+        data = getattr(datasets, PUBLISHED[options.dataset])(root)[0]
     else:
-        data = Synthetic()[0]
+        data = datasets.Synthetic()[0]
     return Interactions.from_hetero_data(data), Interactions.from_hetero_data(data, test=True)
 
 
@@ -46,3 +52,8 @@ def refuse_overwriting(source: Path | None, *outputs: Path | None) -> None:
     for output in outputs:
         if source and output and source.exists() and output.exists() and output.samefile(source):
             raise ValueError(f"{output} is also the input. Choose another name.")
+
+
+def _reading(options: Namespace) -> dict[str, Any]:
+    values = {name: getattr(options, flag, None) for name, flag in _FLAGS.items()}
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,14 +1,21 @@
-"""Interactions: as PyG holds them, and in users' own ids.
+"""Interactions as PyG holds them."""
 
-``Interactions`` is imported from its own module, so that training does not load pandas.
-"""
-
-from .hetero import RATES, Edges, ids_of, only_training, test_edges, to_hetero_data, train_edges
+from .hetero import (
+    RATES,
+    Edges,
+    edges_of,
+    ids_of,
+    only_training,
+    test_edges,
+    to_hetero_data,
+    train_edges,
+)
 from .splits import hold_out_last, hold_out_random
 
 __all__ = [
     "RATES",
     "Edges",
+    "edges_of",
     "hold_out_last",
     "hold_out_random",
     "ids_of",

@@ -1,13 +1,17 @@
 """The one place that knows how a ``HeteroData`` holds users, items and their edges."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from ..graph import Graph, check_pairs, checked_index, to_edges
+
+if TYPE_CHECKING:  # training does not load pandas
+    from ..logs.events import Events
+    from ..logs.interactions import Interactions
 
 RATES = ("user", "rates", "item")
 RATED_BY = ("item", "rated_by", "user")
@@ -31,6 +35,10 @@ class Edges(NamedTuple):
         weight = None if self.weight is None else self.weight[mask]
         return Edges(self.pairs[:, mask], weight, self.num_nodes)
 
+    def clone(self) -> "Edges":
+        weight = None if self.weight is None else self.weight.clone()
+        return Edges(self.pairs.clone(), weight, self.num_nodes)
+
     def narrow(self) -> "Edges":
         """The same edges in half the memory."""
         return self._replace(pairs=self.pairs.int())
@@ -38,6 +46,14 @@ class Edges(NamedTuple):
     def to(self, device: torch.device) -> "Edges":
         weight = None if self.weight is None else self.weight.to(device)
         return Edges(self.pairs.to(device), weight, self.num_nodes)
+
+
+def edges_of(log: "Interactions | Events") -> Edges:
+    """A log's distinct pairs. The tensors share the log's memory, so do not write to them."""
+    index, weight, num_nodes = getattr(log, "_events", log).pairs
+    return Edges(
+        torch.from_numpy(index), None if weight is None else torch.from_numpy(weight), num_nodes
+    )
 
 
 def to_hetero_data(

@@ -3,18 +3,25 @@
 import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 
-from ..data.hetero import Edges
 from .values import Floats, numbers
 from .vocabulary import Positions, Vocabulary, encode
 
 Mask = NDArray[np.bool_]
+
+
+class Pairs(NamedTuple):
+    """Distinct pairs, ordered by user and then by item."""
+
+    index: Positions  # type: ignore[assignment]  # [2, pairs]
+    weight: NDArray[np.float32] | None
+    num_nodes: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,8 @@ class Events:
         (user, users), (item, items) = _used(self.user, self.users), _used(self.item, self.items)
         return replace(self, users=users, items=items, user=user, item=item)
 
-    def edges(self) -> Edges:
+    @cached_property
+    def pairs(self) -> Pairs:
         """The distinct pairs, in order. Repeats add up if they count, or else the largest holds."""
         keys, weight = self.keys(), None
         if self.weight is None and not self.count_repeats:
@@ -55,14 +63,19 @@ class Events:
         else:
             weights = pd.Series(1.0 if self.weight is None else self.weight, index=keys)
             merged = weights.groupby(level=0).agg("sum" if self.count_repeats else "max")
-            keys, weight = merged.index.to_numpy(), torch.tensor(merged.to_numpy(np.float32))
+            keys, weight = merged.index.to_numpy(), merged.to_numpy(np.float32, copy=True)
         pairs = np.empty((2, len(keys)), np.int64)
         np.divmod(keys, max(1, len(self.items)), pairs[0], pairs[1])
-        return Edges(torch.from_numpy(pairs), weight, (len(self.users), len(self.items)))
+        return Pairs(pairs, weight, (len(self.users), len(self.items)))
+
+    def edges(self) -> Any:
+        from ..data import edges_of  # noqa: PLC0415
+
+        return edges_of(self)
 
     def in_core(self, least: int) -> Mask:
         """The rows of the largest part in which each user and item has ``least`` partners."""
-        user, item = self.edges().pairs.numpy()
+        user, item = self.pairs.index
         while True:
             users = np.bincount(user, minlength=len(self.users)) >= least
             items = np.bincount(item, minlength=len(self.items)) >= least
@@ -130,4 +143,4 @@ def _used(positions: Positions, vocabulary: Vocabulary) -> tuple[Positions, Voca
     used = np.bincount(positions, minlength=len(vocabulary)) > 0
     if used.all():
         return positions, vocabulary
-    return (used.cumsum() - 1)[positions], Vocabulary(vocabulary.ids[used])
+    return (used.cumsum(dtype=np.int64) - 1)[positions], Vocabulary(vocabulary.ids[used])

@@ -1,25 +1,24 @@
 """Who used what, in your own ids."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch_geometric.data import HeteroData
 
-from .._storage import StrPath
-from ..data.hetero import Edges, ids_of, test_edges, to_hetero_data, train_edges
-from ..data.splits import hold_out_last, hold_out_random
-from ..graph import check_count, check_finite
 from .columns import choose
 from .events import Events, from_table
-from .files import Table, read_table
-from .values import seconds
+from .values import Floats, seconds
 from .vocabulary import given
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+
+StrPath = str | os.PathLike[str]
 
 
 class Interactions:
@@ -38,6 +37,7 @@ class Interactions:
         self._events = events
         self.columns: dict[str, Any] = {}
         self.left_out: dict[str, int] = {}
+        self._reading: dict[str, Any] = {}  # the options that it was read with, fit for JSON
 
     @classmethod
     def read(
@@ -55,6 +55,7 @@ class Interactions:
         format: str | None = None,
         columns: Sequence[str] | None = None,
         encoding: str = "utf-8",
+        time_format: str | None = None,
     ) -> "Interactions":
         """Read a file, which may be compressed. Ids are text, exactly as they stand in it.
 
@@ -74,11 +75,14 @@ class Interactions:
             columns: The names of the columns of a CSV file that has no header.
             encoding: The encoding of a text file.
         """
+        from .files import read_table  # noqa: PLC0415
+
         named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
         path, names = Path(path).expanduser(), None if columns is None else list(columns)
         try:
             table = read_table(path, named, _needed(min_rating), format, names, encoding)
-            return cls._from_table(table, min_rating, count_repeats, core)
+            options = {**named, "columns": names, "time_format": time_format}
+            return cls._from_table(table, min_rating, count_repeats, core, options)
         except (ValueError, LookupError) as error:
             raise ValueError(f"{path}: {error}") from error
 
@@ -95,6 +99,7 @@ class Interactions:
         min_rating: float | None = None,
         count_repeats: bool = False,
         core: int = 1,
+        time_format: str | None = None,
     ) -> "Interactions":
         """As :meth:`read`, from a DataFrame. Integer ids stay integers, and others become text."""
         if not isinstance(frame, pd.DataFrame):
@@ -102,7 +107,13 @@ class Interactions:
         named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
         chosen = choose(list(frame.columns), named, _needed(min_rating))
         roles = frame[list(chosen.values())].set_axis(list(chosen), axis=1).reset_index(drop=True)
-        return cls._from_table(Table(roles, chosen, Counter()), min_rating, count_repeats, core)
+        return cls._from_table(
+            (roles, chosen, Counter()),
+            min_rating,
+            count_repeats,
+            core,
+            {**named, "time_format": time_format},
+        )
 
     @classmethod
     def from_scipy(
@@ -117,34 +128,39 @@ class Interactions:
         if not hasattr(matrix, "tocoo"):
             raise TypeError(f"matrix must be a SciPy sparse matrix, not a {type(matrix).__name__}.")
         coo = matrix.tocsr().tocoo()  # by way of CSR, which sums repeated entries
-        values = torch.tensor(coo.data.astype(np.float32))
+        values = coo.data.astype(np.float32)
         if not (values >= 0).all():
             raise ValueError("matrix holds negative values or NaN. Keep only what users liked.")
-        pairs = torch.from_numpy(np.stack([coo.row, coo.col]))
-        edges = Edges(pairs, values if weighted else None, coo.shape).where(values > 0)
+        pairs, values = np.stack([coo.row, coo.col])[:, values > 0], values[values > 0]
         users = range(coo.shape[0]) if user_ids is None else user_ids
-        return cls._from_edges(edges, users, range(coo.shape[1]) if item_ids is None else item_ids)
+        items = range(coo.shape[1]) if item_ids is None else item_ids
+        return cls._from_pairs(pairs, values if weighted else None, coo.shape, users, items)
 
     @classmethod
-    def from_hetero_data(cls, data: HeteroData, *, test: bool = False) -> "Interactions":
+    def from_hetero_data(cls, data: "HeteroData", *, test: bool = False) -> "Interactions":
         """From a data set's training edges or, with ``test``, from its test edges."""
-        return cls._from_edges(test_edges(data) if test else train_edges(data), *ids_of(data))
+        from ..data import ids_of, test_edges, train_edges  # noqa: PLC0415
 
-    def to_hetero_data(self, test: "Interactions | None" = None) -> HeteroData:
+        pairs, weight, num_nodes = test_edges(data) if test else train_edges(data)
+        weights = None if weight is None else weight.cpu().double().numpy()
+        return cls._from_pairs(pairs.cpu().numpy(), weights, num_nodes, *ids_of(data))
+
+    def to_hetero_data(self, test: "Interactions | None" = None) -> "HeteroData":
         """These pairs as training edges, with the other half of a :meth:`split` as test edges."""
+        from ..data import edges_of, to_hetero_data  # noqa: PLC0415
+
         if test is not None and (test.user_ids, test.item_ids) != (self.user_ids, self.item_ids):
             raise ValueError("test has other ids. Take both halves from one split().")
-        held = None if test is None else test._edges.pairs.clone()
-        train = self._edges.where(torch.ones(len(self), dtype=torch.bool))  # a copy
-        return to_hetero_data(train, held, self.user_ids, self.item_ids)
+        held = None if test is None else edges_of(test).clone().pairs
+        return to_hetero_data(edges_of(self).clone(), held, self.user_ids, self.item_ids)
 
     def to_frame(self) -> pd.DataFrame:
         """The distinct pairs, as ``user``, ``item`` and, if there is one, ``weight``."""
-        (user, item), weight = self._edges.pairs.numpy(), self._edges.weight
+        (user, item), weight, _ = self._events.pairs
         frame = pd.DataFrame(
             {"user": self._events.users.ids[user], "item": self._events.items.ids[item]}
         )
-        return frame if weight is None else frame.assign(weight=weight.numpy().copy())
+        return frame if weight is None else frame.assign(weight=weight.copy())
 
     def split(
         self,
@@ -154,6 +170,7 @@ class Interactions:
         at: Any = None,
         seed: int = 0,
         time_format: str | None = None,
+        keep_repeats: bool = False,
     ) -> tuple["Interactions", "Interactions"]:
         """``(train, test)``, which share their ids and no pair.
 
@@ -166,6 +183,10 @@ class Interactions:
             seed: Fixes the random choice, and the choice between equal times.
             time_format: The ``strptime`` format of the time column, where it does not show.
         """
+        import torch  # noqa: PLC0415
+
+        from ..data import hold_out_last, hold_out_random  # noqa: PLC0415
+
         if by not in ("random", "last", "time"):
             raise ValueError(f"by must be 'random', 'last' or 'time', not {by!r}.")
         if (at is None) == (by == "time") or (fraction is not None and by != "random"):
@@ -188,13 +209,16 @@ class Interactions:
             else:
                 moment = seconds(pd.Series([at]), "at", None)[0]
                 held, later = first >= moment, time >= moment
-        if held.all() or not held.any():
+        tested = later if keep_repeats else held[pair]
+        if later.all() or not tested.any():
             raise ValueError(
-                f"This split would hold out {'all' if held.any() else 'none'} of the pairs."
+                f"This split would hold out {'all' if later.all() else 'none'} of the pairs."
             )
-        train, test = Interactions(events.where(~later)), Interactions(events.where(held[pair]))
+        train, test = Interactions(events.where(~later)), Interactions(events.where(tested))
         train.columns = test.columns = self.columns
-        if repeats := int((later & ~held[pair]).sum()):
+        formats = {"time_format": time_format} if time_format else {}
+        train._reading = test._reading = self._reading | formats
+        if repeats := int((later & ~tested).sum()):
             test.left_out = {"repeat of a training pair": repeats}
         return train, test
 
@@ -209,50 +233,73 @@ class Interactions:
         return self._events.items.ids.tolist()
 
     def __len__(self) -> int:
-        return self._edges.pairs.size(1)
+        return self._events.pairs.index.shape[1]
 
     def __repr__(self) -> str:
-        users, items = self._edges.num_nodes
+        users, items = self._events.pairs.num_nodes
         left_out = f", left_out={self.left_out}" if self.left_out else ""
         return f"Interactions(users={users}, items={items}, pairs={len(self)}{left_out})"
 
     @cached_property
-    def _edges(self) -> Edges:
+    def _edges(self) -> Any:
         return self._events.edges()
 
-    def _times(self, time_format: str | None) -> Any:
+    def _seconds(self, time_format: str | None = None) -> Floats | None:
+        """Each row in seconds since 1970, or NaN. Times that are unclear raise a ValueError."""
         if self._events.time is None:
+            return None
+        time_format = time_format or self._reading.get("time_format")
+        return seconds(self._events.time, self.columns["time"], time_format)
+
+    def _times(self, time_format: str | None) -> Any:
+        if (time := self._seconds(time_format)) is None:
             raise ValueError("This split needs a time column. Name it with time= (--time-column).")
-        time = seconds(self._events.time, self.columns["time"], time_format)
         if missing := int((~np.isfinite(time)).sum()):
             raise ValueError(f"{missing:,} rows have no time. Mend them, or split at random.")
         return time
 
     @classmethod
     def _from_table(
-        cls, table: Table, min_rating: float | None, count_repeats: bool, core: int
+        cls,
+        table: Any,
+        min_rating: float | None,
+        count_repeats: bool,
+        core: int,
+        options: dict[str, Any],
     ) -> "Interactions":
-        log = cls(from_table(*table, min_rating, count_repeats, check_count(core, "core")))
+        frame, columns, skipped = table
+        if isinstance(core, bool) or not hasattr(core, "__index__"):
+            raise TypeError(f"core must be a whole number, not {core!r}.")
+        if core < 0:
+            raise ValueError(f"core must be at least 0, not {core}.")
+        log = cls(from_table(frame, columns, skipped, min_rating, count_repeats, core))
         if not count_repeats:
-            table.skipped["repeated pair"] = len(log._events.user) - len(log)
-        log.columns, log.left_out = table.columns, dict(+table.skipped)
+            skipped["repeated pair"] = len(log._events.user) - len(log)
+        log.columns, log.left_out = columns, dict(+skipped)
         if not len(log):
             raise ValueError(f"No interactions are left. Rows left out: {log.left_out or 'none'}.")
+        options |= {
+            "min_rating": None if min_rating is None else float(min_rating),
+            "count_repeats": bool(count_repeats) or None,
+        }
+        log._reading = {name: value for name, value in options.items() if value is not None}
         return log
 
     @classmethod
-    def _from_edges(
-        cls, edges: Edges, users: Iterable[Any], items: Iterable[Any]
+    def _from_pairs(
+        cls,
+        pairs: Any,
+        weight: Any,
+        counts: Sequence[int],
+        users: Iterable[Any],
+        items: Iterable[Any],
     ) -> "Interactions":
-        weight = None
-        if edges.weight is not None:
-            check_finite(edges.weight, "edge_weight", non_negative=True)
-            weight = edges.weight.cpu().numpy().astype(np.float64).reshape(-1)
-        ids = (
-            given(users, edges.num_nodes[0], "user_ids"),
-            given(items, edges.num_nodes[1], "item_ids"),
-        )
-        user, item = edges.pairs.cpu().numpy().astype(np.int64)
+        if weight is not None:
+            weight = weight.astype(np.float64).reshape(-1)
+            if not (np.isfinite(weight) & (weight >= 0)).all():
+                raise ValueError("edge_weight must be finite, and not negative.")
+        ids = given(users, counts[0], "user_ids"), given(items, counts[1], "item_ids")
+        user, item = pairs.astype(np.int64)
         return cls(Events(*ids, user, item, weight))
 
 
