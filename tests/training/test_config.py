@@ -3,8 +3,13 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
+from tests.support import python
 from tgl_lightgcn import Config
+from tgl_lightgcn.graph.normalization import NORMS
+from tgl_lightgcn.nn import alpha
+from tgl_lightgcn.training import config as config_module
 from tgl_lightgcn.training.presets import DATASETS, PRESETS
 
 
@@ -47,3 +52,24 @@ def test_every_field_is_checked(field, value):
 def test_mistakes_are_named(arguments, words):
     with pytest.raises(ValueError, match=words):
         Config.preset(**arguments)
+
+
+def test_a_config_needs_no_torch():
+    python("-c", "import sys, tgl_lightgcn as t; t.Config(); assert 'torch' not in sys.modules")
+
+
+def test_it_takes_what_the_model_takes():
+    assert (config_module._NORMS, config_module._ALPHAS) == (tuple(NORMS), alpha.NAMES)
+    assert Config(num_layers=alpha.MAX_LAYERS, device=torch.device("cuda", 1)).device == "cuda:1"
+    assert Config(num_layers=1, alpha=torch.tensor([0.5, 1])).alpha == (0.5, 1)
+    for wrong in ({"num_layers": alpha.MAX_LAYERS + 1}, {"alpha": [1, 1]}, {"alpha": 1e39}):
+        with pytest.raises(ValueError, match=next(iter(wrong))):
+            Config(**wrong)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("dataset", [None, *DATASETS])
+def test_a_users_changes_are_told_from_the_presets(name, dataset):
+    assert config_module.changed_settings(Config.preset(name, dataset)) == {}
+    changes = {"temperature": 0.33, "embedding_dim": 8}
+    assert config_module.changed_settings(Config.preset(name, dataset, **changes)) == changes

@@ -1,39 +1,41 @@
-"""Every setting of a training run."""
+"""Every setting of a training run. A served model reads its own, so this imports no torch."""
 
 import difflib
 import math
+import re
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
-import torch
-
-from ..graph import Norm, exponents
-from ..nn.alpha import check_layers, layer_weights
-from .presets import DATASETS, PRESETS
+from .presets import DATASETS, METHODS, PRESETS
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """The settings of a run. The defaults are the authors' recipe; start from :meth:`preset`.
 
+    >>> Config.preset("fast", dataset="gowalla", embedding_dim=32).num_layers
+    4
+
     Attributes:
+        model: The model that the settings are for. Any but ``"lightgcn"`` comes from
+            ``baselines.build``, and is given to :class:`Trainer` as ``model``.
         embedding_dim: The width of the embeddings.
         num_layers: The number of layers; 0 is matrix factorisation.
         alpha: The layer weights, as :class:`LightGCN` takes them.
         norm: The normalisation, as :class:`LGConv` takes it.
         edge_dropout: The share of edges left out of each step.
-        init: ``"normal"``, or ``"smooth"``: noise smoothed over the graph, so that neighbours
-            start close.
-        init_scale: The root mean square of the table's first values.
+        init: ``"normal"``; ``"smooth"``, noise smoothed over the graph, so that neighbours start
+            close; or ``"xavier"``, uniform on the users' and on the items' rows apart.
+        init_scale: The root mean square of the table's first values, unless they are Xavier's.
         loss: ``"bpr"`` or ``"softmax"``.
         l2: The weight of the L2 term on the batch's layer-0 embeddings.
         sample_by: Draw positives by ``"user"``, or visit every ``"edge"`` once an epoch.
         candidates: BPR only. The negative is the highest-scoring of this many unseen items.
         negatives: Softmax only. Each run of this many edges shares this many negatives.
         negative_power: Softmax only. Negatives are drawn by their degree to this power.
-        temperature: Softmax only. Divides the cosines.
+        temperature: Divides the cosines, in the softmax loss or a method's contrastive one.
         lr: Adam's learning rate.
         lr_decay: The share by which it falls, linearly, over ``epochs``.
         batch_size: Edges in a step. None scales it with the data.
@@ -48,13 +50,15 @@ class Config:
         filter_flatness: The filter's ``flatness``.
         filter_beta: The filter's ``beta``.
         seed: Fixes the start, the validation split and every sample.
+        precision: ``"float32"``, or ``"mixed"``: products read 16-bit rows and sum in float32.
         device: Where to train. None is CUDA where present.
     """
 
+    model: str = "lightgcn"
     embedding_dim: int = 64
     num_layers: int = 3
     alpha: float | str | tuple[float, ...] | None = None
-    norm: Norm = "sym"
+    norm: str | tuple[float, float] = "sym"
     edge_dropout: float = 0.0
     init: str = "normal"
     init_scale: float = 0.1
@@ -78,23 +82,26 @@ class Config:
     filter_flatness: float = 1.5
     filter_beta: float = 0.4
     seed: int = 0
+    precision: str = "float32"
     device: str | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
             value = _plain(getattr(self, field.name))
             object.__setattr__(self, field.name, value)
-            if field.name in _RULES and not _RULES[field.name][1](value):
+            if not _RULES[field.name][1](value):
                 raise ValueError(f"{field.name} must be {_RULES[field.name][0]}, not {value!r}.")
-        exponents(self.norm)
-        layer_weights(self.alpha, self.num_layers, 1)
-        check_layers(self.filter_order, "filter_order")
+        if isinstance(self.alpha, tuple) and len(self.alpha) != self.num_layers + 1:
+            raise ValueError(
+                f"alpha has {len(self.alpha)} weights, and {self.num_layers} layers need "
+                f"{self.num_layers + 1}: the first is for layer 0."
+            )
         if self.loss == "softmax" and self.candidates != 1:
             raise ValueError("candidates cannot apply to the softmax loss. Set loss='bpr'.")
 
     @classmethod
     def preset(cls, name: str, dataset: str | None = None, **changes: Any) -> "Config":
-        """The settings ``"paper"``, ``"fast"`` or ``"best"``, with any ``changes``.
+        """The settings ``"paper"``, ``"fast"`` or ``"best"``, or a method's, with any ``changes``.
 
         ``dataset`` (``"gowalla"``, ``"yelp2018"`` or ``"amazon-book"``) adds those chosen for it.
         """
@@ -113,19 +120,36 @@ class Config:
         return cls(**{**PRESETS[name], **chosen, **changes})
 
 
+def changed_settings(config: Config) -> dict[str, Any]:
+    """What a user chose: the settings that are neither the nearest preset's nor the default."""
+    own, default = asdict(config), asdict(Config())
+    presets = (asdict(Config.preset(name, data)) for name in PRESETS for data in (None, *DATASETS))
+    nearest = min(presets, key=lambda preset: sum(own[name] != preset[name] for name in own))
+    return {name: v for name, v in own.items() if v not in (nearest[name], default[name])}
+
+
 def _plain(value: Any) -> Any:
     """``value`` in the types that hash, and that JSON stores."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, torch.device):
+    if type(value).__name__ == "device":  # torch's
         return str(value)
     return tuple(map(_plain, value)) if isinstance(value, (list, tuple)) else value
 
 
 def _is_device(value: Any) -> bool:
-    try:
-        return isinstance(value, str) and torch.device(value).type in ("cpu", "cuda")
-    except RuntimeError:
-        return False
+    return isinstance(value, str) and bool(re.fullmatch(r"(cpu|cuda)(:(0|[1-9][0-9]*))?", value))
+
+
+def _are_finite(values: Any) -> bool:
+    """Whether this is a number, or nested tuples of them, that float32 holds."""
+    if isinstance(values, tuple):
+        return all(map(_are_finite, values))
+    return isinstance(values, Real) and abs(float(values)) < 3.4e38
+
+
+def _is_norm(value: Any) -> bool:
+    is_pair = isinstance(value, tuple) and len(value) == 2
+    return value in _NORMS or (is_pair and all(_FINITE[1](power) for power in value))
 
 
 _Rule = tuple[str, Callable[[Any], bool]]
@@ -148,17 +172,29 @@ _WHOLE = _number("a whole number from 0 on", lambda v: 0 <= v < 2**63, Integral)
 _POSITIVE = _number("a number above 0 and below 1e30", lambda v: 0 < v < 1e30)
 _NOT_NEGATIVE = _number("a number from 0 on", lambda v: 0 <= v < math.inf)
 _SHARE = _number("from 0 to below 1", lambda v: 0 <= v < 1)
+_FINITE = _number("a finite number", math.isfinite)
+_ALPHAS = ("single", "learned", "per-node")
+_NORMS = ("sym", "left", "right", "l1", "l1-left", "l1-right")
 _RULES: dict[str, _Rule] = {
+    "model": _one_of("lightgcn", *METHODS),
+    "alpha": (
+        f"finite numbers, one of {', '.join(_ALPHAS)}, or None",
+        lambda value: value in (None, *_ALPHAS) or _are_finite(value),
+    ),
+    "norm": (f"one of {', '.join(_NORMS)} or two exponents", _is_norm),
     **dict.fromkeys(("embedding_dim", "candidates", "negatives", "epochs"), _COUNT),
-    **dict.fromkeys(("eval_every", "filter_order"), _COUNT),
-    **dict.fromkeys(("num_layers", "seed"), _WHOLE),
+    "eval_every": _COUNT,
+    "seed": _WHOLE,
+    "num_layers": _number("a whole number from 0 to 1000", lambda v: 0 <= v <= 1000, Integral),
+    "filter_order": _number("a whole number from 1 to 1000", lambda v: 1 <= v <= 1000, Integral),
     **dict.fromkeys(("batch_size", "patience"), _optional(_COUNT)),
     **dict.fromkeys(("init_scale", "temperature", "lr", "filter_flatness"), _POSITIVE),
     **dict.fromkeys(("l2", "negative_power"), _NOT_NEGATIVE),
     **dict.fromkeys(("edge_dropout", "lr_decay", "validation"), _SHARE),
     "filter_weight": _number("from 0 to 1", lambda v: 0 <= v <= 1),
-    "filter_beta": _number("a finite number", math.isfinite),
-    "init": _one_of("normal", "smooth"),
+    "filter_beta": _FINITE,
+    "init": _one_of("normal", "smooth", "xavier"),
+    "precision": _one_of("float32", "mixed"),
     "loss": _one_of("bpr", "softmax"),
     "sample_by": _one_of("user", "edge"),
     "refit": ("True or False", lambda value: isinstance(value, bool)),

@@ -18,6 +18,23 @@ _FAST: Settings = {
     "patience": 4,
     "refit": True,
 }
+# The recipe of the methods' published figures on Yelp2018, which are those of the best epoch. Its
+# L2 term is too small to matter. Each class has its own further settings as its defaults.
+_METHOD: Settings = {
+    "init": "xavier",
+    "l2": 0.0,
+    "sample_by": "edge",
+    "epochs": 100,
+    "validation": 0.1,
+    "patience": 5,
+    "refit": True,
+}
+METHODS: dict[str, Settings] = {
+    "sgl": {"temperature": 0.2, "edge_dropout": 0.1},
+    "directau": {},
+    "simgcl": {"temperature": 0.2},
+    "xsimgcl": {"temperature": 0.15},
+}
 PRESETS: dict[str, Settings] = {
     "paper": {},
     "fast": _FAST,
@@ -28,6 +45,7 @@ PRESETS: dict[str, Settings] = {
         "filter_weight": 0.2,
         "filter_flatness": 3.0,
     },
+    **{name: {"model": name, **_METHOD, **own} for name, own in METHODS.items()},
 }
 
 # These were chosen on validation edges, the epochs included, so a run needs no validation again.
