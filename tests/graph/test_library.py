@@ -61,6 +61,16 @@ def test_a_compiled_model(num_nodes):
         compiled(model)(edge_index, -pairs)
 
 
+def test_recorded_code_runs_the_operator():
+    graphs = []
+    record = torch.compile(
+        LGConv(), fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    record(torch.randn(9, 4), undirected(9, 15))
+    assert "convolve" in graphs[0].code
+    assert torch.jit.script(LGConv())._scripted_as_product
+
+
 def test_a_trace_follows_new_edges():
     x, traced_on, other = torch.randn(9, 4), undirected(9, 15), undirected(9, 15)
     with pytest.warns(torch.jit.TracerWarning):

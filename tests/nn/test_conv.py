@@ -1,6 +1,7 @@
 """The layer against dense float64, and against PyG."""
 
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -85,9 +86,9 @@ def test_every_sparse_format_gives_one_answer_on_the_fast_path(matrix, bipartite
     expected = normalized(
         adjacency(edge_index, weight.requires_grad_(learned), sources, targets), bipartite=bipartite
     )
-    conv = LGConv()
-    conv.propagate = None  # PyG's path
-    out = conv((x, None) if bipartite else x, matrix(edge_index, weight, sources, targets))
+    conv, adj_t = LGConv(), matrix(edge_index, weight, sources, targets)
+    with mock.patch.object(LGConv, "_message_weights", None):  # which message passing needs
+        out = conv((x, None) if bipartite else x, adj_t)
     same_gradients(out, expected @ x.double(), [x, weight] if learned else [x])
 
 

@@ -11,7 +11,7 @@ import torch
 from torch_geometric.typing import OptTensor
 
 from .adjacency import contents, stated_size
-from .checks import check_device, is_eager
+from .checks import check_device, has_tangent, is_eager
 from .graph import Adjacency, Graph, NumNodes, sides
 
 
@@ -49,7 +49,7 @@ def prepare(
 def _remembered(adjacency: Any, weight: OptTensor, num_nodes: NumNodes) -> Graph:
     size = stated_size(adjacency)
     parts = (*contents(adjacency), weight)
-    cacheable = all(p is None or (torch.is_tensor(p) and not p.requires_grad) for p in parts)
+    cacheable = all(part is None or _is_constant(part) for part in parts)
     if not cacheable or size not in (None, sides(num_nodes)):
         return Graph(adjacency, weight, num_nodes)
     # Autograd refuses tensors that were made in inference mode.
@@ -62,6 +62,10 @@ def _remembered(adjacency: Any, weight: OptTensor, num_nodes: NumNodes) -> Graph
     forget = _ENTRIES.pop  # bound now: at exit, the module's globals may be gone
     _ENTRIES[key] = _Entry(weakref.ref(adjacency, lambda _: forget(key, None)), copies, graph)
     return graph
+
+
+def _is_constant(part: Any) -> bool:
+    return torch.is_tensor(part) and not part.requires_grad and not has_tangent(part)
 
 
 def _same(tensor: OptTensor, copy: OptTensor) -> bool:

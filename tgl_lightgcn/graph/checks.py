@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 MAX_NODES = 2**31 - 1  # kernels hold node indices in 32 bits
-_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
 def is_recording() -> bool:
@@ -20,6 +21,11 @@ def is_eager() -> bool:
     """Whether tensors hold plain values: nothing records, and no ``torch.func`` transform runs."""
     # torch has no public way to ask about transforms.
     return not is_recording() and not torch._C._are_functorch_transforms_active()
+
+
+def has_tangent(tensor: Tensor | None) -> bool:
+    """Whether forward-mode differentiation follows this tensor."""
+    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def check_count(value: Any, name: str, least: int = 0, most: int = MAX_NODES) -> int:
@@ -46,7 +52,7 @@ def check_pairs(index: Any, name: str) -> None:
     """Require an integer tensor of shape ``[2, n]``."""
     if not isinstance(index, Tensor):
         raise TypeError(f"{name} must be a [2, n] tensor, not a {type(index).__name__}.")
-    if index.dtype not in _INTEGERS:
+    if index.dtype not in INTEGERS:
         raise ValueError(f"{name} must have an integer dtype, not {index.dtype}. Use .long().")
     if index.dim() != 2 or index.size(0) != 2:
         raise ValueError(
@@ -71,7 +77,7 @@ def index_vector(index: Any, count: int, name: str, device: torch.device) -> Ten
     vector = torch.as_tensor(index, device=device)
     if vector.dtype == torch.bool and vector.shape == (count,):
         return vector.nonzero().view(-1)
-    if vector.dim() != 1 or (vector.dtype not in _INTEGERS and vector.numel()):
+    if vector.dim() != 1 or (vector.dtype not in INTEGERS and vector.numel()):
         raise ValueError(
             f"{name} must be a vector of integers or a mask of {count} nodes, "
             f"not {vector.dtype} of shape {list(vector.shape)}."
@@ -92,6 +98,11 @@ def check_finite(values: Tensor, name: str, non_negative: bool = False) -> None:
             f"{name} holds the negative value {low:g}, and degrees need values from 0 on. "
             "Shift them, or pass normalize=False."
         )
+
+
+def check_degrees(degrees: Tensor) -> None:
+    """Require sums of edge weights that have roots. A single weight may be negative, as in PyG."""
+    check_finite(degrees, "The sum of edge_weight at each node", non_negative=True)
 
 
 def check_device(tensor: Tensor, device: torch.device, name: str) -> None:

@@ -11,7 +11,7 @@ from torch_geometric.typing import OptTensor
 
 from ..kernels import Csr
 from .checked import checked_index
-from .checks import check_count, check_finite, is_eager
+from .checks import check_count, check_degrees, check_finite, is_eager
 from .graph import Graph, NumNodes, sides
 from .matrix import Matrix
 from .normalization import degree, inverse_power, normalized_weights
@@ -35,6 +35,28 @@ def _once(function: _Function) -> _Function:
 def edges(graph: Graph) -> tuple[Tensor, OptTensor]:
     """The graph's ``[2, edges]`` index and its weights. Neither may be changed."""
     return graph._index, graph._weight
+
+
+@_once
+def long_edges(graph: Graph) -> tuple[Tensor, OptTensor]:
+    """A copy of the edges as any PyG layer takes them."""
+    return graph.edge_index, graph.edge_weight
+
+
+@_once
+def is_symmetric(graph: Graph) -> bool:
+    """Whether each edge has its reverse, by a checksum, which costs far less than sorting.
+
+    An edge's term and its reverse's cancel exactly, overflow included, so False is never wrong.
+    """
+    source, target = graph._index
+    terms = (source * target).add_(0x3C6EF35F).mul_(source - target)
+    return not terms.sum(dtype=terms.dtype)
+
+
+def mark_warned(graph: Graph) -> None:
+    """Note that the user has been told about the direction of this graph's edges."""
+    graph._memo["warned"] = True
 
 
 def given_degrees(graph: Graph) -> tuple[Tensor, Tensor] | None:
@@ -66,11 +88,13 @@ def matrix_of(
     source, target, num_sources, num_targets = _directed(graph, flip)
     weight = None if graph._weight is None else graph._weight.to(dtype)
     if weight is not None:
-        check_finite(weight, "edge_weight", non_negative=powers is not None)
+        check_finite(weight, "edge_weight")
     if powers is None and graph._degree is not None:
         raise ValueError("A Graph's degree cannot apply with normalize=False. Leave one out.")
     if powers is not None:
         both = degrees(graph, flip, dtype)
+        if weight is not None:
+            check_degrees(torch.cat(both))
         if isinstance(graph.num_nodes, int) and graph._degree is None:
             _warn_if_one_way(graph, source, both[1])
         if weight is None or not weight.requires_grad:
@@ -151,7 +175,7 @@ def _warn_if_one_way(graph: Graph, source: Tensor, in_degree: Tensor) -> None:
     if source.numel() == 0 or in_degree[int(source[0])] or "warned" in graph._memo:
         return
     if in_degree.any() and not in_degree[source].any():
-        graph._memo["warned"] = True
+        mark_warned(graph)
         warnings.warn(
             "The edges run in one direction only: no source has an incoming edge, so symmetric "
             "normalisation gives all zeros. Add the reverse edges with to_undirected(edge_index), "

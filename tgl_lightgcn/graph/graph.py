@@ -38,6 +38,10 @@ class Graph:
             the size of a sparse matrix, or one more than the largest index.
         degree: ``[nodes]`` degrees to normalise by in place of the graph's own, or one tensor for
             each side. Give a sampled subgraph the whole graph's ``degree[n_id]``.
+
+    Example:
+        >>> Graph(torch.tensor([[0, 0, 1], [0, 2, 2]]), num_nodes=(2, 3))
+        Graph(num_nodes=(2, 3), num_edges=3)
     """
 
     def __init__(
@@ -68,6 +72,16 @@ class Graph:
         self._checked = is_eager()
         if self._checked:
             self._snapshot()
+
+    @property
+    def edge_index(self) -> Tensor:
+        """A copy of the edges, ``[2, edges]``."""
+        return self._index.to(torch.long, copy=True)
+
+    @property
+    def edge_weight(self) -> OptTensor:
+        """A copy of the weights, ``[edges]``, if there are any."""
+        return None if self._weight is None else self._weight.clone()
 
     @property
     def num_edges(self) -> int:
@@ -132,6 +146,14 @@ def check_sides(num_nodes: Any) -> tuple[int, int]:
 def sides(num_nodes: NumNodes) -> tuple[int, int]:
     """The numbers of sources and of targets."""
     return num_nodes if isinstance(num_nodes, tuple) else (num_nodes, num_nodes)
+
+
+def device_of(adjacency: Any) -> torch.device:
+    """Where any adjacency lies."""
+    if isinstance(adjacency, Graph):
+        return adjacency._index.device
+    stated_size(adjacency)  # refuses what is no adjacency
+    return adjacency.device if isinstance(adjacency, Tensor) else adjacency.device()
 
 
 def stated_nodes(adjacency: Any) -> int:

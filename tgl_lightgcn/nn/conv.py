@@ -5,7 +5,6 @@ from typing import Any, Union
 import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
-from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, SparseTensor
 from torch_geometric.utils import is_sparse, spmm
 
@@ -29,18 +28,14 @@ from ..graph import (
     stated_nodes,
     to_edges,
 )
+from ..graph.derived import is_symmetric
+from ..graph.normalization import NORMS
+from . import shortcuts
 
-_PER_EDGE = frozenset({"message", "aggregate"})
 _FUSED = "message_and_aggregate"
-_STAGES = _PER_EDGE | {"propagate", _FUSED, "update"}
-# PyG has no public way to ask whether a hook is registered.
-_HOOKS = [
-    (stage, f"_{stage}_forward{when}_hooks")
-    for stage in sorted(_STAGES - {"update"})
-    for when in ("_pre", "")
-]
 
 
+@shortcuts.stock
 class LGConv(MessagePassing):
     r"""The light graph convolution of `LightGCN <https://arxiv.org/abs/2002.02126>`_.
 
@@ -63,24 +58,28 @@ class LGConv(MessagePassing):
           [..., targets, any])``; ``edge_index`` ``[2, edges]``, a sparse matrix or a
           :class:`Graph`; ``edge_weight`` ``[edges]`` (optional)
         - **output:** ``[..., nodes, F]`` or ``[..., targets, F]``
+
+    Example:
+        >>> edge_index = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+        >>> LGConv()(torch.ones(3, 1), edge_index).flatten()
+        tensor([0.7071, 1.4142, 0.7071])
     """
 
-    _overridden = frozenset[str]()
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        cls._overridden = frozenset(s for s in _STAGES if getattr(cls, s) is not getattr(LGConv, s))
+    _sides = (0, 0)  # the users and items of the model in the pair form that owns this layer
 
     def __init__(self, normalize: bool = True, norm: Norm = "sym", **kwargs: Any) -> None:
         kwargs.setdefault("aggr", "add")
         super().__init__(**kwargs)
-        if not isinstance(normalize, int):
+        if normalize and (isinstance(normalize, (tuple, list)) or str(normalize) in NORMS):
             raise TypeError(f"normalize must be True or False, not {normalize!r}. See norm=.")
         self.normalize = bool(normalize)
         self._powers = exponents(norm)
         if not normalize and norm != "sym":
             raise ValueError(f"norm={norm!r} cannot apply with normalize=False. Leave one out.")
-        self._scripted_as_product = not self._overridden and self._sums()
+
+    def __prepare_scriptable__(self) -> "LGConv":
+        self._scripted_as_product = shortcuts.reduction(self) == "sum"
+        return self
 
     def forward(
         self,
@@ -135,20 +134,22 @@ class LGConv(MessagePassing):
         num_nodes = counts[0] if len(counts) == 1 else tuple(counts)
         graph = prepare(adjacency, weight, num_nodes, features.device)
         index, weight = edges(graph)
+        if num_nodes == sum(self._sides) and is_eager():
+            _refuse_unmirrored(graph, *self._sides)
         if weight is not None:
             features = features.to(torch.promote_types(features.dtype, weight.dtype))
         if self.normalize and not (features.is_floating_point() or features.is_complex()):
             raise ValueError(f"x must have a floating dtype, not {features.dtype}. Use .float().")
-        customised, means = self._customised(), type(self.aggr_module) is MeanAggregation
-        if not customised and features.is_floating_point():
-            if is_eager() and (means or self._sums()):
+        reduction = shortcuts.reduction(self)
+        if reduction and shortcuts.fits_kernels(features, weight):
+            if is_eager():
                 matrix = self._matrix(graph, _compute_dtype(features))
                 out = self.message_and_aggregate(matrix, features)
-                if means:
+                if reduction == "mean":
                     count = degree(matrix.row, None, matrix.left.numel()).clamp_(min=1)
                     out = self._from_table(self._to_table(out) / count[:, None], out)
                 return out
-            if is_recording() and self._sums():
+            if is_recording() and reduction == "sum":
                 # A trace holds sizes as tensors, which an operator's list of integers refuses.
                 counts = [int(count) for count in counts] if torch.jit.is_tracing() else counts
                 return self._by_operator(features, index, weight, counts, given_degrees(graph))
@@ -156,26 +157,18 @@ class LGConv(MessagePassing):
             self._matrix(graph, torch.float32)  # for its checks and warning
         index = index.long()
         weight = self._message_weights(features, index, weight, counts, given_degrees(graph))
-        as_matrix = is_sparse(adjacency) or (graph is adjacency and _FUSED in customised)
-        if (
-            as_matrix
-            and self.fuse
-            and self.flow == "source_to_target"
-            and not customised & _PER_EDGE
-        ):
+        changed = shortcuts.changed_stages(self)
+        as_matrix = is_sparse(adjacency) or (graph is adjacency and _FUSED in changed)
+        per_edge = "message" in changed or "aggregate" in changed
+        fuses = self.fuse and features.device.type in shortcuts.SPARSE_PRODUCT_DEVICES
+        if as_matrix and fuses and self.flow == "source_to_target" and not per_edge:
             adj_t = _sparse_matrix(adjacency, index, weight, counts, features.dtype)
             return self.propagate(adj_t, x=features, edge_weight=None)
-        return self.propagate(index, x=x, edge_weight=weight, size=(counts[0], counts[-1]))
-
-    def _customised(self) -> frozenset[str]:
-        """The stages of message passing that a subclass, a hook or an explainer has changed."""
-        own = self.__dict__
-        changed = [stage for stage, hooks in _HOOKS if own[hooks]]
-        changed += [stage for stage in ("message", "aggregate", "update") if stage in own]
-        return self._overridden.union(changed, ["message"] if self.explain else [])
-
-    def _sums(self) -> bool:
-        return type(self.aggr_module) is SumAggregation
+        size = None if len(counts) == 1 else (counts[0], counts[1])
+        if size and self.flow == "target_to_source" and not shortcuts.own_propagate(self):
+            # PyG's generated propagate reads x_j from the first of a pair, whatever the flow.
+            return MessagePassing.propagate(self, index, size, x=x, edge_weight=weight)
+        return self.propagate(index, x=x, edge_weight=weight, size=size)
 
     def _matrix(self, graph: Graph, dtype: torch.dtype) -> Matrix:
         powers = self._powers if self.normalize else None
@@ -214,7 +207,7 @@ class LGConv(MessagePassing):
         """The normalised weights, in torch operations that every transform can follow."""
         dtype = _compute_dtype(x)
         if weight is not None:
-            weight = checked_weight(weight.to(dtype).reshape(-1), self.normalize)
+            weight = checked_weight(weight.to(dtype).reshape(-1), False)
         if self.normalize:
             source = checked_index(index[0], counts[0], "edge_index[0]")
             target = checked_index(index[1], counts[-1], "edge_index[1]")
@@ -224,6 +217,8 @@ class LGConv(MessagePassing):
                 source, target, given = target, source, (given[1], given[0])
             if len(counts) == 1:
                 given = given[1], given[1]
+            if weight is not None:
+                given = checked_weight(given[0], True), checked_weight(given[1], True)
             weight = normalized_weights(source, target, weight, given, self._powers, dtype)
         return None if weight is None else weight.to(x.dtype)
 
@@ -258,12 +253,24 @@ def _check_pair(x: Any) -> None:
         raise TypeError(f"x must be a tensor or a pair of tensors, not a {type(x).__name__}.")
 
 
+def _refuse_unmirrored(graph: Graph, users: int, items: int) -> None:
+    """Catch a subclass of the pair form that hands its layers the edges that it was given."""
+    source, target = edges(graph)[0]
+    if not is_symmetric(graph) and source.max() < users and target.max() < items:
+        raise ValueError(
+            "This layer belongs to LightGCN((users, items)), and was given the whole table with "
+            "user -> item edges, which only the model mirrors. In place of a loop over self.convs, "
+            "call self.get_layers(edge_index) or self.combine(x, edge_index), or build the model "
+            "with one node count, as in PyG."
+        )
+
+
 def _sparse_matrix(
-    given: Any, index: Tensor, weight: OptTensor, counts: list[int], dtype: torch.dtype
+    adjacency: Any, index: Tensor, weight: OptTensor, counts: list[int], dtype: torch.dtype
 ) -> Any:
     """The normalised edges as PyG's ``spmm`` takes them: a ``SparseTensor`` if one was given."""
-    if isinstance(given, SparseTensor):
-        return given.set_value(weight, layout="coo")
+    if isinstance(adjacency, SparseTensor):
+        return adjacency.set_value(weight, layout="coo")
     values = index.new_ones(index.size(1), dtype=dtype) if weight is None else weight
     size = counts[-1], counts[0]
     return torch.sparse_coo_tensor(

@@ -18,17 +18,21 @@ from ..graph import (
     check_sides,
     check_tensor,
     degrees,
+    edges,
     index_vector,
     inverse_power,
     matrix_of,
     prepare,
     propagate,
 )
+from ..graph.graph import device_of
+from . import shortcuts
 from .alpha import check_layers
 
 _SCALE_TOP = 20  # a part of a blend is measured by the mean of this many best scores
 
 
+@shortcuts.stock
 class GraphFilter(torch.nn.Module):
     r"""A polynomial graph filter on item rows, in the manner of GF-CF and ChebyCF.
 
@@ -49,6 +53,12 @@ class GraphFilter(torch.nn.Module):
         - **input:** item rows ``[B, items]``; user to item ``edge_index`` ``[2, edges]``;
           ``edge_weight`` ``[edges]`` (optional)
         - **output:** scores ``[B, items]``
+
+    Example:
+        >>> liked = torch.tensor([[0, 0, 1, 1, 2], [0, 1, 0, 1, 2]])
+        >>> scores = GraphFilter((3, 3))(torch.tensor([[1.0, 0.0, 0.0]]), liked)
+        >>> bool(scores[0, 1] > scores[0, 2])  # item 1 goes with item 0
+        True
     """
 
     def __init__(
@@ -69,6 +79,8 @@ class GraphFilter(torch.nn.Module):
             raise ValueError(f"rows must be [B, {self.num_nodes[1]}], not {list(rows.shape)}.")
         check_finite(rows, "rows")
         graph = prepare(edge_index, edge_weight, self.num_nodes, rows.device)
+        if (weight := edges(graph)[1]) is not None:  # the polynomial is fitted to their spectrum
+            check_finite(weight, "edge_weight", non_negative=True)
         return self._filter(rows, graph, self.beta)
 
     def scorer(
@@ -79,7 +91,8 @@ class GraphFilter(torch.nn.Module):
         def score(users: Tensor) -> Tensor:
             graph = prepare(edge_index, edge_weight, self.num_nodes, users.device)
             users = index_vector(users, self.num_nodes[0], "users", users.device)
-            return self(kernels.dense_rows(by_source(graph), users), graph)
+            rows = kernels.dense_rows(by_source(graph), users)
+            return self(rows, *shortcuts.graph_arguments(self, graph))
 
         return score
 
@@ -99,6 +112,7 @@ class GraphFilter(torch.nn.Module):
         return (last * inverse_power(item_degree, -beta, dtype)).T.contiguous()
 
 
+@shortcuts.stock
 class Blend(torch.nn.Module):
     r"""The scores of a trained model and of a :class:`GraphFilter`, mixed.
 
@@ -108,9 +122,16 @@ class Blend(torch.nn.Module):
     Each :math:`m` is the mean size of that part's 20 best scores among the user's unseen items.
 
     Args:
-        model: A :class:`LightGCN` in the pair form.
+        model: Any model with ``get_embedding``. One with a single node count, like PyG's, is given
+            the mirrored edges.
         graph_filter: The filter.
         weight: :math:`w`, from 0 to 1.
+
+    Example:
+        >>> from tgl_lightgcn import LightGCN
+        >>> blend = Blend(LightGCN((2, 3), 8), GraphFilter((2, 3)), weight=0.5)
+        >>> blend.scorer(torch.tensor([[0, 0, 1], [0, 1, 1]]))(torch.tensor([1])).shape
+        torch.Size([1, 3])
     """
 
     def __init__(self, model: torch.nn.Module, graph_filter: GraphFilter, weight: float) -> None:
@@ -124,8 +145,9 @@ class Blend(torch.nn.Module):
         self, edge_index: Adjacency, edge_weight: OptTensor = None
     ) -> Callable[[Tensor], Tensor]:
         """A function from the graph's users ``[B]`` to their scores ``[B, items]``."""
-        embeddings = self.model.get_embedding(edge_index, edge_weight)  # type: ignore[operator]
-        graph = prepare(edge_index, edge_weight, self.num_nodes, embeddings.device)
+        graph = prepare(edge_index, edge_weight, self.num_nodes, device_of(edge_index))
+        arguments = shortcuts.graph_arguments(self.model, graph)
+        embeddings = self.model.get_embedding(*arguments)  # type: ignore[operator]
         of_users, of_items = embeddings.split(self.num_nodes)
 
         def score(users: Tensor) -> Tensor:
@@ -138,7 +160,8 @@ class Blend(torch.nn.Module):
         self, learned: Tensor, graph: Graph, history: kernels.Csr, rows: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The blend for ``history[rows]``, and the ``[B, 1]`` factors of its two parts."""
-        filtered = self.graph_filter(kernels.dense_rows(history, rows), graph)
+        arguments = shortcuts.graph_arguments(self.graph_filter, graph)
+        filtered = self.graph_filter(kernels.dense_rows(history, rows), *arguments)
         of_model = (1 - self.weight) / _size(learned, history, rows)
         of_filter = self.weight / _size(filtered, history, rows)
         return torch.addcmul(learned * of_model, filtered, of_filter), of_model, of_filter

@@ -16,29 +16,26 @@ from ..graph import (
     check_count,
     check_finite,
     check_nodes,
-    check_pairs,
     check_tensor,
-    checked_index,
-    drop_edges,
     edges,
     is_eager,
-    mirrored,
-    pair_dots,
     prepare,
-    propagate,
-    sides,
-    take,
+    to_edges,
 )
+from ..graph.adjacency import stated_size
+from ..graph.checked import node_index
+from . import shortcuts
 from .alpha import Alpha, check_layers, layer_weights
 from .conv import LGConv
 from .losses import BPRLoss
+from .pairs import label_rows, rows_of, scores_of
 from .recommend import recommend
+from .stack import Inputs, combined, stacked
 
 NodeIds = Tensor | tuple[Tensor, Tensor] | None
-# torch has no public way to ask whether a hook is registered.
-_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
+@shortcuts.stock
 class LightGCN(torch.nn.Module):
     r"""The model of `LightGCN <https://arxiv.org/abs/2002.02126>`_ (He et al., 2020).
 
@@ -60,9 +57,16 @@ class LightGCN(torch.nn.Module):
         edge_dropout: The share of edges left out of each pass while training.
         embeddings: A ``[nodes, embedding_dim]`` table to copy in place of the random start.
         **kwargs: Arguments of :class:`LGConv`, such as ``norm``.
+
+    Example:
+        >>> model = LightGCN((2, 3), embedding_dim=8, num_layers=2)
+        >>> liked = torch.tensor([[0, 0, 1], [0, 1, 1]])
+        >>> model.recommend(liked, src_index=torch.tensor([0]))  # the one item not yet liked
+        tensor([[2]])
     """
 
     alpha: Tensor
+    _warned = False
 
     def __init__(
         self,
@@ -105,13 +109,20 @@ class LightGCN(torch.nn.Module):
         self.embedding = Embedding.from_pretrained(table, freeze=False)
         self.to(table.device)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "convs" and isinstance(self.num_nodes, tuple):
+            for conv in value:
+                if isinstance(conv, LGConv):
+                    conv._sides = self.num_nodes
+
     def reset_parameters(self) -> None:
         """Draw the embeddings anew (Xavier, uniform), and put a learned alpha back to its start."""
         torch.nn.init.xavier_uniform_(self.embedding.weight)
         if hasattr(self, "_first_alpha"):
             self.alpha.detach().copy_(self._first_alpha)
-        for conv in self._layers():
-            conv.reset_parameters()
+        for conv in self.convs:
+            conv.reset_parameters()  # type: ignore[operator]
 
     def get_embedding(
         self, edge_index: Adjacency, edge_weight: OptTensor = None, *, n_id: NodeIds = None
@@ -121,8 +132,13 @@ class LightGCN(torch.nn.Module):
         For a sampled subgraph, ``n_id`` names its nodes (in the pair form, its users and its
         items). The edges and the result then count along ``n_id``.
         """
-        x, alpha, num_nodes = self._inputs(n_id)
-        return self._combine(x, alpha, prepare(edge_index, edge_weight, num_nodes, x.device))
+        return combined(self, self._inputs(edge_index, edge_weight, n_id))
+
+    def get_layers(
+        self, edge_index: Adjacency, edge_weight: OptTensor = None, *, n_id: NodeIds = None
+    ) -> Tensor:
+        """The table and each layer's output before ``alpha``: ``[layers + 1, nodes, F]``."""
+        return stacked(self, self._inputs(edge_index, edge_weight, n_id))
 
     def combine(self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """The layer combination of your own features: ``[..., nodes, F]`` in and out."""
@@ -130,8 +146,7 @@ class LightGCN(torch.nn.Module):
         count = _total(self.num_nodes)
         if x.dim() < 2 or x.size(-2) != count:
             raise ValueError(f"x must have shape [..., {count}, F], not {list(x.shape)}.")
-        graph = prepare(edge_index, edge_weight, self.num_nodes, x.device)
-        return self._combine(x, self.alpha, graph)
+        return combined(self, Inputs(x, self.alpha, edge_index, edge_weight, self.num_nodes))
 
     def forward(
         self,
@@ -142,24 +157,19 @@ class LightGCN(torch.nn.Module):
         n_id: NodeIds = None,
     ) -> Tensor:
         """The scores ``[pairs]`` of ``edge_label_index`` ``[2, pairs]``, or of every edge."""
-        x, alpha, num_nodes = self._inputs(n_id)
-        graph = prepare(edge_index, edge_weight, num_nodes, x.device)
-        pairs = edges(graph)[0] if edge_label_index is None else edge_label_index
-        if isinstance(pairs, (tuple, list)):
-            pairs = torch.stack([torch.as_tensor(side) for side in pairs])
-        check_pairs(pairs, "edge_label_index")
-        pairs, (num_sources, num_targets) = pairs.to(x.device), sides(num_nodes)
-        source = checked_index(pairs[0].long(), num_sources, "edge_label_index[0]")
-        target = checked_index(pairs[1].long(), num_targets, "edge_label_index[1]")
-        rows = torch.cat([source, target + (x.size(0) - num_targets)])
-        if not is_eager() or x.dtype not in (torch.float32, torch.float64):
-            ends = self._combine(x, alpha, graph)[rows].unflatten(0, (2, source.size(0)))
-            return (ends[0] * ends[1]).sum(-1)
-        needed = None
-        if rows.numel() < x.size(0):
-            needed, rows = kernels.backend(x).distinct(rows, x.size(0))
-        out = self._combine(x, alpha, graph, needed)
-        return pair_dots(out, out, *rows.view(2, source.size(0)))
+        pairs = _edges_of(edge_index) if edge_label_index is None else edge_label_index
+        if shortcuts.overrides(self, "get_embedding"):
+            sampled = {} if n_id is None else {"n_id": n_id}
+            out = self.get_embedding(edge_index, edge_weight, **sampled)
+            return scores_of(out, label_rows(pairs, self._counts(out, n_id), out.device))
+        inputs = self._inputs(edge_index, edge_weight, n_id)
+        x, needed = inputs.x, None
+        name = "edge_index" if edge_label_index is None else "edge_label_index"
+        rows = label_rows(pairs, inputs.num_nodes, x.device, name)
+        if is_eager() and rows.numel() < len(x):
+            needed, places = kernels.backend(x).distinct(rows.flatten(), len(x))
+            rows = places.view_as(rows)
+        return scores_of(combined(self, inputs, needed), rows)
 
     def predict_link(
         self,
@@ -202,11 +212,12 @@ class LightGCN(torch.nn.Module):
             exclude: ``[2, n]`` further pairs to leave out.
             return_scores: Whether to return ``(targets, scores)``.
         """
-        graph = prepare(edge_index, edge_weight, self.num_nodes, self.embedding.weight.device)
-        if exclude_seen is None:
-            exclude_seen = isinstance(self.num_nodes, tuple)
         out = self.get_embedding(edge_index, edge_weight)
-        scores, found = recommend(out, graph, src_index, dst_index, k, exclude_seen, exclude)
+        num_nodes = self._counts(out, None)
+        if exclude_seen is None:
+            exclude_seen = isinstance(num_nodes, tuple)
+        seen = prepare(edge_index, edge_weight, num_nodes, out.device) if exclude_seen else None
+        scores, found = recommend(out, num_nodes, src_index, dst_index, k, seen, exclude)
         return (found, scores) if return_scores else found
 
     def link_pred_loss(self, pred: Tensor, edge_label: Tensor, **kwargs: Any) -> Tensor:
@@ -226,66 +237,49 @@ class LightGCN(torch.nn.Module):
         ``node_id`` counts along the table: in the pair form, item ``i`` is row ``users + i``.
         """
         table = self.embedding.weight
-        if node_id is not None and node_id.dtype == torch.bool:
-            table = table[node_id]
-        elif node_id is not None:
-            table = _rows_of(table, checked_index(node_id.flatten(), table.size(0), "node_id"))
+        if node_id is not None:
+            table = rows_of(table, node_index(node_id, len(table), "node_id", table.device))
         return BPRLoss(lambda_reg, **kwargs)(pos_edge_rank, neg_edge_rank, table)
 
     def __repr__(self) -> str:
         sizes = f"{self.num_nodes}, {self.embedding_dim}, num_layers={self.num_layers}"
         return f"{type(self).__name__}({sizes})"
 
-    def _layers(self) -> list[Any]:
-        return list(self.convs)
-
-    def _inputs(self, n_id: NodeIds) -> tuple[Tensor, Tensor, NumNodes]:
+    def _inputs(self, adjacency: Any, weight: OptTensor, n_id: NodeIds) -> Inputs:
         """The table, alpha and node count of the whole graph or of a sampled part."""
         table = self.embedding.weight
+        whole = self._counts(table, None)
         if n_id is None:
-            return table, self.alpha, self.num_nodes
+            return Inputs(table, self.alpha, adjacency, weight, whole)
         count: NumNodes
-        if isinstance(n_id, Tensor) and isinstance(self.num_nodes, int):
-            rows, count = checked_index(n_id, self.num_nodes, "n_id"), n_id.size(0)
-        elif isinstance(n_id, tuple) and isinstance(self.num_nodes, tuple):
-            user = checked_index(n_id[0], self.num_nodes[0], "n_id[0]")
-            item = checked_index(n_id[1], self.num_nodes[1], "n_id[1]")
-            rows, count = torch.cat([user, item + self.num_nodes[0]]), (len(user), len(item))
+        if isinstance(n_id, Tensor) and not isinstance(whole, tuple):
+            rows = node_index(n_id, whole, "n_id", table.device)
+            count = rows.numel()
+        elif isinstance(n_id, tuple) and isinstance(whole, tuple):
+            user = node_index(n_id[0], whole[0], "n_id[0]", table.device)
+            item = node_index(n_id[1], whole[1], "n_id[1]", table.device)
+            rows, count = torch.cat([user, item + whole[0]]), (len(user), len(item))
         else:
             raise ValueError("n_id must be a pair of tensors exactly when num_nodes is a pair.")
+        if rows.dim() != 1:
+            raise ValueError(f"n_id must hold vectors, not the shape {list(rows.shape)}.")
         alpha = self.alpha[:, rows] if self.alpha.dim() == 3 else self.alpha
-        return _rows_of(table, rows), alpha, count
+        return Inputs(rows_of(table, rows), alpha, adjacency, weight, count)
 
-    def _combine(self, x: Tensor, alpha: Tensor, graph: Graph, rows: OptTensor = None) -> Tensor:
-        convs = self._layers()
-        if convs and self.training and self.edge_dropout:
-            flip = convs[0].flow == "target_to_source"
-            graph = drop_edges(graph, self.edge_dropout, flip, convs[0].normalize)
-        if is_eager() and (polynomial := self._polynomial(x, graph)):
-            return propagate(polynomial[0], x, polynomial[1], rows)
-        whole = mirrored(graph) if isinstance(graph.num_nodes, tuple) else graph
-        out = alpha[0] * x
-        for k, conv in enumerate(convs, 1):
-            explained = whole is not graph and getattr(conv, "explain", False)
-            x = _both_ways(conv, x, graph) if explained else conv(x, *_as_input(conv, whole))
-            out = out + alpha[k] * x
-        return out if rows is None else out[rows]
+    def _counts(self, table: Tensor, n_id: NodeIds) -> NumNodes:
+        """The nodes that the rows stand for. As in PyG, a single count follows the table."""
+        if not isinstance(self.num_nodes, tuple):
+            return int(table.size(0)) if torch.jit.is_tracing() else table.size(0)
+        users, items = (len(n_id[0]), len(n_id[1])) if isinstance(n_id, tuple) else self.num_nodes
+        if table.size(0) != users + items:
+            raise ValueError(
+                f"The embeddings have {table.size(0)} rows, for {users} users and {items} items. "
+                "After swapping the table, set num_nodes to its (users, items)."
+            )
+        return users, items
 
     def _polynomial(self, x: Tensor, graph: Graph) -> tuple[Matrix, list[float]] | None:
-        """The one matrix and the coefficients, if the layers are no more than its powers."""
-        convs = self._layers() or [LGConv()]
-        plain = all(type(conv) is LGConv and _is_plain(conv) for conv in convs)
-        if not plain or len({(conv.normalize, conv._powers, conv.flow) for conv in convs}) > 1:
-            return None
-        fixed = self.alpha.dim() == 1 and not (self.alpha.requires_grad and torch.is_grad_enabled())
-        weight = edges(graph)[1]
-        dtype = x.dtype if weight is None else torch.promote_types(x.dtype, weight.dtype)
-        if not fixed or x.dim() != 2 or dtype != x.dtype or dtype.itemsize < 4:
-            return None
-        if not dtype.is_floating_point or len(self.alpha) != len(self.convs) + 1:
-            return None
-        whole = mirrored(graph) if isinstance(graph.num_nodes, tuple) else graph
-        return convs[0]._matrix(whole, dtype), self.alpha.tolist()
+        return shortcuts.as_polynomial(self, x, graph)
 
 
 def _total(num_nodes: NumNodes) -> int:
@@ -294,27 +288,8 @@ def _total(num_nodes: NumNodes) -> int:
     return check_count(sum(num_nodes), "The number of users and items")
 
 
-def _rows_of(table: Tensor, rows: Tensor) -> Tensor:
-    if rows.is_floating_point() or rows.dim() != 1:
-        raise ValueError(f"Node ids must be a vector of integers, not {rows.dtype} {rows.shape}.")
-    rows = rows.to(table.device, torch.long)
-    return take(table, rows) if is_eager() else table[rows]
-
-
-def _is_plain(conv: LGConv) -> bool:
-    hooked = any(getattr(conv, hooks) for hooks in _MODULE_HOOKS)
-    return conv._sums() and conv.node_dim in (-2, 0) and not hooked and not conv._customised()
-
-
-def _as_input(conv: torch.nn.Module, graph: Graph) -> tuple[Any, OptTensor]:
-    """The graph as ``conv`` takes it: a user may have put any PyG layer in ``convs``."""
-    if isinstance(conv, LGConv):
-        return graph, None
-    index, weight = edges(graph)
-    return index.long(), weight
-
-
-def _both_ways(conv: LGConv, x: Tensor, graph: Graph) -> Tensor:
-    """One layer as two bipartite passes, so an explainer's mask has one value for each edge."""
-    (index, weight), (user, item) = edges(graph), x.split(list(sides(graph.num_nodes)), -2)
-    return torch.cat([conv((item, user), index.flip(0), weight), conv((user, item), graph)], -2)
+def _edges_of(adjacency: Any) -> Tensor:
+    if isinstance(adjacency, Graph):
+        return edges(adjacency)[0]
+    stated_size(adjacency)  # refuses what is no adjacency
+    return to_edges(adjacency, None)[0]
