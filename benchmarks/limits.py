@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from tgl_lightgcn import kernels
-from tgl_lightgcn.kernels.cpu.jit import Threaded
-from tgl_lightgcn.kernels.cpu.simd import load as load_row
-from tgl_lightgcn.kernels.cpu.simd import prefetch, store, zeros
+from tgl_lightgcn.kernels.cpu.simd import lanes_for, zeros
+from tgl_lightgcn.kernels.cpu.tables import load as load_row
+from tgl_lightgcn.kernels.cpu.tables import prefetch, store
+from tgl_lightgcn.kernels.cpu.threads import Threaded
 
 from .data import load, sizes
 from .layer import operands
@@ -39,7 +40,10 @@ def limits(options: Namespace) -> dict[str, Any]:
         return np.linspace(0, edges, 16 * threads + 1).astype(np.int64)
 
     work_and_calls = {
-        "gather GB/s": (256 * edges, partial(_only_gather, edges, 64 * edges, 32, arrays, chunks)),
+        "gather GB/s": (
+            256 * edges,
+            partial(_only_gather, edges, 64 * edges, lanes_for(64), arrays, chunks),
+        ),
         "our product GB/s": (
             256 * edges,
             partial(kernels.backend(x).product, a, x, 1.0, None, 0.0, out),

@@ -28,7 +28,7 @@ def device(request, monkeypatch):
     monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", choice)
     expected = {"torch": "reference", "auto": "cpu", "triton": "cuda"}[choice]
     chosen = kernels.backend(torch.empty(0, device=device))
-    assert chosen is import_module(f"tgl_lightgcn.kernels.{expected}")
+    assert chosen is import_module(f"tgl_lightgcn.kernels.{expected}").BACKEND
     return device
 
 

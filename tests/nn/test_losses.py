@@ -7,7 +7,7 @@ from torch_geometric.nn.models.lightgcn import BPRLoss as PygBPRLoss
 
 from tests.support import close, same_gradients
 from tgl_lightgcn import BPRLoss
-from tgl_lightgcn.nn import bpr_loss, l2_penalty, losses, softmax_loss
+from tgl_lightgcn.nn import bpr_loss, l2_penalty, softmax_loss
 
 
 def leaves(*shapes):
@@ -43,7 +43,7 @@ def test_l2_penalty_is_the_authors():
 def test_softmax_equals_cross_entropy_on_cosines(
     monkeypatch, groups, run, count, temperature, tile
 ):
-    monkeypatch.setattr(losses, "_TILE", tile)
+    monkeypatch.setattr("tgl_lightgcn.kernels.cosine_losses._TILE", tile)
     torch.manual_seed(0)
     inputs = leaves((groups * run, 6), (groups * run, 6), (groups, count, 6))
     user, positive, negative = (part.double() for part in inputs)

@@ -20,7 +20,7 @@ from .derived import by_source, degrees, drop_edges, edges, given_degrees, matri
 from .graph import Adjacency, Graph, NumNodes, check_nodes, check_sides, sides, stated_nodes
 from .matrix import Matrix
 from .normalization import Norm, degree, exponents, inverse_power, normalized_weights
-from .propagation import pair_dots, propagate, take
+from .propagation import pair_dots, propagate, propagate_layers, take
 
 __all__ = [
     "Adjacency",
@@ -53,6 +53,7 @@ __all__ = [
     "pair_dots",
     "prepare",
     "propagate",
+    "propagate_layers",
     "sides",
     "stated_nodes",
     "take",

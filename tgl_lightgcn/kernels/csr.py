@@ -42,6 +42,9 @@ class Adam(NamedTuple):
     exp_avg_sq: Tensor  # [nodes, F]
     # [lr / (1 - BETA1^t), (1 - BETA2^t)^-1/2]: a tensor, so that a CUDA graph can replay the step.
     step_size: Tensor
+    rounded: Tensor | None = None  # a 16-bit copy of the table, for products to read
 
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+# Noise is a hash of the seed, the row and the column, so every back end draws the same.
+HASH_STEP, HASH_FIRST, HASH_SECOND = 0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35

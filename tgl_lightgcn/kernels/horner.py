@@ -1,12 +1,12 @@
 r"""The one propagation routine: :math:`\sum_k \alpha_k A^k X` by Horner's rule.
 
 ``buffers`` yields the tables that products write to, each other than the one before. Without it,
-they are allocated.
+they are allocated. Precision is mixed where they have 16 bits and the table has 32.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import count
 
+import torch
 from torch import Tensor
 
 from .backends import backend
@@ -19,37 +19,55 @@ def polynomial(
     alpha: Sequence[float],
     rows: Tensor | None = None,
     buffers: Iterator[Tensor] | None = None,
+    rounded: Tensor | None = None,
 ) -> Tensor:
-    """The polynomial's given ``rows``, or all. ``alpha = (0, 1)`` takes a matrix of any shape."""
-    kernels = backend(x)
-    buffers = buffers or (kernels.empty(a.num_rows, x) for _ in count())
+    """The polynomial's given ``rows``, or all. ``alpha = (0, 1)`` takes a matrix of any shape.
+
+    ``rounded`` is a 16-bit copy of ``x``, which products then read in its place.
+    """
     if len(alpha) == 1:
         return alpha[0] * (x if rows is None else x[rows])
-    total, scale = x, alpha[-1]
+    kernels, source = backend(x), x if rounded is None else rounded
+    total, scale = source, alpha[-1]
     for k in reversed(range(len(alpha) - 1)):
-        addend = x if alpha[k] else None
+        term = source if k else x
+        addend = term if alpha[k] else None
         if k == 0 and rows is not None:
-            return kernels.gather(a, total, scale, addend, alpha[k], rows)
-        total = kernels.product(a, total, scale, addend, alpha[k], next(buffers))
-        scale = 1.0
+            return kernels.gather(a, total, scale, addend, alpha[k], rows).to(x.dtype)
+        out = next(buffers) if buffers else kernels.empty(a.num_rows, term)
+        total, scale = kernels.product(a, total, scale, addend, alpha[k], out), 1.0
     return total
 
 
 def polynomial_of_rows(
-    a: Csr, a_t: Csr, x: Rows, alpha: Sequence[float], buffers: Iterator[Tensor] | None = None
+    a: Csr,
+    a_t: Csr,
+    x: Rows,
+    alpha: Sequence[float],
+    buffers: Iterator[Tensor] | None = None,
+    inner_dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """The polynomial of ``a_t`` on a few rows: the gradient of :func:`polynomial` at those rows."""
-    kernels = backend(x.value)
-    buffers = buffers or (kernels.empty(a_t.num_rows, x.value) for _ in count())
-    total = next(buffers)
-    if len(alpha) > 1:
-        kernels.scatter(a, a_t, x, alpha[-1], total)
+    """The polynomial of ``a_t`` on a few rows: the gradient of :func:`polynomial` at those rows.
+
+    ``x.value`` may be ``[len(alpha), rows, F]``, which gives each power values of its own.
+    ``inner_dtype`` is that of the tables that it allocates, but for the result.
+    """
+    kernels, last = backend(x.value), len(alpha) - 1
+    terms = [Rows(x.at, value) for value in x.value.expand(max(1, len(alpha)), -1, -1)]
+
+    def table(k: int) -> Tensor:
+        dtype = inner_dtype if k > 0 else None
+        return next(buffers) if buffers else kernels.empty(a_t.num_rows, terms[0].value, dtype)
+
+    total = table(last - 1)
+    if last > 0:
+        kernels.scatter(a, a_t, terms[last], alpha[last], total)
     else:
         total.zero_()
-    for coefficient in reversed(alpha[1:-1]):
-        kernels.add_rows(total, x, coefficient)
-        total = kernels.product(a_t, total, 1.0, None, 0.0, next(buffers))
-    return kernels.add_rows(total, x, alpha[0]) if alpha and alpha[0] else total
+    for k in reversed(range(1, last)):
+        kernels.add_rows(total, terms[k], alpha[k])
+        total = kernels.product(a_t, total, 1.0, None, 0.0, table(k - 1))
+    return kernels.add_rows(total, terms[0], alpha[0]) if alpha and alpha[0] else total
 
 
 def adam_step(
@@ -67,4 +85,4 @@ def adam_step(
     """
     inner = polynomial_of_rows(a, a_t, gradient, alpha[1:], buffers)
     addend = Rows(gradient.at, direct.add_(gradient.value, alpha=alpha[0]))
-    backend(inner).adam_step(a_t, inner, addend, adam)
+    backend(adam.table).adam_step(a_t, inner, addend, adam)

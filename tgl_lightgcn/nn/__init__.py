@@ -4,7 +4,16 @@ from .alpha import appnp_alpha, sgcn_alpha
 from .conv import LGConv
 from .graph_filter import Blend, GraphFilter
 from .lightgcn import LightGCN
-from .losses import BPRLoss, bpr_loss, l2_penalty, softmax_loss
+from .losses import (
+    BPRLoss,
+    alignment_loss,
+    bpr_loss,
+    info_nce,
+    l2_penalty,
+    softmax_loss,
+    uniformity_loss,
+)
+from .propagation import propagate
 
 __all__ = [
     "BPRLoss",
@@ -12,9 +21,13 @@ __all__ = [
     "GraphFilter",
     "LGConv",
     "LightGCN",
+    "alignment_loss",
     "appnp_alpha",
     "bpr_loss",
+    "info_nce",
     "l2_penalty",
+    "propagate",
     "sgcn_alpha",
     "softmax_loss",
+    "uniformity_loss",
 ]

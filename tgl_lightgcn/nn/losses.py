@@ -1,5 +1,8 @@
 """Ranking losses: PyG's on scores, and the papers' on embeddings."""
 
+import math
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -7,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-_TILE = 1 << 18  # logits at a time: with their gradient, they stay in the second-level cache
+from ..graph import check_tensor
+from ..kernels import backend
 
 
 class BPRLoss(torch.nn.Module):
@@ -82,11 +86,58 @@ def softmax_loss(
             runs of it.
         temperature: :math:`\tau`.
     """
-    if not temperature > 0:
-        raise ValueError(f"temperature must be above 0, not {temperature}.")
     negative = negative.unsqueeze(0) if negative.dim() == 2 else negative
     _check_batch(user, positive, negative, len(user) % max(1, len(negative)) == 0)
-    return _SampledSoftmax.apply(user, positive, negative, temperature)
+    return _softmax(user, positive, negative, temperature, skip_own=False)
+
+
+def info_nce(a: Tensor, b: Tensor, temperature: float = 0.2) -> Tensor:
+    r"""The contrastive loss of two views, in which row :math:`m` of one matches that of the other.
+
+    .. math::
+        \frac{1}{B} \sum_m \Big(\log \sum_n e^{\cos(a_m, b_n) / \tau} - \cos(a_m, b_m) / \tau\Big)
+
+    It holds no ``[B, B]`` tensor, and has a first derivative only.
+
+    Args:
+        a: ``[B, F]`` embeddings of any length. Give each node once: a repeat is its own negative.
+        b: ``[B, F]``.
+        temperature: :math:`\tau`.
+
+    Example:
+        >>> round(info_nce(torch.eye(2), 3 * torch.eye(2), temperature=1.0).item(), 4)
+        0.3133
+    """
+    _check_views(a, b)
+    return _softmax(a, b, b.unsqueeze(0), temperature, skip_own=True)
+
+
+def alignment_loss(a: Tensor, b: Tensor) -> Tensor:
+    r"""The mean of :math:`\|a_m - b_m\|^2`, after each row is scaled to unit length.
+
+    Args:
+        a: ``[B, F]`` embeddings of any length.
+        b: ``[B, F]``.
+    """
+    _check_views(a, b)
+    return (F.normalize(a) - F.normalize(b)).square().sum() / len(a)
+
+
+def uniformity_loss(x: Tensor) -> Tensor:
+    r"""The log of the mean of :math:`e^{-2 \|x_m - x_n\|^2}` over the pairs of unit-length rows.
+
+    It holds no ``[B, B]`` tensor, and has a first derivative only. One row has no pair: it gives 0.
+
+    Args:
+        x: ``[B, F]`` embeddings of any length.
+
+    Example:
+        >>> round(uniformity_loss(torch.eye(3)).item(), 4)
+        -4.0
+    """
+    _check_views(x, x)
+    (x,) = _in_one_dtype(x)
+    return _Fused.apply(backend(x).uniformity_loss, x) if len(x) > 1 else 0 * x.sum()
 
 
 def l2_penalty(*embeddings: Tensor) -> Tensor:
@@ -107,53 +158,46 @@ def _check_batch(user: Tensor, positive: Tensor, negative: Tensor, groups_fit: b
         raise ValueError(f"Embeddings of shapes {shapes} are no batch. See the loss's docstring.")
 
 
-class _SampledSoftmax(torch.autograd.Function):
-    """Takes the gradient with the loss, a tile of logits at a time."""
+def _check_views(a: Tensor, b: Tensor) -> None:
+    check_tensor(a, "a")
+    check_tensor(b, "b")
+    if a.dim() != 2 or a.shape != b.shape or not a.numel():
+        raise ValueError(
+            f"Embeddings of shapes {list(a.shape)} and {list(b.shape)} are no batch. "
+            "Give two tables [B, F] whose rows match."
+        )
+
+
+def _softmax(
+    user: Tensor, positive: Tensor, negative: Tensor, temperature: float, skip_own: bool
+) -> Tensor:
+    if isinstance(temperature, Tensor) and temperature.requires_grad:
+        raise ValueError("temperature gets no gradient here. Pass it as a number.")
+    if not 0 < temperature < math.inf:
+        raise ValueError(f"temperature must be above 0, not {temperature}.")
+    runs = (part.unflatten(0, (len(negative), -1)) for part in (user, positive))
+    parts = _in_one_dtype(*runs, negative)
+    kernel = backend(parts[0]).softmax_loss
+    return _Fused.apply(partial(kernel, temperature=float(temperature), skip_own=skip_own), *parts)
+
+
+def _in_one_dtype(*parts: Tensor) -> list[Tensor]:
+    """The embeddings in float32 or, if any has it, float64."""
+    dtype = reduce(torch.promote_types, (part.dtype for part in parts), torch.float32)
+    return [part.to(dtype) for part in parts]
+
+
+class _Fused(torch.autograd.Function):
+    """A loss whose kernel returns its gradients with it."""
 
     @staticmethod
-    def forward(ctx: Any, user: Tensor, positive: Tensor, negative: Tensor, tau: float) -> Tensor:
-        (batch, width), (groups, count, _) = user.shape, negative.shape
-        user, positive = user.reshape(groups, -1, width), positive.reshape(groups, -1, width)
-        gradients = [torch.zeros_like(part) for part in (user, positive, negative)]
-        run = min(user.size(1), max(1, (_TILE if user.is_cpu else _TILE << 8) // count))
-        stack = max(1, (_TILE if user.is_cpu else _TILE << 8) // (run * count))
-        total = user.new_zeros(())
-        with torch.autocast(user.device.type, enabled=False):
-            for g in range(0, groups, stack):
-                for r in range(0, user.size(1), run):
-                    rows, shared = (slice(g, g + stack), slice(r, r + run)), slice(g, g + stack)
-                    parts = user[rows], positive[rows], negative[shared]
-                    outs = gradients[0][rows], gradients[1][rows], gradients[2][shared]
-                    total += _softmax_tile(parts, outs, tau, batch)
+    def forward(ctx: Any, kernel: Callable[..., tuple[Tensor, ...]], *parts: Tensor) -> Tensor:
+        with torch.autocast(parts[0].device.type, enabled=False):
+            loss, *gradients = kernel(*parts)
         ctx.save_for_backward(*gradients)
-        return total / batch
+        return loss
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        user, positive, negative = (part * scale for part in ctx.saved_tensors)
-        return user.flatten(0, 1), positive.flatten(0, 1), negative, None
-
-
-def _softmax_tile(parts: Any, outs: Any, tau: float, batch: int) -> Tensor:
-    """The summed loss of one tile. Adds the mean's gradient to ``outs``."""
-    inverse = [part.norm(dim=2, keepdim=True).clamp_(min=1e-12).reciprocal_() for part in parts]
-    user, positive, negative = (part * scale for part, scale in zip(parts, inverse, strict=True))
-    own = (user * positive).sum(2, keepdim=True) / tau
-    logits = torch.bmm(user / tau, negative.mT)
-    top = torch.maximum(logits.amax(2, keepdim=True), own)
-    others = logits.sub_(top).exp_().sum(2, keepdim=True)
-    partition = others + (own - top).exp()
-    share = 1 / (partition * (tau * batch))
-    shared_user = user * share
-    on_units = (
-        torch.bmm(logits, negative).addcmul_(positive, others, value=-1).mul_(share),
-        shared_user * -others,
-        torch.bmm(logits.mT, shared_user),
-    )
-    for out, gradient, unit, scale in zip(
-        outs, on_units, (user, positive, negative), inverse, strict=True
-    ):
-        along = (gradient * unit).sum(2, keepdim=True)  # a cosine ignores changes of length
-        out.addcmul_(gradient.addcmul_(unit, along, value=-1), scale)
-    return (partition.log() + top - own).sum()
+        return None, *(gradient * scale for gradient in ctx.saved_tensors)

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .jit import Threaded, inlined
-from .simd import any_above, fma, load, store, zeros
+from .jit import inlined
+from .simd import any_above, fma, zeros
+from .tables import load, store
+from .threads import Threaded
 
 # A tile is GROUP queries by PANEL keys: 12 registers of sums keep both multiply-add units busy.
 GROUP, PANEL = 6, 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16

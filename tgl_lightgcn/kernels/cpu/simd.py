@@ -1,10 +1,6 @@
-"""A vector of float32 for Numba, which LLVM keeps in AVX-512, AVX2 or NEON registers.
+"""A vector of float32 for Numba, which LLVM keeps in AVX-512, AVX2 or NEON registers."""
 
-A vector is two halves of equal length, read from two places in one row. The halves may overlap,
-so 32 + 32 lanes cover any 33 to 64 columns with no mask and no loop for the remainder. Lanes that
-overlap compute the same value, so storing both is harmless.
-"""
-
+import math
 import operator
 from typing import Any
 
@@ -13,16 +9,18 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+FLOAT, INT = ir.FloatType(), ir.IntType(32)
+_LEAST_EXPONENT = -80.0  # what is smaller counts as 0, so that no product of it is subnormal
+_POWER_OF_TWO = [math.log(2) ** n / math.factorial(n) for n in range(7)]  # its Taylor series
 
 
 class Vector(types.Type):
-    """The Numba type of ``2 * half`` lanes."""
+    """The Numba type of ``2 * half`` lanes. If ``whole``, they are exactly a row of each table."""
 
-    def __init__(self, half: int) -> None:
-        self.half = half
-        self.llvm = ir.VectorType(_FLOAT, 2 * half)
-        super().__init__(name=f"Vector({half})")
+    def __init__(self, half: int, whole: bool) -> None:
+        self.half, self.whole = half, whole
+        self.llvm = ir.VectorType(FLOAT, 2 * half)
+        super().__init__(name=f"Vector({half}, {whole})")
 
 
 @register_model(Vector)
@@ -31,89 +29,27 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
-    mask = ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes))
-    return builder.shuffle_vector(first, second, mask)
+def lanes_for(width: int) -> tuple[int, ...]:
+    """What :func:`zeros` takes for the shortest vector that covers a row, or 64 columns of it.
 
-
-def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
-    """``value`` as a vector: itself, or a scalar in every lane."""
-    if isinstance(kind, Vector):
-        return value
-    scalar = context.cast(builder, value, kind, types.float32)
-    one = builder.insert_element(ir.Constant(vector.llvm, None), scalar, _INT(0))
-    return _shuffle(builder, one, one, [0] * vector.llvm.count)
-
-
-def _call(builder: Any, name: str, *args: Any) -> Any:
-    llvm = args[0].type
-    signature = ir.FunctionType(llvm, [llvm] * len(args))
-    full_name = f"llvm.{name}.v{llvm.count}f32"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), args)
-
-
-def _halves(context: Any, builder: Any, signature: Any, args: Any, half: int) -> list[Any]:
-    """Pointers to the two halves that ``(table, row, span)`` name."""
-    table = context.make_array(signature.args[0])(context, builder, args[0])
-    row = context.cast(builder, args[1], signature.args[1], types.intp)
-    start = builder.gep(table.data, [builder.mul(row, builder.extract_value(table.shape, 1))])
-    pointer = ir.VectorType(_FLOAT, half).as_pointer()
-    columns = cgutils.unpack_tuple(builder, args[2])
-    return [builder.bitcast(builder.gep(start, [column]), pointer) for column in columns]
+    A tuple's length and the type of its elements are part of its type, so each gets machine code
+    of its own. The length is the lanes in a half. Bools say that the vector is the whole row, whose
+    size is then a constant.
+    """
+    half = min(32, 1 << max(0, (width - 1).bit_length() - 1))
+    return (True if width == 2 * half else 0,) * half
 
 
 @intrinsic
 def zeros(_: Any, lanes: Any) -> Any:
-    """Zeros, with one lane in each half for each element of the tuple ``lanes``.
-
-    A tuple's length is part of its type, so each length gets machine code of its own.
-    """
-    vector = Vector(len(lanes))
+    """Zeros in the vector that ``lanes`` describes. See :func:`lanes_for`."""
+    vector = Vector(len(lanes), lanes.dtype == types.boolean)
     return vector(lanes), lambda *_: ir.Constant(vector.llvm, None)
 
 
 @intrinsic
-def load(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
-    """The halves of ``table[row]`` that start at the two columns in ``span``."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointers = _halves(context, builder, signature, args, like.half)
-        first, second = (builder.load(pointer, align=4) for pointer in pointers)
-        return _shuffle(builder, first, second, range(2 * like.half))
-
-    return like(table, row, span, like), generate
-
-
-@intrinsic
-def store(_: Any, table: Any, row: Any, span: Any, vector: Any) -> Any:
-    """The inverse of :func:`load`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for n, pointer in enumerate(_halves(context, builder, signature, args, vector.half)):
-            lanes = range(n * vector.half, (n + 1) * vector.half)
-            builder.store(_shuffle(builder, args[3], args[3], lanes), pointer, align=4)
-
-    return types.void(table, row, span, vector), generate
-
-
-@intrinsic
-def prefetch(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
-    """Ask for the cache lines that :func:`load` would read."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for pointer in _halves(context, builder, signature, args, like.half):
-            start = builder.bitcast(pointer, cgutils.voidptr_t)
-            for offset in range(0, 4 * like.half, 64):
-                builder.call(hint, [builder.gep(start, [_INT(offset)]), _INT(0), _INT(2), _INT(1)])
-
-    return types.void(table, row, span, like), generate
-
-
-@intrinsic
 def fma(_: Any, factor: Any, vector: Any, addend: Any) -> Any:
-    """``factor * vector + addend`` for a scalar ``factor``."""
+    """``factor * vector + addend`` for a scalar or a vector ``factor``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         spread = _spread(context, builder, args[0], factor, vector)
@@ -129,6 +65,56 @@ def sqrt(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def exp2(_: Any, vector: Any) -> Any:
+    """Two to the power of each lane, which is below 128, to a few units in the last place."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (x,), floats, words = args, vector.llvm, ir.VectorType(INT, vector.llvm.count)
+        # Adding this leaves the nearest whole number, and an exponent's bias, in the low bits.
+        rounder = floats(1.5 * 2**23 + 127)
+        shifted = builder.fadd(x, rounder)
+        fraction = builder.fsub(x, builder.fsub(shifted, rounder))
+        total = floats(_POWER_OF_TWO[-1])
+        for coefficient in _POWER_OF_TWO[-2::-1]:
+            total = _call(builder, "fmuladd", total, fraction, floats(coefficient))
+        power = builder.bitcast(builder.shl(builder.bitcast(shifted, words), words(23)), floats)
+        tiny = builder.fcmp_ordered("<", x, floats(_LEAST_EXPONENT))
+        return builder.select(tiny, floats(0.0), builder.fmul(total, power))
+
+    return vector(vector), generate
+
+
+@intrinsic
+def sign(_: Any, vector: Any) -> Any:
+    """1, 0 or -1 for each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero, unit = vector.llvm(0.0), _call(builder, "copysign", vector.llvm(1.0), args[0])
+        return builder.select(builder.fcmp_ordered("==", args[0], zero), zero, unit)
+
+    return vector(vector), generate
+
+
+@intrinsic
+def maximum(_: Any, first: Any, second: Any) -> Any:
+    """The greater of each two lanes."""
+    return first(first, second), lambda context, builder, signature, args: _greater(builder, *args)
+
+
+@intrinsic
+def max_lane(_: Any, vector: Any) -> Any:
+    """The greatest lane."""
+    return types.float32(vector), lambda _, builder, __, args: _fold(builder, *args, _greater)
+
+
+@intrinsic
+def sum_lanes(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+    add = ir.IRBuilder.fadd
+    return types.float32(vector), lambda _, builder, __, args: _fold(builder, *args, add)
+
+
+@intrinsic
 def any_above(_: Any, vector: Any, limit: Any) -> Any:
     """Whether some lane is greater than the scalar ``limit``."""
 
@@ -140,6 +126,39 @@ def any_above(_: Any, vector: Any, limit: Any) -> Any:
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
     return types.boolean(vector, limit), generate
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    """The given lanes of two LLVM vectors, counted through both."""
+    mask = ir.Constant(ir.VectorType(INT, len(lanes)), list(lanes))
+    return builder.shuffle_vector(first, second, mask)
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    """``value`` as a vector: itself, or a scalar in every lane."""
+    if isinstance(kind, Vector):
+        return value
+    scalar = context.cast(builder, value, kind, types.float32)
+    one = builder.insert_element(ir.Constant(vector.llvm, None), scalar, INT(0))
+    return shuffle(builder, one, one, [0] * vector.llvm.count)
+
+
+def _call(builder: Any, name: str, *args: Any) -> Any:
+    llvm = args[0].type
+    signature = ir.FunctionType(llvm, [llvm] * len(args))
+    full_name = f"llvm.{name}.v{llvm.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), args)
+
+
+def _greater(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
+
+
+def _fold(builder: Any, vector: Any, combine: Any) -> Any:
+    while (half := vector.type.count // 2) > 0:
+        halves = (shuffle(builder, vector, vector, range(at, at + half)) for at in (0, half))
+        vector = combine(builder, *halves)
+    return builder.extract_element(vector, INT(0))
 
 
 def _define(operation: Any, instruction: str) -> None:

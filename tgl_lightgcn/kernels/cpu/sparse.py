@@ -1,12 +1,14 @@
-"""The sparse kernels' loops. ``reference.py`` says what each computes."""
+"""The sparse kernels' loops. :class:`Backend` says what each computes."""
 
 from typing import Any
 
 import numpy as np
 
-from ..csr import BETA1, BETA2, EPSILON
-from .jit import Threaded, compiled, inlined
-from .simd import fma, load, prefetch, sqrt, store, zeros
+from ..csr import BETA1, BETA2, EPSILON, HASH_FIRST, HASH_SECOND, HASH_STEP
+from .jit import compiled, inlined, summing
+from .simd import fma, sign, sqrt, zeros
+from .tables import load, load_unordered, ordered, prefetch, store
+from .threads import Threaded
 
 _AHEAD = 32  # edges between asking for a row and reading it
 
@@ -31,8 +33,8 @@ def _row_sum(rowptr: Any, col: Any, value: Any, row: int, x: Any, span: Any, zer
     last = np.uint64(len(col) - 1)
     for edge in range(np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])):
         prefetch(x, col[min(edge + np.uint64(_AHEAD), last)], span, zero)
-        total = fma(value[edge], load(x, col[edge], span, zero), total)
-    return total
+        total = fma(value[edge], load_unordered(x, col[edge], span, zero), total)
+    return ordered(total, x)
 
 
 @Threaded
@@ -95,36 +97,73 @@ def add_rows(start: int, stop: int, lanes: Any, args: Any) -> None:
 @Threaded
 def adam_step(start: int, stop: int, lanes: Any, args: Any) -> None:
     """The gradient of a row goes from registers into Adam, and is never stored."""
-    rowptr, col, value, x, rows, addend, table, exp_avg, exp_avg_sq, rate, debias = args
+    rowptr, col, value, x, slot, addend, table, exp_avg, exp_avg_sq, rounded, rate, debias = args
     zero = zeros(lanes)
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
-        n = 0
-        while n < len(rows) and rows[n] < start:  # rows is sorted
-            n += 1
         for row in range(start, stop):
             gradient = _row_sum(rowptr, col, value, row, x, span, zero)
-            while n < len(rows) and rows[n] == row:
-                gradient = gradient + load(addend, n, span, zero)
-                n += 1
+            if slot[row] >= 0:
+                gradient = gradient + load(addend, slot[row], span, zero)
             first = fma(BETA1, load(exp_avg, row, span, zero), gradient * (1 - BETA1))
             second = fma(
                 BETA2, load(exp_avg_sq, row, span, zero), gradient * gradient * (1 - BETA2)
             )
             change = first / (sqrt(second) * debias + EPSILON)
-            store(table, row, span, fma(-rate, change, load(table, row, span, zero)))
+            updated = fma(-rate, change, load(table, row, span, zero))
+            store(table, row, span, updated)
+            if len(rounded):
+                store(rounded, row, span, updated)
             store(exp_avg, row, span, first)
             store(exp_avg_sq, row, span, second)
+
+
+@inlined
+def _hash(bits: Any) -> Any:
+    bits = np.uint32(bits)
+    bits = np.uint32(np.uint32(bits ^ (bits >> 16)) * np.uint32(HASH_FIRST))
+    bits = np.uint32(np.uint32(bits ^ (bits >> 13)) * np.uint32(HASH_SECOND))
+    return np.uint32(bits ^ (bits >> 16))
+
+
+@summing
+def _draw(r: Any, key: Any) -> Any:
+    """Fill the one row of ``r`` with uniform numbers, and return its length."""
+    squares = np.float32(0)
+    for column in range(r.shape[1]):
+        number = np.float32(np.int32(_hash(key + column * HASH_STEP) >> 9)) + np.float32(0.5)
+        r[0, column] = number
+        squares += number * number
+    return np.sqrt(squares)
+
+
+@summing
+def _dot(x: Any, i: Any, y: Any, j: Any) -> Any:
+    total = np.float32(0)
+    for column in range(x.shape[1]):
+        total += x[i, column] * y[j, column]
+    return total
+
+
+@Threaded
+def perturb(start: int, stop: int, lanes: Any, args: Any) -> None:
+    """An empty ``rows`` numbers them by their place."""
+    x, rows, eps, seed, out = args
+    zero, r = zeros(lanes), np.empty((1, x.shape[1]), np.float32)
+    for n in range(start, stop):
+        key = _hash((rows[n] if len(rows) else n) * HASH_STEP + seed)
+        length = _draw(r, key)
+        for tile in range(tiles(x, lanes)):
+            span = span_of(tile, x, lanes)
+            value = load(x, n, span, zero)
+            store(out, n, span, fma(eps / length, sign(value) * load(r, 0, span, zero), value))
 
 
 @Threaded
 def pair_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
     x, y, i, j, out = args
     for pair in range(start, stop):
-        total = np.float32(0)
-        for column in range(x.shape[1]):
-            total += x[i[pair], column] * y[j[pair], column]
-        out[pair] = total
+        out[pair] = _dot(x, i[pair], y, j[pair])
 
 
 @compiled
@@ -149,6 +188,16 @@ def compress(
         out_col[place] = col[edge]
         scale = left[row[edge]] * right[col[edge]]
         out_value[place] = scale * weight[edge] if len(weight) else scale
+
+
+@compiled
+def slots(rows: Any, slot: Any) -> bool:
+    """Note in ``slot``, which is all -1, a place of each row, and return whether any repeats."""
+    repeats = False
+    for n, row in enumerate(rows):
+        repeats |= slot[row] >= 0
+        slot[row] = n
+    return repeats
 
 
 @compiled

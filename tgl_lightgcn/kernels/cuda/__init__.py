@@ -1,4 +1,4 @@
-"""The float32 CUDA back end: launchers of Triton programs, as ``reference.py`` defines them."""
+"""The CUDA back end: launchers of Triton programs."""
 
 from typing import Any
 
@@ -7,45 +7,63 @@ import triton
 from torch import Tensor
 
 from ..csr import Adam, Csr, Rows
-from ..reference import add_rows, compress, distinct, empty, pair_dots, top_k
+from ..reference import Backend
 from . import programs
-
-__all__ = ["add_rows", "compress", "distinct", "empty", "pair_dots", "top_k"]  # as in plain torch
 
 _UPDATED_AT_ONCE = 1024
 
 
-def product(
-    a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, out: Tensor
-) -> Tensor:
-    x = x.contiguous()
-    folded = (x, 0.0) if addend is None else (addend.contiguous(), float(add_scale))
-    _launch(programs.heads, a.num_rows, 1, a, x, scale, *folded, out)
-    rows, starts = _tails(a)
-    _launch(programs.tails, len(rows), 1, a, x, scale, rows, starts, out)
-    return out
+class TritonBackend(Backend):
+    """Adam is not folded into a product: a split row's sum is not whole until its kernel ends."""
+
+    dtypes = (torch.float32, torch.bfloat16, torch.float16)
+    captures_steps = True
+
+    def product(
+        self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, out: Tensor
+    ) -> Tensor:
+        x, total = x.contiguous(), self._sums_for(out)
+        folded = (x, 0.0) if addend is None else (addend.contiguous(), float(add_scale))
+        _launch(programs.heads, a.num_rows, 1, a, x, scale, *folded, total)
+        rows, starts = _tails(a)
+        _launch(programs.tails, len(rows), 1, a, x, scale, rows, starts, total)
+        return out.copy_(total)
+
+    def gather(
+        self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, rows: Tensor
+    ) -> Tensor:
+        out, splits = self.empty(len(rows), x, torch.float32).zero_(), programs.SPLITS.value
+        if addend is not None:
+            out.add_(addend[rows], alpha=add_scale)
+        _launch(programs.gather, len(rows), splits, a, x, scale, rows.contiguous(), out)
+        return out
+
+    def scatter(self, a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
+        rows, splits, total = x.at.contiguous(), programs.SPLITS.value, self._sums_for(out).zero_()
+        _launch(programs.scatter, len(rows), splits, a, x.value.float(), scale, rows, total)
+        return out.copy_(total)
+
+    def perturb(self, x: Tensor, rows: Tensor | None, eps: float, seed: int, out: Tensor) -> Tensor:
+        rows = torch.arange(len(x), device=x.device) if rows is None else rows.contiguous()
+        width, total = x.size(1), self._sums_for(out)
+        if x.numel():
+            with torch.cuda.device_of(x):
+                arguments = x.contiguous(), rows, float(eps), seed, total, width
+                programs.perturb[(len(x),)](*arguments, COLUMNS=triton.next_power_of_2(width))
+        return out.copy_(total)
+
+    def _update(self, gradient: Tensor, adam: Adam) -> None:
+        grid = (triton.cdiv(gradient.numel(), _UPDATED_AT_ONCE),)
+        state = adam.table, adam.exp_avg, adam.exp_avg_sq, adam.step_size
+        with torch.cuda.device_of(gradient):
+            programs.update[grid](gradient, *state, gradient.numel(), COLUMNS=_UPDATED_AT_ONCE)
+
+    def _sums_for(self, out: Tensor) -> Tensor:
+        """``out`` if it is float32, and otherwise a float32 table to round into it."""
+        return out if out.dtype == torch.float32 else self.empty(len(out), out, torch.float32)
 
 
-def gather(
-    a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, rows: Tensor
-) -> Tensor:
-    out = empty(len(rows), x).zero_() if addend is None else (add_scale * addend[rows]).contiguous()
-    _launch(programs.gather, len(rows), programs.SPLITS.value, a, x, scale, rows.contiguous(), out)
-    return out
-
-
-def scatter(a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
-    rows, splits = x.at.contiguous(), programs.SPLITS.value
-    _launch(programs.scatter, len(rows), splits, a, x.value, scale, rows, out.zero_())
-    return out
-
-
-def adam_step(a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
-    # A split row's sum is not whole until its kernel ends, so Adam cannot be folded into it.
-    gradient = add_rows(product(a, x, 1.0, None, 0.0, empty(a.num_rows, x)), addend, 1.0)
-    grid = (triton.cdiv(gradient.numel(), _UPDATED_AT_ONCE),)
-    with torch.cuda.device_of(x):
-        programs.update[grid](gradient, *adam, gradient.numel(), COLUMNS=_UPDATED_AT_ONCE)
+BACKEND = TritonBackend()
 
 
 def _launch(

@@ -1,7 +1,8 @@
 """The Triton programs. Each handles up to ``COLUMNS`` columns, ``EDGES`` edges at a time.
 
 No program sums more than ``SEGMENT`` edges in a run, so a row of a million neighbours occupies
-many programs and not one for long. The parts of a split row meet through atomic adds.
+many programs and not one for long. The parts of a split row meet through atomic adds, so
+``out`` is float32. The tables that a program reads may have 16 bits.
 """
 
 # mypy: disable-error-code="no-untyped-def"
@@ -14,6 +15,7 @@ from .. import csr
 
 EDGES, SEGMENT, SPLITS = tl.constexpr(16), tl.constexpr(256), tl.constexpr(8)
 _BETA1, _BETA2, _EPSILON = (tl.constexpr(value) for value in (csr.BETA1, csr.BETA2, csr.EPSILON))
+_STEP, _FIRST, _SECOND = map(tl.constexpr, (csr.HASH_STEP, csr.HASH_FIRST, csr.HASH_SECOND))
 
 
 @triton.jit
@@ -37,7 +39,7 @@ def _segment_sum(col, value, x, start, end, width, columns, COLUMNS: tl.constexp
     stop = tl.minimum(end, start + SEGMENT)
     while start < stop:
         offsets, mask, values = _block(col, value, start, stop, width, columns)
-        total += values * tl.load(x + offsets, mask, 0.0)
+        total += values * tl.load(x + offsets, mask, 0.0).to(tl.float32)
         start += EDGES
     return tl.sum(total, 0)
 
@@ -49,7 +51,8 @@ def heads(rowptr, col, value, x, scale, addend, add_scale, out, width, COLUMNS: 
     start, end = tl.load(rowptr + row), tl.load(rowptr + row + 1)
     total = scale * _segment_sum(col, value, x, start, end, width, columns, COLUMNS)
     if add_scale != 0:
-        total += add_scale * tl.load(addend + row * width + columns, columns < width, 0.0)
+        term = tl.load(addend + row * width + columns, columns < width, 0.0)
+        total += add_scale * term.to(tl.float32)
     tl.store(out + row * width + columns, total, columns < width)
 
 
@@ -85,6 +88,27 @@ def scatter(rowptr, col, value, x, scale, rows, out, width, COLUMNS: tl.constexp
         offsets, mask, values = _block(col, value, start, end, width, columns)
         tl.atomic_add(out + offsets, values * source[None, :], mask, sem="relaxed")
         start += SPLITS * EDGES
+
+
+@triton.jit
+def _hash(bits):
+    bits = bits.to(tl.uint32)
+    bits = (bits ^ (bits >> 16)) * _FIRST
+    bits = (bits ^ (bits >> 13)) * _SECOND
+    return bits ^ (bits >> 16)
+
+
+@triton.jit(do_not_specialize=["seed"])
+def perturb(x, rows, eps, seed, out, width, COLUMNS: tl.constexpr):
+    """Add noise to one row, all of which fits in ``COLUMNS``."""
+    n, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
+    key = _hash(tl.load(rows + n) * _STEP + seed)
+    bits = _hash(key + columns.to(tl.uint32) * _STEP)
+    r = tl.where(columns < width, (bits >> 9).to(tl.float32) + 0.5, 0.0)
+    value = tl.load(x + n * width + columns, columns < width, 0.0).to(tl.float32)
+    sign = (value > 0).to(tl.float32) - (value < 0).to(tl.float32)
+    noise = eps * sign * r / tl.sqrt(tl.sum(r * r, 0))
+    tl.store(out + n * width + columns, value + noise, columns < width)
 
 
 @triton.jit

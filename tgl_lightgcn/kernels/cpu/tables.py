@@ -1,0 +1,153 @@
+"""Move vectors of float32 to and from the rows of float32, bfloat16 and float16 tables.
+
+A vector is two halves of equal length, read from two places in one row, which a ``span`` names.
+The halves may overlap, so 32 + 32 lanes cover any 33 to 64 columns with no mask and no loop for the
+remainder. Lanes that overlap compute the same value, so storing both is harmless.
+
+Numba has no 16-bit floats, so a bfloat16 table arrives as uint16, and a float16 table as int16.
+"""
+
+from typing import Any
+
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from .simd import FLOAT, INT, Vector, shuffle
+
+VIEWS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}
+_BFLOAT16, _FLOAT16 = types.uint16, types.int16
+_LINE = 64  # bytes
+
+
+def converts_float16() -> bool:
+    """Whether Numba's target has instructions for it. LLVM would call a missing library."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return "+f16c" in features or triple.startswith(("aarch64", "arm64"))
+
+
+@intrinsic
+def load(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
+    """The halves of ``table[row]`` that start at the two columns in ``span``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _widened(builder, _read(context, builder, signature, args), table)
+
+    return like(table, row, span, like), generate
+
+
+@intrinsic
+def load_unordered(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
+    """:func:`load`, with the lanes in the order that is quickest. :func:`ordered` restores them.
+
+    Two bfloat16 share a word, so a shift gives the even columns and a mask the odd ones.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = _read(context, builder, signature, args)
+        if table.dtype != _BFLOAT16:
+            return _widened(builder, stored, table)
+        words = builder.bitcast(stored, ir.VectorType(INT, like.half))
+        even, odd = builder.shl(words, words.type(16)), builder.and_(words, words.type(-(1 << 16)))
+        return builder.bitcast(shuffle(builder, even, odd, range(2 * like.half)), like.llvm)
+
+    return like(table, row, span, like), generate
+
+
+@intrinsic
+def ordered(_: Any, vector: Any, table: Any) -> Any:
+    """A sum of what :func:`load_unordered` gave for ``table``, in the order of the columns."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = [n // 2 + n % 2 * vector.half for n in range(2 * vector.half)]
+        return shuffle(builder, args[0], args[0], lanes) if table.dtype == _BFLOAT16 else args[0]
+
+    return vector(vector, table), generate
+
+
+@intrinsic
+def store(_: Any, table: Any, row: Any, span: Any, vector: Any) -> Any:
+    """The inverse of :func:`load`. It rounds to the nearest, and ties to even, as torch does."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        stored = _narrowed(builder, args[3], table)
+        for n, pointer in enumerate(_halves(context, builder, signature, args)):
+            half = shuffle(builder, stored, stored, range(n * vector.half, (n + 1) * vector.half))
+            builder.store(half, pointer, align=table.dtype.bitwidth // 8)
+
+    return types.void(table, row, span, vector), generate
+
+
+@intrinsic
+def prefetch(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
+    """Ask for the cache lines that :func:`load` would read."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT, INT, INT])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        pointers = _halves(context, builder, signature, args)
+        size = like.half * table.dtype.bitwidth // 8
+        if like.whole:
+            pointers, size = pointers[:1], 2 * size
+        for pointer in pointers:
+            start = builder.bitcast(pointer, cgutils.voidptr_t)
+            for offset in range(0, size, _LINE):
+                builder.call(hint, [builder.gep(start, [INT(offset)]), INT(0), INT(2), INT(1)])
+
+    return types.void(table, row, span, like), generate
+
+
+def _halves(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    """Pointers to the two halves that ``(table, row, span, vector)`` name."""
+    vector: Vector = signature.args[3]
+    table = context.make_array(signature.args[0])(context, builder, args[0])
+    row = context.cast(builder, args[1], signature.args[1], types.intp)
+    if vector.whole:
+        width, *columns = map(cgutils.intp_t, (2 * vector.half, 0, vector.half))
+    else:
+        width, columns = (
+            builder.extract_value(table.shape, 1),
+            cgutils.unpack_tuple(builder, args[2]),
+        )
+    start = builder.gep(table.data, [builder.mul(row, width)])
+    pointer = ir.VectorType(
+        context.get_data_type(signature.args[0].dtype), vector.half
+    ).as_pointer()
+    return [builder.bitcast(builder.gep(start, [column]), pointer) for column in columns]
+
+
+def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    size, pointers = (
+        signature.args[0].dtype.bitwidth // 8,
+        _halves(context, builder, signature, args),
+    )
+    first, second = (builder.load(pointer, align=size) for pointer in pointers)
+    return shuffle(builder, first, second, range(2 * first.type.count))
+
+
+def _widened(builder: Any, stored: Any, table: Any) -> Any:
+    floats, words, halves = (
+        ir.VectorType(t, stored.type.count) for t in (FLOAT, INT, ir.HalfType())
+    )
+    if table.dtype == _BFLOAT16:
+        return builder.bitcast(builder.shl(builder.zext(stored, words), words(16)), floats)
+    if table.dtype == _FLOAT16:
+        return builder.fpext(builder.bitcast(stored, halves), floats)
+    return stored
+
+
+def _narrowed(builder: Any, vector: Any, table: Any) -> Any:
+    count = vector.type.count
+    words, shorts, halves = (ir.VectorType(t, count) for t in (INT, ir.IntType(16), ir.HalfType()))
+    if table.dtype == _BFLOAT16:
+        bits = builder.bitcast(vector, words)
+        odd = builder.and_(builder.lshr(bits, words(16)), words(1))
+        bits = builder.lshr(builder.add(builder.add(bits, words(0x7FFF)), odd), words(16))
+        nan = builder.fcmp_unordered("uno", vector, vector)  # rounding could carry it into zero
+        return builder.trunc(builder.select(nan, words(0x7FC0), bits), shorts)
+    if table.dtype == _FLOAT16:
+        return builder.bitcast(builder.fptrunc(vector, halves), shorts)
+    return vector
