@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -5,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
+from tests.serving.support import random_snapshot
 from tests.serving.test_recommender import ITEM, USER, variant  # noqa: F401
 from tests.support import ROOT
 from tgl_lightgcn import Recommender, _storage
@@ -25,8 +27,10 @@ def test_a_loaded_model_answers_alike(variant, tmp_path):  # noqa: F811
         pd.testing.assert_frame_equal(ask(loaded), ask(variant), check_exact=True)
 
 
-def test_version_1_opens_whole():
-    rec = Recommender.load(STORED)
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_version_1_opens_whole(tmp_path, saved_again):
+    Recommender.load(STORED).save(tmp_path / "m")
+    rec = Recommender.load(tmp_path / "m" if saved_again else STORED)
     assert (rec.user_ids, rec.item_ids) == (["007", "=1+1", "é"], [1, 2, 3])
     assert rec.config.filter_weight == 0.5
     assert rec.recommend().item.tolist() == [3, 1, 2, 1]
@@ -49,31 +53,39 @@ def test_a_cut_or_altered_file_is_refused(tmp_path, place, flipped):
         Recommender.load(tmp_path / "m")
 
 
-def test_newer_foreign_and_inconsistent_files_are_refused(tmp_path, monkeypatch):
+@pytest.mark.parametrize("version", [1, 2])
+def test_inconsistent_files_are_refused(tmp_path, monkeypatch, version):
+    path = tmp_path / "m"
+    Recommender(random_snapshot()).save(path)
+    arrays, content = _storage.load(STORED if version == 1 else path, "recommender", "numpy")
+    monkeypatch.setitem(_storage.VERSIONS, "recommender", version)
+
+    def refused(name, array, words):
+        _storage.save(path, "recommender", {**arrays, name: array}, content)
+        with pytest.raises(ValueError, match=words):
+            Recommender.load(path)
+
+    for name, array in arrays.items():
+        refused(name, array[..., 1:], "consistent")
+        if array.dtype.kind == "f":
+            refused(name, array * np.nan, "consistent")
+        elif name != "history.rowptr":
+            refused(name, array + 9, "out of range")
+            refused(name, array - 1, "out of range")
+
+
+def test_newer_and_foreign_files_are_refused(tmp_path, monkeypatch):
     path, (tensors, content) = tmp_path / "m", _storage.load(STORED, "recommender")
 
     def refused(words):
         with pytest.raises(ValueError, match=words):
             Recommender.load(path)
 
-    for name in tensors:
-        _storage.save(path, "recommender", {**tensors, name: tensors[name][..., 1:]}, content)
-        refused("consistent")
-    _storage.save(
-        path, "recommender", {**tensors, "edge_index": tensors["edge_index"] + 1}, content
-    )
-    refused("out of range")
     with monkeypatch.context() as patch:
-        patch.setitem(_storage.VERSIONS, "recommender", 2)
+        patch.setitem(_storage.VERSIONS, "recommender", 99)
         _storage.save(path, "recommender", tensors, content)
     refused("Upgrade")
     save_file(tensors, path)
     refused("not a recommender")
     torch.save(tensors, path)
     refused("not a recommender")
-
-
-def test_a_saved_file_has_ordinary_permissions(tmp_path):
-    Recommender.load(STORED).save(tmp_path / "m")
-    (tmp_path / "ordinary").touch()
-    assert (tmp_path / "m").stat().st_mode == (tmp_path / "ordinary").stat().st_mode

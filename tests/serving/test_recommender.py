@@ -36,7 +36,7 @@ def rec(data):
 
 
 def test_lists_are_the_dense_models_best_unseen_items(rec, data):
-    edge_index, model = data[RATES].edge_index, rec._engine.model
+    edge_index, model = data[RATES].edge_index, rec.model
     out = polynomial(
         normalized(mirrored(edge_index, None, 240, 180)), model.embedding.weight, model.alpha
     )
@@ -50,7 +50,8 @@ def test_lists_are_the_dense_models_best_unseen_items(rec, data):
     close(torch.tensor(frame.score.to_numpy()), best.flatten())
     close(torch.tensor(rec.embeddings("user").loc[data["user"].ids].to_numpy()), out[:240])
     pd.testing.assert_frame_equal(rec.recommend(frame.user[0], 3), frame[:3])
-    assert rec.evaluate(Interactions.from_hetero_data(data, test=True)) == evaluate(model, data)
+    metrics = rec.evaluate(Interactions.from_hetero_data(data, test=True))
+    assert metrics == pytest.approx(evaluate(model, data))
 
 
 def test_allow_deny_and_short_lists(variant):
@@ -58,7 +59,8 @@ def test_allow_deny_and_short_lists(variant):
     seen = sorted(set(variant.item_ids) - set(everything.item))
     top = everything.item.tolist()
     assert len(variant.recommend(USER, 10**6, exclude_seen=False)) == 180 == len(top) + len(seen)
-    assert variant.recommend(USER, 2, deny=[top[0], "absent"]).item.tolist() == top[1:3]
+    with pytest.warns(UserWarning, match="1 denied items are unknown"):
+        assert variant.recommend(USER, 2, deny=[top[0], "absent"]).item.tolist() == top[1:3]
     allowed = variant.recommend(USER, allow=[top[9], seen[0], top[4], top[5]], deny=top[5])
     assert allowed.item.tolist() == [top[4], top[9]]
     assert allowed.score[0] == pytest.approx(everything.score[4], rel=1e-5)

@@ -1,297 +1,269 @@
 """From a log in your own ids to recommendations in them."""
 
+import os
+import threading
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
-import pandas as pd
-import torch
-from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from .._storage import StrPath
-from ..data import Edges, only_training
-from ..graph import check_count
 from ..logs.interactions import Interactions
-from ..logs.vocabulary import Vocabulary
-from ..ranking.evaluation import list_lengths, measure
-from ..training import Config, Trainer
-from ..training.history import Record
-from . import model_file
-from .engine import Engine, Ranked
-from .growing import grown, merged
+from ..serving import Queries, Snapshot, model_file
+from ..serving.ids import Ids, positions, several, tolerates, whole_number
+from ..training.config import Config
+from . import updating
+from .given_vectors import from_vectors
+from .rankers import HostRanker, has_torch, ranker_for, require_torch
 
-Ids = Any  # one id, or several in a list, an array or a Series
-_UPDATE_RATE = 0.25  # of the first learning rate: enough to place new nodes and keep the old
+if TYPE_CHECKING:
+    import torch
+    from torch_geometric.data import HeteroData
+
+Record = dict[str, Any]
+# Kept apart from the recommenders, which can then be copied, and dropped in a forked child, where
+# the thread that held one no longer exists.
+_WRITE_LOCKS: "WeakKeyDictionary[Recommender, threading.Lock]" = WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_WRITE_LOCKS.clear)
 
 
-class Recommender:
+class Recommender(Queries):
     """A trained model with its ids and its graph. Make one with :meth:`fit` or :meth:`load`.
 
     Methods take one id or several, and match ids as text. Lists come best first, with ranks from 1,
     and are shorter than ``k`` where too few items are left. An unknown id is a ``KeyError``.
+    Any number of threads may call any method.
 
     Attributes:
         history: What ``Trainer.fit`` returned. A loaded recommender has none.
+
+    >>> rec = Recommender.from_embeddings([[1.0, 0.0]], [[0.5, 0.0], [0.0, 1.0], [2.0, 0.0]])
+    >>> rec.recommend(0, k=2)
+       user  item  score  rank
+    0     0     2    2.0     1
+    1     0     0    0.5     2
     """
 
-    def __init__(self, engine: Engine, users: Vocabulary, items: Vocabulary) -> None:
-        self._engine, self._users, self._items = engine, users, items
+    _ranker: HostRanker
+
+    def __init__(self, snapshot: Snapshot, device: str | None = None) -> None:
+        if not isinstance(snapshot, Snapshot):
+            raise TypeError("Use Recommender.fit(log) or Recommender.load(path).")
+        self._ranker = ranker_for(snapshot, device)
+        self._user_model: torch.nn.Module | None = None
         self.history: list[Record] = []
 
     @classmethod
     def fit(
         cls,
-        log: Interactions | HeteroData,
+        log: "Interactions | HeteroData",
         config: Config | None = None,
         *,
+        model: "torch.nn.Module | None" = None,
         checkpoint: StrPath | None = None,
         callback: Callable[[Record], object] | None = None,
         progress: bool = True,
     ) -> "Recommender":
-        """Train on ``log``, by default with the preset ``"fast"``. See :meth:`Trainer.fit`."""
-        events = _as_log(log)._events.compact()  # an id with no interaction is an unknown one
-        train, users, items = events.edges().narrow(), events.users, events.items
-        del events  # from a HeteroData, they are a copy of all its edges
-        trainer = Trainer(only_training(train), config)
-        history = trainer.fit(checkpoint, callback=callback, progress=progress)
-        config, model = trainer.config, trainer.model
-        del trainer  # its optimiser is not needed beside the serving tables
-        inner: Any = model.model if config.filter_weight else model
-        recommender = cls(Engine(inner, train, config), users, items)
-        recommender.history = history
+        """Train on ``log``, by default with the preset ``"fast"``. See :meth:`Trainer.fit`.
+
+        ``model`` is any model with ``get_embedding``, built for ``log.to_hetero_data()``. Only its
+        final embeddings are kept, so :meth:`explain`, :meth:`recommend_for` and :meth:`update`
+        refuse it.
+        """
+        fitting, log = _with_torch("fitting", "Training"), _as_log(log)
+        config = Config.preset("fast") if config is None else config
+        events = log._events.compact() if model is None else log._events
+        history = updating.history_of(log, events)
+        options = {"checkpoint": checkpoint, "callback": callback, "progress": progress}
+        snapshot, records = fitting.fit(
+            events.users, events.items, history, config, model, **options
+        )
+        snapshot = snapshot.keeping(*snapshot.with_history())  # an id with no row is an unknown one
+        recommender = cls(updating.remembering(snapshot, log), config.device)
+        recommender.history, recommender._user_model = records, model
         return recommender
 
-    def update(
-        self, log: Interactions | HeteroData, *, epochs: int = 3, progress: bool = True
+    @classmethod
+    def from_embeddings(
+        cls, users: Any, items: Any, seen: "Interactions | HeteroData | None" = None
     ) -> "Recommender":
-        """Add interactions, with any new users and items, and train on from the present model.
-
-        Returns this recommender, which is unchanged if training fails. ``epochs=0`` trains nothing.
-        """
-        events = merged(
-            self._engine.train, self._users, self._items, _as_log(log)._events.compact()
-        )
-        train, config, history = events.edges().narrow(), self.config, []
-        model = grown(self._engine, train)
-        if check_count(epochs, "epochs"):
-            brief = replace(config, epochs=epochs, lr=config.lr * _UPDATE_RATE, validation=0.0)
-            history = Trainer(only_training(train), brief, model).fit(progress=progress)
-        self._engine, self._users, self._items = (
-            Engine(model, train, config),
-            events.users,
-            events.items,
-        )
-        self.history = history
-        return self
-
-    def recommend(
-        self,
-        users: Ids = None,
-        k: int = 10,
-        *,
-        allow: Ids = None,
-        deny: Ids = None,
-        exclude_seen: bool = True,
-        unknown: str = "error",
-    ) -> pd.DataFrame:
-        """The best items of each of ``users``, or of all: ``user``, ``item``, ``score``, ``rank``.
+        """Serve vectors that were trained elsewhere, by their inner product.
 
         Args:
-            users: One user or several.
-            k: The length of each list.
-            allow: The only items to choose from. Unknown ones are passed over, with a warning.
-            deny: Items never to choose.
-            exclude_seen: Whether to leave out each user's own items.
-            unknown: ``"error"``, or ``"popular"`` to give an unknown user the items with the most
-                users, scored by that number.
+            users: ``[users, F]``: a DataFrame indexed by id, as :meth:`embeddings` gives, or an
+                array or tensor in the order of ``seen.user_ids``. With neither, ids count from 0.
+            items: ``[items, F]``, likewise.
+            seen: The pairs that lists leave out.
         """
-        if unknown not in ("error", "popular"):
-            raise ValueError(f"unknown must be 'error' or 'popular', not {unknown!r}.")
-        asked = self._users.ids if users is None else _several(users)
-        k, candidates = self._length(k, self._items), self._candidates(allow, deny)
-        rows = self._rows(self._users, asked, "user" if unknown == "error" else None)
-        best, found = self._engine.top(rows.clamp(min=0), k, candidates, exclude_seen)
-        names = self._users.ids[rows.cpu().numpy()]
-        if unknown == "popular" and (new := rows < 0).any():
-            best[new], found[new] = self._engine.popular(k, candidates)
-            names = np.where(new.cpu().numpy(), np.array(asked, object), names.astype(object))
-        return _frame((best, found), "item", self._items, user=names)
+        return cls(from_vectors(users, items, None if seen is None else _as_log(seen)))
 
-    def recommend_for(
+    def update(
         self,
-        items: Ids,
-        k: int = 10,
+        log: "Interactions | HeteroData",
         *,
-        allow: Ids = None,
-        deny: Ids = None,
-        exclude_seen: bool = True,
-    ) -> pd.DataFrame:
-        """The best items for someone new who has ``items``: ``item``, ``score``, ``rank``.
+        epochs: int | None = None,
+        refit_after: float | None = 0.1,
+        again: bool = False,
+        progress: bool = True,
+    ) -> "Recommender":
+        """Add interactions, with any new users and items. Returns this recommender.
 
-        Their embedding is what those items send them, so nothing is trained.
+        By default nothing is trained: the users in ``log`` get new embeddings, and all others keep
+        theirs. Queries see the old model until the new one is whole, and a failure changes nothing.
+
+        Args:
+            log: The new rows. Repeats count if they did in the first log.
+            epochs: Train the present model for this many epochs on all pairs. With 0, only
+                propagate over them.
+            refit_after: Without ``epochs``, fit from the start once this share of the pairs has
+                never been trained on. None never does.
+            again: Where repeats count, add a log although the same rows were added before.
+            progress: Whether training shows a progress bar.
         """
-        rows = self._rows(self._items, _several(items), "item").unique()
-        if not len(rows):
-            raise ValueError("Give at least one item. With none, use recommend(unknown='popular').")
-        options = self._length(k, self._items), self._candidates(allow, deny), exclude_seen
-        return _frame(self._engine.top_for(rows, *options), "item", self._items)
+        epochs = None if epochs is None else whole_number(epochs, "epochs", 0)
+        if refit_after is not None and not 0 <= refit_after <= 1:
+            raise ValueError(f"refit_after must be from 0 to 1, or None, not {refit_after!r}.")
+        log, device, records = _as_log(log), self._ranker.device, []
+        with self._writing():
+            snapshot = updating.with_log(self._ranker.snapshot, log, again)
+            untrained = snapshot.untrained_rows / max(1, len(snapshot.history.item))
+            due = refit_after is not None and untrained >= refit_after
+            if epochs is not None:
+                fitting = _with_torch("fitting", "An update with epochs")
+                snapshot, records = fitting.train_on(snapshot, epochs, device, progress)
+            elif due and has_torch():
+                snapshot, records = _refit(snapshot, device, progress)
+            elif due:
+                warnings.warn(
+                    f"{untrained:.0%} of the pairs were never trained on. Make the next update "
+                    "where torch is installed, and it will fit the model again.",
+                    stacklevel=2,
+                )
+            self._ranker, self.history = ranker_for(snapshot, device), records
+        return self
 
-    def similar_items(self, items: Ids, k: int = 10) -> pd.DataFrame:
-        """The other items nearest by cosine: ``query``, ``item``, ``score``, ``rank``."""
-        return self._similar("item", self._items, items, k)
+    def forget(
+        self, users: Ids = None, items: Ids = None, *, unknown: str = "error"
+    ) -> "Recommender":
+        """Remove users and items, with their ids, vectors and pairs. Returns this recommender.
 
-    def similar_users(self, users: Ids, k: int = 10) -> pd.DataFrame:
-        """The other users nearest by cosine: ``query``, ``user``, ``score``, ``rank``."""
-        return self._similar("user", self._users, users, k)
-
-    def explain(self, user: Any, item: Any) -> pd.DataFrame:
-        """The terms that sum to the score, largest first: ``item``, ``contribution``.
-
-        There is one for each of the user's items, and one, whose ``item`` is None, for the user's
-        own layer-0 embedding.
+        What they taught the others' embeddings stays until the next fit. ``unknown="ignore"``
+        passes over unknown ids; otherwise one is a ``KeyError``, and nothing is removed.
         """
-        rows = self._rows(self._users, [user], "user"), self._rows(self._items, [item], "item")
-        history, terms, own = self._engine.terms(*map(int, rows))
-        names = pd.Series([*self._items.ids[history.cpu().numpy()].tolist(), None], dtype=object)
-        frame = pd.DataFrame(
-            {"item": names, "contribution": torch.cat([terms, own[None]]).cpu().numpy()}
+        if users is None and items is None:
+            raise ValueError("Give the users or the items to forget.")
+        advice = (
+            None if tolerates(unknown) else "Leave it out, or pass unknown='ignore' (--unknown)."
         )
-        return frame.sort_values("contribution", ascending=False, ignore_index=True)
-
-    def embeddings(self, of: str = "item") -> pd.DataFrame:
-        """The final embedding of each ``"item"`` or ``"user"``, by id: ``e0``, ``e1``, ..."""
-        if of not in ("item", "user"):
-            raise ValueError(f"of must be 'item' or 'user', not {of!r}.")
-        table, ids = (
-            (self._engine.items, self._items) if of == "item" else (self._engine.users, self._users)
-        )
-        columns = [f"e{n}" for n in range(table.size(1))]
-        return pd.DataFrame(table.cpu().numpy(), pd.Index(ids.ids, name=of), columns, copy=True)
+        with self._writing():
+            snapshot, kept = self._ranker.snapshot, []
+            for role, known, ids in (
+                ("user", snapshot.users, users),
+                ("item", snapshot.items, items),
+            ):
+                rows = positions(known, [] if ids is None else several(ids, role), role, advice)
+                kept.append(~np.isin(np.arange(len(known)), rows))
+                if not kept[-1].any():
+                    raise ValueError(f"This would forget every {role}. Delete the model instead.")
+            self._ranker = ranker_for(snapshot.keeping(*kept), self._ranker.device)
+            self._user_model = None
+        return self
 
     def evaluate(
-        self, test: Interactions, k: int | Sequence[int] = 20, *, group: Any = None
+        self,
+        test: Interactions,
+        k: int | Sequence[int] = 20,
+        *,
+        group: Any = None,
+        exclude_seen: bool = True,
+        popularity: bool = False,
     ) -> dict[str, float]:
-        """The metrics of :func:`evaluate` on held-out pairs, with its ``k`` and ``group``.
+        """The metrics of :func:`evaluate` on held-out pairs, with its options.
 
-        An unknown item counts as a miss. Pairs of unknown users and pairs that were trained on are
-        left out, with a warning.
+        An unknown item counts as a miss. Pairs of unknown users are left out, with a warning, and
+        so are pairs that were trained on unless ``exclude_seen=False``.
         """
-        engine = self._engine
-        return measure(
-            engine.scoring, engine.train, engine.graph, self._held_out(test), list_lengths(k), group
+        evaluation = _with_torch("evaluation", "Evaluation")
+        return evaluation.evaluate(
+            self._ranker, test, k, group, exclude_seen, popularity=popularity
         )
 
     def save(self, path: StrPath) -> None:
         """Write all that serving needs as one safetensors file, whole or not at all."""
-        model_file.write(path, self._engine, self._users, self._items)
+        model_file.write(path, self._ranker.snapshot)
 
     @classmethod
-    def load(cls, path: StrPath, device: str | torch.device | None = None) -> "Recommender":
-        """Open a saved recommender on ``device``, by default CUDA where present. Runs no code."""
-        return cls(*model_file.read(path, device))
+    def load(cls, path: StrPath, device: "str | torch.device | None" = None) -> "Recommender":
+        """Open a saved recommender. This runs no code, and on a CPU it needs no torch.
+
+        ``device`` answers every request. By default the CPU does, and CUDA, where present, takes
+        the largest ones and any training.
+        """
+        device = Config(device=device).device  # type: ignore[arg-type]
+
+        def from_version_1(*parts: Any) -> Snapshot:
+            return _with_torch("fitting", f"{path}, of format version 1,").from_version_1(*parts)
+
+        return cls(model_file.read(path, from_version_1), device)
 
     @property
     def config(self) -> Config:
         """The settings that it was trained with."""
-        return self._engine.config
+        ranker = self._ranker
+        if ranker.snapshot.config is None:
+            raise AttributeError("This recommender was made from embeddings, and has no config.")
+        return Config(**ranker.snapshot.config, device=ranker.device)
 
     @property
-    def user_ids(self) -> list[Any]:
-        """The known users."""
-        return self._users.ids.tolist()
+    def reading(self) -> dict[str, Any]:
+        """How its log was read, as arguments for :meth:`Interactions.read`."""
+        return deepcopy(self._ranker.snapshot.reading or {})
 
     @property
-    def item_ids(self) -> list[Any]:
-        """The known items."""
-        return self._items.ids.tolist()
+    def model(self) -> "torch.nn.Module":
+        """The ``model`` given to :meth:`fit`, or else a :class:`LightGCN` on a copy of the weights.
+
+        The latter counts along :attr:`user_ids` and :attr:`item_ids`.
+        """
+        ranker = self._ranker
+        if ranker.snapshot.layers is not None:
+            return _with_torch("fitting", "The model").model_of(ranker.snapshot, ranker.device)
+        if self._user_model is None:
+            raise AttributeError("This recommender has only the vectors of its model.")
+        return self._user_model
 
     def __repr__(self) -> str:
-        return f"Recommender(users={len(self._users)}, items={len(self._items)})"
+        users, items = self._ranker.snapshot.num_nodes
+        return f"Recommender(users={users}, items={items})"
 
-    def _held_out(self, test: Interactions) -> Edges:
-        if not isinstance(test, Interactions):
-            raise TypeError(f"test must be Interactions, not a {type(test).__name__}.")
-        events, items = test._events, self._items.extended(test._events.items)
-        user, item = test._edges.pairs.numpy()
-        pairs = np.stack(
-            [self._users.find(events.users.ids)[user], items.find(events.items.ids)[item]]
-        )
-        held = Edges(torch.from_numpy(pairs), None, (len(self._users), len(items))).to(
-            self._engine.device
-        )
-        unknown = held.pairs[0] < 0
-        trained = torch.isin(
-            held.keys(), self._engine.train._replace(num_nodes=held.num_nodes).keys()
-        )
-        report = (
-            f"{int(unknown.sum()):,} pairs of unknown users and {int(trained.sum()):,} trained on"
-        )
-        if (unknown | trained).all():
-            raise ValueError(f"No held-out pair is left, with {report}. Split before training.")
-        if (unknown | trained).any():
-            warnings.warn(f"Left out of the evaluation: {report}.", stacklevel=3)
-        return held.where(~(unknown | trained))
-
-    def _similar(self, kind: str, vocabulary: Vocabulary, ids: Ids, k: int) -> pd.DataFrame:
-        rows = self._rows(vocabulary, _several(ids), kind)
-        ranked = self._engine.similar(kind == "item", rows, self._length(k, vocabulary))
-        return _frame(ranked, kind, vocabulary, query=vocabulary.ids[rows.cpu().numpy()])
-
-    def _rows(self, vocabulary: Vocabulary, ids: Any, required: str | None) -> Tensor:
-        """The ids' positions. An unknown id is -1, or an error that calls it a ``required``."""
-        rows = vocabulary.find(ids)
-        if required and (rows < 0).any():
-            mend = {
-                "user": "Use recommend_for (--items), or unknown='popular' (--unknown popular).",
-                "item": "Leave it out, or add it with update().",
-            }[required]
-            raise KeyError(f"Unknown {required} {str(ids[int(rows.argmin())])!r}. {mend}")
-        return torch.from_numpy(rows).to(self._engine.device)
-
-    def _candidates(self, allow: Ids, deny: Ids) -> Tensor | None:
-        if allow is None and deny is None:
-            return None
-        # The extra last place takes the -1 of unknown ids.
-        allowed = torch.full((len(self._items) + 1,), allow is None, device=self._engine.device)
-        if allow is not None:
-            rows = self._rows(self._items, _several(allow), None)
-            if unknown := int((rows < 0).sum()):
-                warnings.warn(f"{unknown:,} allowed items are unknown to the model.", stacklevel=3)
-            allowed[rows] = True
-        if deny is not None:
-            allowed[self._rows(self._items, _several(deny), None)] = False
-        return allowed[:-1].nonzero().view(-1)
-
-    @staticmethod
-    def _length(k: int, vocabulary: Vocabulary) -> int:
-        return min(check_count(k, "k", 1), len(vocabulary))
+    def _writing(self) -> threading.Lock:
+        return _WRITE_LOCKS.setdefault(self, threading.Lock())
 
 
-def _as_log(log: Interactions | HeteroData) -> Interactions:
-    if not isinstance(log, (Interactions, HeteroData)):
+def _refit(old: Snapshot, device: str | None, progress: bool) -> tuple[Snapshot, list[Record]]:
+    old, config = old.keeping(*old.with_history()), Config(**old.config or {}, device=device)
+    fitting = _with_torch("fitting", "Training")
+    fresh, records = fitting.fit(old.users, old.items, old.history, config, progress=progress)
+    return updating.refitted(old, fresh), records
+
+
+def _with_torch(module: str, subject: str) -> Any:
+    """A module of this package that imports torch."""
+    require_torch(subject)
+    return import_module(f".{module}", __package__)
+
+
+def _as_log(log: "Interactions | HeteroData") -> Interactions:
+    if isinstance(log, Interactions):
+        return log
+    if not hasattr(log, "edge_types"):
         raise TypeError(
             f"log must be Interactions, not a {type(log).__name__}. "
             "Use Interactions.read(path) or Interactions.from_frame(frame)."
         )
-    return log if isinstance(log, Interactions) else Interactions.from_hetero_data(log)
-
-
-def _several(ids: Ids) -> list[Any]:
-    ids = ids.tolist() if hasattr(ids, "tolist") else ids
-    return list(ids) if isinstance(ids, Iterable) and not isinstance(ids, (str, bytes)) else [ids]
-
-
-def _frame(ranked: Ranked, kind: str, vocabulary: Vocabulary, **owners: Any) -> pd.DataFrame:
-    """One row for each entry of the lists, after a column for whom each list is."""
-    best, found = (part.cpu().numpy() for part in ranked)
-    owner, place = np.nonzero(found >= 0)
-    columns = {name: ids[owner] for name, ids in owners.items()}
-    columns |= {
-        kind: vocabulary.ids[found[owner, place]],
-        "score": best[owner, place],
-        "rank": place + 1,
-    }
-    return pd.DataFrame(columns, copy=False)
+    return Interactions.from_hetero_data(log)
