@@ -38,7 +38,8 @@ class Threaded:
     def __init__(self, kernel: Callable[..., None]) -> None:
         self._kernel = compiled(kernel)
         # A copy with the kernel among its globals: Numba cannot cache a closure over a function.
-        team = types.FunctionType(_team.__code__, {"in_parallel": _in_parallel(self._kernel)})
+        names = {**globals(), "in_parallel": _in_parallel(self._kernel)}
+        team = types.FunctionType(_team.__code__, names)
         team.__qualname__ = f"team_{kernel.__name__}"
         self._team = compiled(team)
 
