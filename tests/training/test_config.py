@@ -59,7 +59,7 @@ def test_a_config_needs_no_torch():
 
 
 def test_it_takes_what_the_model_takes():
-    assert (config_module._NORMS, config_module._ALPHAS) == (tuple(NORMS), alpha.NAMES)
+    assert (tuple(NORMS), alpha.NAMES) == (config_module._NORMS, config_module._ALPHAS)
     assert Config(num_layers=alpha.MAX_LAYERS, device=torch.device("cuda", 1)).device == "cuda:1"
     assert Config(num_layers=1, alpha=torch.tensor([0.5, 1])).alpha == (0.5, 1)
     for wrong in ({"num_layers": alpha.MAX_LAYERS + 1}, {"alpha": [1, 1]}, {"alpha": 1e39}):

@@ -12,11 +12,14 @@ from torch_geometric.data import HeteroData
 from .. import kernels
 from ..data import Edges, test_edges, train_edges
 from ..graph import Graph, by_source, check_count, check_finite
-from .metrics import METRICS, metric_sums
-from .models import check_module, evaluating, final_embeddings, graph_arguments
+from .metrics import METRICS, user_metrics
+from .models import Scores, check_module, evaluating, final_embeddings, graph_arguments, implements
+from .popularity import PopularityTally
 
 SCORED_AT_ONCE = 64  # users: one vector of the CPU kernel, for models that propagate their rows
 _RANKED_AT_ONCE = 1 << 21  # entries of the users' lists
+
+Ranker = Callable[[Tensor, int], Tensor]  # users [B] and k to their best items [B, k], or -1
 
 
 def evaluate(
@@ -25,7 +28,10 @@ def evaluate(
     k: int | Sequence[int] = 20,
     *,
     group: "dist.ProcessGroup | None" = None,
-) -> dict[str, float]:
+    exclude_seen: bool = True,
+    popularity: bool = False,
+    per_user: bool = False,
+) -> dict[str, Any]:
     """Rank all items but a user's training items, and average over the users with a test item.
 
     Recall divides by the user's test items. NDCG's ideal list and MAP's divisor have
@@ -37,6 +43,15 @@ def evaluate(
         data: Has the training edges as ``edge_index`` and the test edges as ``edge_label_index``.
         k: One list length or several.
         group: Processes to split the users between. Each must make this call.
+        exclude_seen: Whether training items are left out. Rank them too where users come back to
+            the same items.
+        popularity: Whether to add ``coverage@k``, the share of the items that are in any list;
+            ``mean_popularity@k``, the listed items' mean number of training edges; and
+            ``recall_by_popularity@k``, a list of five. For that the items are cut, from rare to
+            popular, into bands with about as many training edges each. A band's Recall counts only
+            its own test items, and is NaN if it has none.
+        per_user: Whether to add ``per_user``, a dict of CPU tensors for ``pandas.DataFrame``:
+            ``user``, the users with a test item, and each one's value of the six metrics.
 
     Returns:
         ``recall@k``, ``ndcg@k``, ``precision@k``, ``hit_rate@k``, ``map@k`` and ``mrr@k``.
@@ -47,13 +62,14 @@ def evaluate(
     train, test = train.to(device), test.to(device)
     if test.pairs.numel() == 0:
         raise ValueError("There are no test edges to evaluate on. Hold some out first.")
-    if leaked := int(_among(train.keys(), test.keys().sort().values).sum()):
+    if exclude_seen and (leaked := int(_among(train.keys(), test.keys().sort().values).sum())):
         warnings.warn(
             f"{leaked:,} training edges are also test edges. They are masked, so they count as "
             "misses. Remove them from one side.",
             stacklevel=2,
         )
-    return measure(model, train, train.graph(), test, lengths, group)
+    options = {"exclude_seen": exclude_seen, "popularity": popularity, "per_user": per_user}
+    return measure(model, train, train.graph(), test, lengths, group, **options)
 
 
 def list_lengths(k: int | Sequence[int]) -> list[int]:
@@ -65,44 +81,75 @@ def list_lengths(k: int | Sequence[int]) -> list[int]:
 
 
 def measure(
-    model: Any, train: Edges, graph: Graph, test: Edges, lengths: list[int], group: Any
-) -> dict[str, float]:
+    model: Any,
+    train: Edges,
+    graph: Graph,
+    test: Edges,
+    lengths: list[int],
+    group: Any,
+    *,
+    exclude_seen: bool = True,
+    popularity: bool = False,
+    per_user: bool = False,
+) -> dict[str, Any]:
     """:func:`evaluate` on checked parts. ``test`` may have further items, which are misses."""
+    with evaluating(model):
+        rank, block = _ranker(model, train, graph, by_source(graph) if exclude_seen else None)
+        return measure_lists(
+            rank, train, test, lengths, group, popularity=popularity, per_user=per_user, block=block
+        )
+
+
+def measure_lists(
+    rank: Ranker,
+    train: Edges,
+    test: Edges,
+    lengths: list[int],
+    group: Any = None,
+    *,
+    popularity: bool = False,
+    per_user: bool = False,
+    block: int | None = None,
+) -> dict[str, Any]:
+    """:func:`measure` of the lists that ``rank`` gives, for at most ``block`` users a call."""
     num_items, keys = test.num_nodes[1], test.keys().unique()
     users, relevant = (keys // num_items).unique_consecutive(return_counts=True)
-    share = slice(None) if group is None else slice(group.rank(), None, group.size())
     longest = min(max(lengths), num_items)
-    sums = torch.zeros(len(lengths), len(METRICS), dtype=torch.float64, device=keys.device)
-    with evaluating(model):
-        rank, block = _ranker(model, train, graph, longest)
-        for some, counts in zip(
-            users[share].split(block), relevant[share].split(block), strict=True
-        ):
-            if len(some):
-                found = rank(some)
-                hits = _among(some[:, None] * num_items + found, keys) & (found >= 0)
-                sums += torch.stack([metric_sums(hits, counts, k) for k in lengths])
+    own = torch.arange(len(users), device=keys.device)
+    own = own if group is None else own[group.rank() :: group.size()]
+    values = keys.new_zeros(len(lengths), len(METRICS), len(users), dtype=torch.float64)
+    tally = PopularityTally(train, keys, num_items, relevant, lengths) if popularity else None
+    for some in own.split(block or max(1, _RANKED_AT_ONCE // longest)) if len(own) else ():
+        found = rank(users[some], longest)
+        hits = _among(users[some, None] * num_items + found, keys) & (found >= 0)
+        values[..., some] = torch.stack([user_metrics(hits, relevant[some], k) for k in lengths])
+        if tally is not None:
+            tally.add(some, found, hits)
     if group is not None:
-        dist.all_reduce(sums, group=group)
-    return {
-        f"{name}@{k}": total / len(users)
-        for k, row in zip(lengths, sums.tolist(), strict=True)
-        for name, total in zip(METRICS, row, strict=True)
-    }
+        dist.all_reduce(values, group=group)
+    names = [f"{name}@{k}" for k in lengths for name in METRICS]
+    columns = dict(zip(names, values.flatten(0, 1).cpu(), strict=True))
+    result: dict[str, Any] = {name: float(column.mean()) for name, column in columns.items()}
+    if tally is not None:
+        result |= tally.metrics(group)
+    if per_user:
+        result["per_user"] = {"user": users.cpu(), **columns}
+    return result
 
 
-def _ranker(model: Any, train: Edges, graph: Graph, k: int) -> tuple[Callable[..., Tensor], int]:
-    """A function from users to their best unseen items, and how many users to give it."""
-    arguments, seen = graph_arguments(model, train, graph), by_source(graph)
-    if not hasattr(model, "scorer"):
+def _ranker(
+    model: Any, train: Edges, graph: Graph, seen: kernels.Csr | None
+) -> tuple[Ranker, int | None]:
+    """The model's ranking of all items but those ``seen``, and the most users to give it."""
+    arguments = graph_arguments(model, train, graph)
+    if not implements(model, Scores):
         out = final_embeddings(model, arguments, train.num_nodes)
         check_finite(out, "The model's embedding")
         queries, keys = out.to(torch.promote_types(out.dtype, torch.float32)).split(train.num_nodes)
-        block = max(1, _RANKED_AT_ONCE // k)
-        return lambda users: kernels.top_k(queries[users], keys, k, seen, users)[1], block
+        return lambda users, k: kernels.top_k(queries[users], keys, k, seen, users)[1], None
     score = model.scorer(*arguments)
 
-    def rank(users: Tensor) -> Tensor:
+    def rank(users: Tensor, k: int) -> Tensor:
         scores, shape = score(users), (len(users), train.num_nodes[1])
         if scores.shape != shape:
             raise ValueError(f"scorer must give {list(shape)} scores, not {list(scores.shape)}.")

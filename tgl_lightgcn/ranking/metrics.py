@@ -6,8 +6,8 @@ from torch import Tensor
 METRICS = ("recall", "ndcg", "precision", "hit_rate", "map", "mrr")
 
 
-def metric_sums(hits: Tensor, relevant: Tensor, k: int) -> Tensor:
-    """Each of ``METRICS`` at ``k``, summed over users.
+def user_metrics(hits: Tensor, relevant: Tensor, k: int) -> Tensor:
+    """Each of ``METRICS`` at ``k`` for each user, ``[metrics, users]``.
 
     Args:
         hits: ``[users, ranks]``, true where the item at that rank is a test item.
@@ -26,4 +26,4 @@ def metric_sums(hits: Tensor, relevant: Tensor, k: int) -> Tensor:
         (hits * hits.cumsum(1) / rank).sum(1) / possible,
         (hits / rank).amax(1),
     )
-    return torch.stack(per_user).sum(1)
+    return torch.stack(per_user)

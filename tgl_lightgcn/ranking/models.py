@@ -1,23 +1,53 @@
 """What training and evaluation ask of a model, whoever wrote it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol, TypeGuard, TypeVar
 
 import torch
 from torch import Tensor
 
 from ..data import Edges
-from ..graph import Graph, edges, mirrored
-from ..nn import Blend, GraphFilter, LightGCN
+from ..graph import Graph
+from ..nn import shortcuts
+
+_Protocol = TypeVar("_Protocol")
 
 
+class Embeds(Protocol):
+    """A model whose score is the inner product of two embeddings."""
+
+    def get_embedding(self, edge_index: Any, /, *edge_weight: Tensor) -> Tensor:
+        """``[users + items, F]``, users first."""
+
+
+class Scores(Protocol):
+    """A model that computes its scores itself."""
+
+    def scorer(self, edge_index: Any, /, *edge_weight: Tensor) -> Callable[[Tensor], Tensor]:
+        """A function from users ``[B]`` to their scores ``[B, items]``."""
+
+
+def implements(model: object, protocol: Callable[..., _Protocol]) -> TypeGuard[_Protocol]:
+    """Whether ``model`` has the methods of ``protocol``.
+
+    From Python 3.12 on, ``isinstance`` would miss those that a module finds by ``__getattr__``:
+    a submodule, or any method of a compiled model.
+    """
+    methods = (name for name in vars(protocol) if not name.startswith("_"))
+    return all(callable(getattr(model, name, None)) for name in methods)
+
+
+@shortcuts.stock
 class Computed(torch.nn.Module):
     """Stands in for a model whose final embeddings, ``[users + items, F]``, are at hand."""
 
     def __init__(self, final: Tensor) -> None:
         super().__init__()
-        self.get_embedding = lambda _: final
+        self._final = final
+
+    def get_embedding(self, edge_index: Any) -> Tensor:
+        return self._final
 
 
 def check_module(model: Any) -> None:
@@ -29,27 +59,28 @@ def check_module(model: Any) -> None:
         )
 
 
+def check_num_nodes(model: Any, num_nodes: tuple[int, int]) -> None:
+    """Require a model that states its ``num_nodes`` to have the data's."""
+    own = getattr(model, "num_nodes", num_nodes)
+    if own not in (num_nodes, list(num_nodes), sum(num_nodes)):
+        raise ValueError(
+            f"The model has num_nodes={own}, and the data has {num_nodes[0]} users and "
+            f"{num_nodes[1]} items. Use the data that the model was built for."
+        )
+
+
 def graph_arguments(model: Any, train: Edges, graph: Graph) -> tuple[Any, ...]:
     """The arguments that give ``model`` the training graph.
 
     A model whose ``num_nodes`` is one count, like PyG's, gets the mirrored edges, users first.
     """
-    num_nodes = getattr(model, "num_nodes", train.num_nodes)
-    if num_nodes not in (train.num_nodes, sum(train.num_nodes)):
-        raise ValueError(
-            f"The model has num_nodes={num_nodes}, and the data has {train.num_nodes[0]} users and "
-            f"{train.num_nodes[1]} items. Use the data that the model was built for."
-        )
-    graph = mirrored(graph) if isinstance(num_nodes, int) else graph
-    if type(model) in (LightGCN, Blend, GraphFilter, Computed):
-        return (graph,)
-    index, weight = edges(graph)
-    return (index.long(),) if weight is None else (index.long(), weight)
+    check_num_nodes(model, train.num_nodes)
+    return shortcuts.graph_arguments(model, graph)
 
 
 def final_embeddings(model: Any, arguments: tuple[Any, ...], num_nodes: tuple[int, int]) -> Tensor:
     """``model.get_embedding``, held to its shape."""
-    if not hasattr(model, "get_embedding"):
+    if not implements(model, Embeds):
         raise TypeError(f"A {type(model).__name__} has no get_embedding(edge_index) method.")
     out = model.get_embedding(*arguments)
     if out.dim() != 2 or len(out) != sum(num_nodes):

@@ -7,15 +7,16 @@ from .config import Config
 
 if TYPE_CHECKING:
     from .history import plot_history
-    from .sampler import Batch, Sampler
+    from .sampler import Batch, Negatives, Sampler
     from .trainer import Trainer
     from .tuning import tune
 
-__all__ = ["Batch", "Config", "Sampler", "Trainer", "plot_history", "tune"]
+__all__ = ["Batch", "Config", "Negatives", "Sampler", "Trainer", "plot_history", "tune"]
 
 # These load on first use, so that reading a Config needs no torch.
 _HOMES = {
     "Batch": "sampler",
+    "Negatives": "sampler",
     "Sampler": "sampler",
     "Trainer": "trainer",
     "plot_history": "history",

@@ -1,78 +1,68 @@
-"""The step of any other model: autograd and torch's Adam."""
+"""The step of any model: autograd and torch's Adam."""
 
 from collections.abc import Iterator
-from typing import Any
 
-import torch
 from torch import Tensor
+from torch.nn import Module
 
-from ..graph import take
-from ..ranking.models import final_embeddings
-from .objective import Objective
+from ..data import Edges
+from ..graph import Graph, take
+from ..ranking.models import final_embeddings, graph_arguments, implements
+from .objective import Objective, checked_loss
+from .optimizer import NamedAdam, State
+from .protocols import AddsPenalty, ComputesBatchLoss, ComputesEpochLosses
 from .sampler import Batch, Sampler
 
 
 class AutogradStep:
-    """Trains ``model``, which gets the graph as ``arguments``. See :class:`Trainer`."""
+    """Trains ``model`` on ``graph``, which holds the edges ``train``."""
 
     def __init__(
-        self,
-        model: Any,
-        arguments: tuple[Any, ...],
-        num_nodes: tuple[int, int],
-        objective: Objective,
+        self, model: Module, train: Edges, graph: Graph, objective: Objective, adam: NamedAdam
     ) -> None:
-        self._model, self._arguments, self._num_nodes = model, arguments, num_nodes
-        self._objective = objective
-        self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        if not self._parameters:
-            raise ValueError(
-                f"A {type(model).__name__} has nothing to train. Evaluate it as it is."
-            )
-        table = getattr(getattr(model, "embedding", None), "weight", None)
-        self._table = table if table is not None and len(table) == sum(num_nodes) else None
-        if self._table is None and objective.config.l2 and not hasattr(model, "epoch_losses"):
-            raise ValueError("l2 needs model.embedding, with a row for each node. Or set l2=0.")
-        self._adam = torch.optim.Adam(self._parameters.values(), fused=True)
+        self._model, self._graph, self._num_nodes = model, graph, train.num_nodes
+        self._arguments = graph_arguments(model, train, graph)
+        self._objective, self._adam = objective, adam
+        if objective.l2 and not implements(model, ComputesEpochLosses):
+            self._table()
 
     def losses(self, sampler: Sampler, epoch: int, rates: Iterator[float]) -> Iterator[Tensor]:
         """Take an epoch's steps, and yield each one's loss."""
-        if hasattr(self._model, "epoch_losses"):
+        if implements(self._model, ComputesEpochLosses):
             losses = self._model.epoch_losses(*self._arguments)
         else:
             losses = map(self._loss, sampler.epoch(epoch))
         for loss in losses:
-            self._adam.param_groups[0]["lr"] = next(rates)
             self._adam.zero_grad()
             loss.backward()
-            self._adam.step()
+            self._adam.step(next(rates))
             yield loss.detach()
 
-    def state(self) -> dict[str, Tensor]:
+    def state(self) -> State:
         """Adam's state, by parameter name."""
-        return {
-            f"{name}.{key}": value
-            for name, parameter in self._parameters.items()
-            for key, value in self._adam.state.get(parameter, {}).items()
-        }
+        return self._adam.state()
 
-    def restore(self, state: dict[str, Tensor]) -> None:
-        keys = ("step", "exp_avg", "exp_avg_sq")
-        by_number = {
-            number: {key: state[f"{name}.{key}"] for key in keys}
-            for number, name in enumerate(self._parameters)
-            if f"{name}.step" in state
-        }
-        self._adam.load_state_dict({**self._adam.state_dict(), "state": by_number})
+    def restore(self, state: State) -> None:
+        self._adam.restore(state)
 
     def _loss(self, batch: Batch) -> Tensor:
-        rows = self._objective.rows(batch)
-        final = final_embeddings(self._model, self._arguments, self._num_nodes)
-        parts = self._objective.split(take(final, rows), batch)
-        loss = self._objective.ranking_loss(*parts)
-        if self._table is not None:
-            squares = take(self._table, rows).square().sum(1)
-            loss = loss + (squares * self._objective.l2_weights(batch)).sum() / 2
-        if hasattr(self._model, "penalty"):
-            loss = loss + self._model.penalty(batch, *self._arguments)
+        model, objective = self._model, self._objective
+        rows = objective.rows(batch)
+        if implements(model, ComputesBatchLoss):
+            loss = checked_loss(model.batch_loss(batch, self._graph), "batch_loss")
+        else:
+            final = final_embeddings(model, self._arguments, self._num_nodes)
+            loss = objective.ranking_loss(objective.split(take(final, rows), batch), batch)
+        if objective.l2:
+            squares = take(self._table(), rows).square().sum(1)
+            loss = loss + (squares * objective.l2_weights(batch)).sum() / 2
+        if implements(model, AddsPenalty):
+            loss = loss + model.penalty(batch, *self._arguments)
         return loss
+
+    def _table(self) -> Tensor:
+        """Layer 0, read at each step because a parametrisation computes it anew."""
+        table = getattr(getattr(self._model, "embedding", None), "weight", None)
+        if table is None or len(table) != sum(self._num_nodes):
+            raise ValueError("l2 needs model.embedding, with a row for each node. Or set l2=0.")
+        return table

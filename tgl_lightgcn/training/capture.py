@@ -16,11 +16,15 @@ class Replay:
     Each call brings the step: kept here, it would tie its owner's tables into a reference cycle.
     """
 
-    def __init__(self) -> None:
-        self._calls = 0
-        self._graph, self._stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    def __init__(self, device: torch.device) -> None:
+        self._calls, self._device = 0, device
+        self._graph, self._stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
 
     def __call__(self, step: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+        with torch.cuda.device(self._device):  # the current stream is the current device's
+            return self._run(step, batch)
+
+    def _run(self, step: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
         if self._calls == 0:
             self._input = Batch(*(part.clone() for part in batch))
         if any(new.shape != own.shape for new, own in zip(batch, self._input, strict=True)):

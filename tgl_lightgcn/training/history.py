@@ -2,12 +2,24 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .._storage import StrPath, replacing
 
 Record = dict[str, Any]
+
+
+@dataclass
+class Progress:
+    """How far a run has come. Every random draw follows from the seed and the epoch."""
+
+    phase: str = "train"  # then "refit"
+    epoch: int = 0  # completed in this phase
+    best_epoch: int = 0
+    best_score: float = -1.0
+    history: list[Record] = field(default_factory=list)
 
 
 def write_history(history: Sequence[Record], path: StrPath) -> None:

@@ -1,37 +1,90 @@
 """The edges and the model that a run starts from."""
 
+import math
+
 import torch
 from torch import Tensor
+from torch_geometric.data import HeteroData
 
 from .. import kernels
-from ..data import Edges, hold_out_random
+from ..data import Edges, hold_out_random, train_edges
 from ..graph import Graph, edges, matrix_of, mirrored, sides
 from ..nn import Blend, GraphFilter, LightGCN, sgcn_alpha
+from ..ranking.models import check_module
 from .config import Config
 from .sampler import derived_seed
 from .sharding import Shard
 
 VALIDATED_USERS = 1 << 16  # enough for a steady figure: ranking for millions would outlast an epoch
+MODEL_SETTINGS = (
+    "embedding_dim",
+    "num_layers",
+    "alpha",
+    "norm",
+    "edge_dropout",
+    "init",
+    "init_scale",
+)
 _SMOOTHING_ROUNDS = 16
 _BLOCK = 1 << 14  # rows drawn at a time, so that no process holds every column
 
 
-def validation_split(config: Config, train: Edges) -> tuple[Edges, Edges | None]:
-    """The edges to train on and, unless there are none to spare, those to validate on."""
-    if not config.validation:
+def check_run(config: Config, model: object) -> None:
+    """Require a ``Config``, and a module if there is a model or the config is for one."""
+    if not isinstance(config, Config):
+        raise TypeError(f"config must be a Config, such as Config.preset('fast'), not {config!r}.")
+    if model is not None:
+        check_module(model)
+    elif config.model != "lightgcn":
+        raise ValueError(
+            f"These settings are for {config.model}. "
+            f"Pass model=baselines.build({config.model!r}, data, config) with them."
+        )
+
+
+def training_edges(data: HeteroData | Edges) -> Edges:
+    """The training edges."""
+    return data if isinstance(data, Edges) else train_edges(data)
+
+
+def validation_split(
+    config: Config, train: Edges, held: Tensor | None = None
+) -> tuple[Edges, Edges | None]:
+    """The edges to train on and, unless there are none to spare, those to validate on.
+
+    ``held`` marks the latter. Without it they are drawn as ``config`` says.
+    """
+    if held is None and not config.validation:
         return train, None
+    held = _random_share(config, train) if held is None else _checked_mask(held, train)
+    narrow = train.narrow()
+    return (narrow.where(~held), narrow.where(held)) if held.any() else (train, None)
+
+
+def _random_share(config: Config, train: Edges) -> Tensor:
     seed = derived_seed(config.seed, 0, 0, 0)
     order = torch.randperm(train.num_nodes[0], generator=torch.Generator().manual_seed(seed))
-    open_to_it = (order < VALIDATED_USERS).to(train.pairs.device)[train.pairs[0]]
-    chosen = hold_out_random(train.where(open_to_it), config.validation, seed)
-    held = open_to_it.masked_scatter(open_to_it, chosen)
-    narrow = train.narrow()
-    return (narrow.where(~held), narrow.where(held)) if chosen.any() else (train, None)
+    eligible = (order < VALIDATED_USERS).to(train.pairs.device)[train.pairs[0]]
+    chosen = hold_out_random(train.where(eligible), config.validation, seed)
+    return eligible.masked_scatter(eligible, chosen)
+
+
+def _checked_mask(held: Tensor, train: Edges) -> Tensor:
+    held, count = torch.as_tensor(held, device=train.pairs.device), train.pairs.size(1)
+    if held.dtype != torch.bool or held.shape != (count,):
+        raise ValueError(
+            f"validation must be a boolean mask of the {count} training edges, not {held.dtype} of "
+            f"shape {list(held.shape)}. A random share is set by Config(validation=...)."
+        )
+    if held.all() or not held.any():
+        raise ValueError("validation must mark some of the training edges, and not all.")
+    keys = train.keys()
+    return torch.isin(keys, keys[held])  # a repeat that was trained on would be masked as seen
 
 
 def build(config: Config, num_nodes: tuple[int, int], table: Tensor) -> LightGCN:
     """The model of ``config`` on a copy of ``table``."""
-    return LightGCN(
+    model = LightGCN(
         num_nodes,
         table.size(1),
         config.num_layers,
@@ -40,6 +93,20 @@ def build(config: Config, num_nodes: tuple[int, int], table: Tensor) -> LightGCN
         embeddings=table,
         norm=config.norm,
     )
+    note_settings(model, config, *MODEL_SETTINGS)
+    return model
+
+
+def note_settings(model: torch.nn.Module, config: Config, *names: str) -> None:
+    """Record the settings that built ``model``, so that a ``Trainer`` does not call them unused."""
+    vars(model)["built_with"] = {name: getattr(config, name) for name in names}
+
+
+def xavier_(table: Tensor, num_nodes: tuple[int, int], width: int) -> Tensor:
+    """Turn values that are uniform in [0, 1) into Xavier's, for users and items apart."""
+    for side in table.split(list(num_nodes)):
+        side.sub_(0.5).mul_(2 * math.sqrt(6 / (len(side) + width)))
+    return table
 
 
 def blended(config: Config, num_nodes: tuple[int, int], model: torch.nn.Module) -> torch.nn.Module:
@@ -57,9 +124,12 @@ def first_table(config: Config, graph: Graph, shard: Shard) -> Tensor:
     count = sum(sides(graph.num_nodes))
     random = torch.Generator().manual_seed(derived_seed(config.seed))
     table = torch.empty(count, shard.columns.stop - shard.columns.start, dtype=torch.float32)
+    draw = torch.rand if config.init == "xavier" else torch.randn
     for block in table.split(_BLOCK):
-        block.copy_(torch.randn(len(block), shard.width, generator=random)[:, shard.columns])
+        block.copy_(draw(len(block), shard.width, generator=random)[:, shard.columns])
     table = table.to(edges(graph)[0].device)
+    if config.init == "xavier":
+        return xavier_(table, sides(graph.num_nodes), shard.width)
     if config.init == "smooth":
         matrix = matrix_of(mirrored(graph), (0.5, 0.5), False, table.dtype)
         lazy_walk = [weight / 2**_SMOOTHING_ROUNDS for weight in sgcn_alpha(_SMOOTHING_ROUNDS)]

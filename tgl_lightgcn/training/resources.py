@@ -1,15 +1,27 @@
 """Sizes that follow from the data: the batch, and the memory that a run needs."""
 
 import math
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import torch
 
 from ..data import Edges
 from .config import Config
+from .losses import named_loss
+from .sampler import Negatives
 from .sharding import Shard
 
+if sys.platform != "win32":
+    import resource
+
 _STEPS_PER_EPOCH = 100
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller, a hierarchy's folder and its limit's file. Version 2 names no controller.
+_CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
 
 
 def batch_size(config: Config, num_edges: int) -> int:
@@ -21,31 +33,56 @@ def batch_size(config: Config, num_edges: int) -> int:
     return config.batch_size or min(max(scaled, 1024), 1 << 19)
 
 
-def training_bytes(config: Config, num_nodes: int, num_edges: int, processes: int = 1) -> int:
+def training_bytes(
+    config: Config,
+    num_nodes: int,
+    num_edges: int,
+    processes: int = 1,
+    negatives: Negatives | None = None,
+) -> int:
     """An estimate of what training adds to one process. ``docs/scaling.md`` explains the terms."""
-    row = 4 * config.embedding_dim
+    negatives = negatives or named_loss(config)[1]
+    row, size = 4 * config.embedding_dim, batch_size(config, num_edges)
     tables = 6 * num_nodes * math.ceil(row / processes)
-    per_edge = 64 if config.loss == "bpr" else 56
+    per_edge, run = (56, min(negatives.count, size)) if negatives.shared else (64, 1)
+    batch_rows = math.ceil(min(size, num_edges) / run) * (2 * run + negatives.count)
     validation = num_nodes * row if config.validation else 0
-    return tables + per_edge * num_edges + 4 * _batch_rows(config, num_edges) * row + validation
+    return tables + per_edge * num_edges + 4 * batch_rows * row + validation
 
 
-def _batch_rows(config: Config, num_edges: int) -> int:
-    size = batch_size(config, num_edges)
-    softmax = config.loss == "softmax"
-    run, negatives = (
-        (min(config.negatives, size), config.negatives) if softmax else (1, config.candidates)
-    )
-    return math.ceil(min(size, num_edges) / run) * (2 * run + negatives)
-
-
-def require_memory(config: Config, train: Edges, shard: Shard, device: torch.device) -> None:
+def require_memory(
+    config: Config, train: Edges, negatives: Negatives, shard: Shard, device: torch.device
+) -> None:
     """Refuse a run that cannot fit, before it starts."""
-    needed = training_bytes(config, sum(train.num_nodes), train.pairs.size(1), shard.count)
-    on_gpu = device.type == "cuda"
-    total = torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
-    if needed > total:
+    sizes = sum(train.num_nodes), train.pairs.size(1)
+    needed = training_bytes(config, *sizes, shard.count, negatives)
+    if device.type == "cuda":
+        limit, source = torch.cuda.mem_get_info(device)[1], f"{device} has"
+    else:
+        limit, source = min(_host_limits())
+    if needed > limit:
         raise MemoryError(
-            f"Training needs about {needed / 1e9:,.1f} GB, and {device} has {total / 1e9:,.1f} GB. "
+            f"Training needs about {needed / 1e9:,.1f} GB, and {source} {limit / 1e9:,.1f} GB. "
             "Lower embedding_dim, batch_size or negatives, drop rare users, or use more machines."
         )
+
+
+def _host_limits() -> Iterator[tuple[int, str]]:
+    """Each bound on this process's memory, in bytes, and what sets it."""
+    yield psutil.virtual_memory().total, "this machine has"
+    if sys.platform != "win32":
+        address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+        if address_space != resource.RLIM_INFINITY:
+            yield max(0, address_space - psutil.Process().memory_info().vms), "ulimit -v leaves"
+    for file in _cgroup_files():
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            yield int(file.read_text()), "the container allows"
+
+
+def _cgroup_files() -> Iterator[Path]:
+    """Where Linux may state a limit: in this process's control group, or any group above it."""
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
+    for _, controller, group in (line.split(":", 2) for line in lines):
+        if controller in _CGROUP_LIMITS:
+            (folder, name), own = _CGROUP_LIMITS[controller], Path(group.lstrip("/"))
+            yield from (_CGROUP_ROOT / folder / level / name for level in (own, *own.parents))

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +16,46 @@ from ..kernels import index_dtype
 
 
 class Batch(NamedTuple):
-    """Users ``[B]``, their positive items ``[B]``, and negative items ``[B or groups, n]``."""
+    """Users ``[B]``, their positive items ``[B]``, and negative items ``[B or groups, n]``.
+
+    Example:
+        >>> Batch(torch.tensor([1]), torch.tensor([0]), torch.tensor([[2]])).rows(num_users=10)
+        (tensor([1]), tensor([10]), tensor([12]))
+    """
 
     user: Tensor
     positive: Tensor
     negative: Tensor
+
+    def rows(self, num_users: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The three as vectors of rows, in a table that holds ``num_users`` users first."""
+        return self.user, self.positive + num_users, self.negative.flatten() + num_users
+
+
+@dataclass(frozen=True)
+class Negatives:
+    """The negatives that a loss wants, as its attribute ``negatives``.
+
+    Args:
+        count: How many each positive is compared with, which may be 0. They are uniform among the
+            items that its user has not seen, and come as ``[B, count, F]``, or ``[B, F]`` for one.
+        shared: Whether each run of ``count`` positives shares its negatives instead, seen or not.
+            They come as ``[runs, count, F]``. That many cost as much as one for each positive.
+        power: Shared negatives are drawn by their degree to this power.
+
+    Example:
+        >>> Negatives(256, shared=True, power=0.75)
+        Negatives(count=256, shared=True, power=0.75)
+    """
+
+    count: int = 1
+    shared: bool = False
+    power: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_count(self.count, "count", 1 if self.shared else 0)
+        if self.power and not self.shared:
+            raise ValueError("power applies to shared negatives only. Set shared=True.")
 
 
 class Sampler:
@@ -40,6 +77,11 @@ class Sampler:
         shared_by: The length of a run.
         power: See above. Needs ``shared_by``.
         seed: With the epoch's number, fixes its batches.
+
+    Example:
+        >>> sampler = Sampler(torch.tensor([[0, 0], [0, 2]]), (1, 3), by="edge")
+        >>> next(sampler.epoch(0)).negative.tolist()  # the one item that the user has not seen
+        [[1], [1]]
     """
 
     def __init__(
@@ -54,7 +96,8 @@ class Sampler:
         power: float = 0.0,
         seed: int = 0,
     ) -> None:
-        num_nodes = check_sides(num_nodes)
+        self.num_nodes = num_nodes = check_sides(num_nodes)
+        self.shared = shared_by is not None
         if by not in ("user", "edge"):
             raise ValueError(f"by must be 'user' or 'edge', not {by!r}.")
         if power and shared_by is None:
@@ -63,7 +106,7 @@ class Sampler:
             raise ValueError(f"power must be a number from 0 on, not {power}.")
         self._by, self._num_items = by, num_nodes[1]
         self._seed = check_count(seed, "seed", 0, 2**63 - 1)
-        self._negatives = check_count(negatives, "negatives", 1)
+        self._negatives = check_count(negatives, "negatives", 1 if self.shared else 0)
         self._batch_size = check_count(batch_size, "batch_size", 1)
         self._run = 1 if shared_by is None else check_count(shared_by, "shared_by", 1)
         self._run = min(self._run, self._batch_size)
@@ -73,7 +116,7 @@ class Sampler:
             Edges(edges(Graph(edge_index, None, num_nodes))[0], None, num_nodes).keys()
         )
         bounds = torch.arange(num_nodes[0] + 1, device=keys.device) * self._num_items
-        if shared_by is None:
+        if negatives and not self.shared:
             open_users = torch.searchsorted(keys, bounds).diff() < self._num_items
             keys = keys if open_users.all() else keys[open_users[keys // self._num_items]]
         if len(keys) == 0:
@@ -91,10 +134,20 @@ class Sampler:
             counts = torch.bincount(edge_index[1], minlength=self._num_items)
             shares = counts.clamp(min=1).double() / counts.max()  # no power of these overflows
             self._popularity = shares.pow(power).cumsum(0)
+            self._log_q = (power * shares.log() - self._popularity[-1].log()).float()
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
         return len(range(0, len(self._keys), self._batch_size))
+
+    def log_q(self) -> Tensor:
+        """Each item's log-probability of being drawn as a negative, ``[items]``.
+
+        Where negatives are not shared, it is the same for all: a user's seen items are ignored.
+        """
+        if self.shared:
+            return self._log_q.clone()
+        return torch.full((self._num_items,), -math.log(self._num_items), device=self._keys.device)
 
     def epoch(self, number: int) -> Iterator[Batch]:
         """The batches of one epoch, which are the same whenever it is asked for."""
@@ -132,6 +185,31 @@ class Sampler:
         self, bound: Tensor | int, shape: tuple[int, ...], random: torch.Generator
     ) -> Tensor:
         return torch.randint(2**62, shape, generator=random, device=self._keys.device) % bound
+
+
+def sampler_for(train: Edges, size: int, by: str, negatives: Negatives, seed: int) -> Sampler:
+    """The sampler that draws these ``negatives``."""
+    return Sampler(
+        train.pairs,
+        train.num_nodes,
+        size,
+        by=by,
+        negatives=negatives.count,
+        shared_by=negatives.count if negatives.shared else None,
+        power=negatives.power,
+        seed=seed,
+    )
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed what a model draws, such as dropout, and restore the caller's generators."""
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), torch.cuda.device(device) if gpus else nullcontext():
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
+        yield
 
 
 def derived_seed(*parts: int) -> int:

@@ -4,6 +4,7 @@ Propagation never mixes columns, so only the loss needs the other processes' par
 Outside a process group there is one shard, and nothing is sent.
 """
 
+import hashlib
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -63,9 +64,15 @@ class Shard:
             dist.all_reduce(values)
         return values
 
+    def broadcast(self, module: torch.nn.Module) -> None:
+        """Give every process the first one's weights of a module that is not sharded."""
+        if self.count > 1:
+            for tensor in module.state_dict().values():
+                dist.broadcast(tensor, 0)
+
     def require_same(self, value: str, what: str, device: torch.device) -> None:
-        """Stop every process unless all hold the same hexadecimal ``value``."""
-        own = torch.tensor(list(bytes.fromhex(value)), device=device)
+        """Stop every process unless all hold the same ``value``."""
+        own = torch.tensor(list(hashlib.sha256(value.encode()).digest()), device=device)
         differs = (self.sum(own.clone()) != own * self.count).sum()
         if self.sum(differs):
             raise ValueError(f"The processes do not have the same {what}. Give each the same.")

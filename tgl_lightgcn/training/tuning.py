@@ -9,6 +9,7 @@ from typing import Any
 
 from torch_geometric.data import HeteroData
 
+from ..data import Edges
 from .config import Config
 from .history import Record
 from .trainer import Trainer
@@ -31,7 +32,7 @@ class _OutOfTime(Exception):
 
 
 def tune(
-    data: HeteroData,
+    data: HeteroData | Edges,
     config: Config | None = None,
     seconds: float = 600,
     callback: Callable[[Record], object] | None = None,
@@ -55,7 +56,7 @@ def tune(
         raise ValueError(f"seconds must be above 0, not {seconds}.")
     config = config or Config.preset("fast")
     config = replace(config, validation=config.validation or 0.1, refit=False)
-    deadline, space = monotonic() + seconds, _SPACES[config.loss]
+    deadline, space = monotonic() + seconds, _SPACES.get(config.loss, _SPACES["bpr"])
     study = optuna.create_study(
         direction="maximize",
         sampler=optuna.samplers.TPESampler(n_startup_trials=4, seed=config.seed),
@@ -75,6 +76,8 @@ def tune(
             break
         trial = study.ask()
         settings = {name: _suggest(trial, name, *bounds) for name, bounds in space.items()}
+        if isinstance(config.alpha, tuple) and settings["num_layers"] != config.num_layers:
+            settings["alpha"] = None  # the given weights are for the given depth
     if not trials:
         raise ValueError("No trial was validated: give more time, or data with more items a user.")
     return sorted(trials, key=lambda record: -record["val_ndcg@20"])

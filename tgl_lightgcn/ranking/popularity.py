@@ -1,0 +1,69 @@
+"""How far recommendations lean to popular items."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..data import Edges
+
+BANDS = 5
+
+
+class PopularityTally:
+    """Counts, for each list length, how often each item is listed and each band is recalled."""
+
+    def __init__(
+        self, train: Edges, keys: Tensor, num_items: int, relevant: Tensor, lengths: list[int]
+    ) -> None:
+        self._lengths, self._known_items = lengths, train.num_nodes[1]
+        self._degree = torch.bincount(train.pairs[1], minlength=num_items)
+        self._band = popularity_bands(self._degree)
+        cell = torch.repeat_interleave(relevant) * BANDS + self._band[keys % num_items]
+        self._relevant = torch.bincount(cell, minlength=len(relevant) * BANDS).view(-1, BANDS)
+        self._listed = keys.new_zeros(len(lengths), num_items)
+        self._recall = keys.new_zeros(len(lengths), BANDS, dtype=torch.float64)
+
+    def add(self, places: Tensor, found: Tensor, hits: Tensor) -> None:
+        """Count the lists of the users at ``places`` among those with a test item."""
+        for n, k in enumerate(self._lengths):
+            items = found[:, :k]
+            self._listed[n] += torch.bincount(items[items >= 0], minlength=len(self._degree))
+            recall = band_recall(hits[:, :k], self._band[items], self._relevant[places])
+            self._recall[n] += recall.nansum(0)
+
+    def metrics(self, group: Any) -> dict[str, Any]:
+        if group is not None:
+            dist.all_reduce(self._listed, group=group)
+            dist.all_reduce(self._recall, group=group)
+        result: dict[str, Any] = {}
+        for k, listed, recall in zip(self._lengths, self._listed, self._recall, strict=True):
+            edges = (listed * self._degree).sum().double()
+            result[f"coverage@{k}"] = int(listed.count_nonzero()) / self._known_items
+            result[f"mean_popularity@{k}"] = float(edges / listed.sum())
+            result[f"recall_by_popularity@{k}"] = (recall / (self._relevant > 0).sum(0)).tolist()
+        return result
+
+
+def popularity_bands(degree: Tensor) -> Tensor:
+    """Each item's band, from 0 for the rarest. Each band has about as many training edges.
+
+    Items of the same degree share a band, so the order of the items does not matter.
+    """
+    values, of_item, items = degree.unique(return_inverse=True, return_counts=True)
+    edges = (values * items).double()
+    middle = (edges.cumsum(0) - edges / 2) / edges.sum().clamp(min=1)
+    return (middle * BANDS).long()[of_item]
+
+
+def band_recall(hits: Tensor, band: Tensor, relevant: Tensor) -> Tensor:
+    """Each user's Recall of the test items in each band, ``[users, bands]``, or NaN if none are.
+
+    Args:
+        hits: ``[users, ranks]``, true where the item at that rank is a test item.
+        band: ``[users, ranks]``, the band of that item.
+        relevant: ``[users, bands]``, the number of test items.
+    """
+    found = torch.zeros_like(relevant, dtype=torch.float64).scatter_add_(1, band, hits.double())
+    return found / relevant
