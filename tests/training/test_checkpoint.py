@@ -15,7 +15,8 @@ from tgl_lightgcn.training import Sampler
 CONFIG = Config.preset("fast", epochs=3, **SMALL)
 KILLED_WHILE_SAVING = """
 import os, signal, sys
-from tgl_lightgcn import Trainer, _storage
+import safetensors.torch
+from tgl_lightgcn import Trainer
 from tgl_lightgcn.datasets import Synthetic
 from tests.training.test_checkpoint import CONFIG
 
@@ -25,7 +26,7 @@ def half(tensors, path, header):
         os.truncate(path, 1000)
         os.kill(os.getpid(), signal.SIGKILL)
 
-whole, _storage.save_file = _storage.save_file, half
+whole, safetensors.torch.save_file = safetensors.torch.save_file, half
 Trainer(Synthetic(240, 180, 3600)[0], CONFIG).fit(sys.argv[1])
 """
 

@@ -127,7 +127,7 @@ def test_each_epochs_validation_is_that_of_the_model(data, backend, layers, size
     inner[RATES].edge_index, inner[RATES].edge_label_index = train.pairs, held.pairs
 
     def spoil_the_scratch():
-        for scratch in trainer._step._scratch:
+        for scratch in trainer._step.step._scratch:
             scratch.fill_(torch.nan)
 
     def compare(record):

@@ -8,7 +8,7 @@ from torch_geometric.data import HeteroData
 
 from .. import kernels
 from ..data import Edges, hold_out_random, train_edges
-from ..graph import Graph, edges, matrix_of, mirrored, sides
+from ..graph import Graph, check_finite, edges, matrix_of, mirrored, sides
 from ..nn import Blend, GraphFilter, LightGCN, sgcn_alpha
 from ..ranking.models import check_module
 from .config import Config
@@ -44,7 +44,10 @@ def check_run(config: Config, model: object) -> None:
 
 def training_edges(data: HeteroData | Edges) -> Edges:
     """The training edges."""
-    return data if isinstance(data, Edges) else train_edges(data)
+    train = data if isinstance(data, Edges) else train_edges(data)
+    if train.weight is not None:
+        check_finite(train.weight, "edge_weight", non_negative=True)
+    return train
 
 
 def validation_split(

@@ -94,16 +94,14 @@ class Stepper:
         self.step.restore(state)
         self._parameters, self._chosen_for = parameters, chosen_for
 
-    def _fused_form(self) -> Any:
-        """The normalisation, direction and coefficients, if Adam may be fused into the product."""
+    def _fused_form(self) -> shortcuts.Form | None:
+        """The model's polynomial, if Adam may be fused into its product."""
         model: Any = self._model
         form, weight = shortcuts.fused_form(model), self._train.weight
-        if form is None:
+        if form is None or refers_to(self._objective.loss, model):
             return None
-        table = model.embedding.weight
-        exact = weight is None or torch.promote_types(table.dtype, weight.dtype) == table.dtype
-        fits = exact and len(table) == sum(self._train.num_nodes)
-        return form if fits and not refers_to(self._objective.loss, model) else None
+        dtype = model.embedding.weight.dtype
+        return form if weight is None or torch.promote_types(dtype, weight.dtype) == dtype else None
 
     def _state_for(self, parameters: dict[str, Parameter]) -> State:
         """Adam's state of those ``parameters`` that the last step had, under their new names."""
