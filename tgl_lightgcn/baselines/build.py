@@ -1,45 +1,73 @@
-"""Each of the paper's models by name."""
+"""Each model by name."""
 
+import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch_geometric.data import HeteroData
 
-from ..data import train_edges
+from ..data import Edges
 from ..nn import LightGCN
-from ..training import Config
+from ..training.config import Config, changed_settings
+from ..training.initialization import note_settings, training_edges, xavier_
+from .directau import DirectAU
 from .grmf import GRMF
 from .mult_vae import MultVAE
 from .ngcf import NGCF
+from .sgl import SGL
+from .simgcl import SimGCL
+from .xsimgcl import XSimGCL
 
-_NGCF: dict[str, dict[str, Any]] = {
-    "ngcf": {},
-    "ngcf-f": {"transform": False},
-    "ngcf-n": {"activation": False},
-    "ngcf-fn": {"transform": False, "activation": False},
+_MAKERS: dict[str, Callable[..., Any]] = {
+    "mf": partial(LightGCN, num_layers=0),
+    "grmf": GRMF,
+    "grmf-norm": partial(GRMF, normalize=True),
+    "ngcf": NGCF,
+    "ngcf-f": partial(NGCF, transform=False),
+    "ngcf-n": partial(NGCF, activation=False),
+    "ngcf-fn": partial(NGCF, transform=False, activation=False),
+    "mult-vae": MultVAE,
+    "sgl": SGL,
+    "directau": DirectAU,
+    "simgcl": SimGCL,
+    "xsimgcl": XSimGCL,
 }
-MODELS = ("mf", "grmf", "grmf-norm", *_NGCF, "mult-vae")
+MODELS = tuple(_MAKERS)
 
 
-def build(name: str, data: HeteroData, config: Config, **options: Any) -> torch.nn.Module:
+def build(name: str, data: HeteroData | Edges, config: Config, **options: Any) -> torch.nn.Module:
     """The model ``name``, one of ``MODELS``, for ``Trainer(data, config, model)``.
 
-    It takes its sizes from ``data``; its width, layers, seed and ``init_scale`` from ``config``;
-    and ``options`` for its class. ``"mf"`` is a :class:`LightGCN` with no layers.
+    It takes its sizes from ``data``; its width, layers, precision and first values from ``config``;
+    and ``options`` for its class. A method also takes ``temperature`` and ``edge_dropout`` from its
+    own preset, or where you have set them. ``"mf"`` is a :class:`LightGCN` with no layers.
+
+    Example:
+        >>> from tgl_lightgcn.datasets import Synthetic
+        >>> build("xsimgcl", Synthetic(120, 80)[0], Config.preset("xsimgcl"), noise=0.1)
+        XSimGCL((120, 80), 64, num_layers=3)
     """
     if name not in MODELS:
         raise ValueError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
-    num_nodes, width = train_edges(data).num_nodes, config.embedding_dim
-    with torch.random.fork_rng([]):
+    make, num_nodes = _MAKERS[name], training_edges(data).num_nodes
+    # Another preset's temperature is meant for another loss.
+    chosen = vars(config) if config.model == name else changed_settings(config)
+    offered = {"embedding_dim", "num_layers", "precision"}
+    offered |= {"temperature", "edge_dropout"} & chosen.keys()
+    fixed = getattr(make, "keywords", {}) | options
+    taken = [k for k in inspect.signature(make).parameters if k in offered and k not in fixed]
+    with torch.random.fork_rng([]), torch.no_grad():
         torch.default_generator.manual_seed(config.seed)
-        if name == "mult-vae":
-            return MultVAE(num_nodes, **options)
-        model: LightGCN | GRMF | NGCF
-        if name in _NGCF:
-            model = NGCF(num_nodes, width, config.num_layers, **_NGCF[name], **options)
-        elif name == "mf":
-            model = LightGCN(num_nodes, width, 0, **options)
-        else:
-            model = GRMF(num_nodes, width, normalize=name == "grmf-norm", **options)
-        torch.nn.init.normal_(model.embedding.weight, std=config.init_scale)
-        return model
+        model = make(num_nodes, **{k: getattr(config, k) for k in taken}, **options)
+        if "embedding_dim" in inspect.signature(make).parameters:
+            table = model.embedding.weight
+            if config.init == "xavier":
+                xavier_(table.uniform_(), num_nodes, table.size(1))
+                taken.append("init")
+            else:
+                table.normal_(std=config.init_scale)
+                taken.append("init_scale")
+    note_settings(model, config, *taken)
+    return model

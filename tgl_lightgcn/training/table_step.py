@@ -1,6 +1,7 @@
 """The step of a plain LightGCN, with Adam folded into the last backward product."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import cycle
 
 import torch
@@ -25,6 +26,7 @@ class TableStep:
 
     It holds five tables: the embeddings, Adam's two and Horner's two. It never waits for a GPU.
     A table too large for the cache is trained as a sixth, a copy with its rows in a better order.
+    With ``"mixed"`` precision, Horner's two are 16-bit, as is a copy that products read.
 
     ``loss_adam`` trains the loss's parameters. Each process computes the whole loss, so their
     copies stay equal with nothing sent.
@@ -52,8 +54,12 @@ class TableStep:
         if len(alpha) > 1 and kernels.misses_cache(table, count * shard.width):
             self._renumber()
             table = self._kernels.empty(count, table)
-        exp_avg, exp_avg_sq, *self._scratch = (self._kernels.empty(count, table) for _ in range(4))
-        self._adam = Adam(table, exp_avg.zero_(), exp_avg_sq.zero_(), table.new_zeros(2))
+        empty = partial(self._kernels.empty, count, table)
+        mixed = precision == "mixed" and table.dtype == torch.float32
+        read_as = torch.bfloat16 if mixed else table.dtype
+        self._scratch = [empty(read_as), empty(read_as)]
+        rounded = empty(read_as) if mixed else None
+        self._adam = Adam(table, empty().zero_(), empty().zero_(), table.new_zeros(2), rounded)
         self._steps = 0
         # A replay would skip the Python of a user's loss.
         captures = kernels.captures_steps(table) and shard.count == 1 and not objective.is_users_own
@@ -62,6 +68,8 @@ class TableStep:
     def losses(self, sampler: Sampler, epoch: int, rates: Iterator[float]) -> Iterator[Tensor]:
         """Take an epoch's steps, and yield this shard's part of each one's loss."""
         self._adam.table[self._position] = self._model_table
+        if self._adam.rounded is not None:
+            self._adam.rounded.copy_(self._adam.table)
         self._weight.grad = None
         for batch in sampler.epoch(epoch):
             self._steps, lr = self._steps + 1, next(rates)
@@ -75,7 +83,8 @@ class TableStep:
 
     def final(self) -> Tensor:
         """The final embeddings after an epoch, with every column. The next step overwrites them."""
-        own = kernels.polynomial(self._a, self._adam.table, self._alpha, None, cycle(self._scratch))
+        buffers = cycle(self._scratch) if self._adam.rounded is None else None  # never 16-bit ones
+        own = kernels.polynomial(self._a, self._adam.table, self._alpha, None, buffers)
         return self._shard.join(own[self._position])
 
     def state(self) -> State:
@@ -103,7 +112,7 @@ class TableStep:
         rows = self._objective.rows(batch)
         rows = self._position[rows] if isinstance(self._position, Tensor) else rows
         rows, place = self._kernels.distinct(rows, len(table))
-        final = kernels.polynomial(self._a, table, self._alpha, rows, buffers)
+        final = kernels.polynomial(self._a, table, self._alpha, rows, buffers, self._adam.rounded)
         parts = self._objective.split(shard.join(final).index_select(0, place), batch)
         with torch.enable_grad():
             for part in parts:

@@ -1,0 +1,76 @@
+"""SGL: the whole graph ranks, and two graphs with edges dropped are contrasted."""
+
+import torch
+from torch import Tensor
+
+from ..graph import Graph
+from ..nn import LightGCN, bpr_loss, info_nce, propagate
+from ..training import Batch, Negatives
+
+
+class SGL(LightGCN):
+    r"""`SGL <https://arxiv.org/abs/2010.10783>`_ with edge dropout (Wu et al., 2021).
+
+    .. math::
+        \mathcal{L} = \mathrm{BPR}(E) + \lambda \, \mathrm{InfoNCE}(E', E'')
+
+    :math:`E'` and :math:`E''` come from two graphs that are drawn for each epoch, and normalised by
+    their own degrees. One InfoNCE holds the batch's distinct users and positive items.
+
+    Args:
+        num_nodes: ``(users, items)``.
+        embedding_dim: The width of the embeddings.
+        num_layers: The number of layers.
+        strength: :math:`\lambda`.
+        edge_dropout: The share :math:`\rho` of the edges that each of the two graphs lacks.
+        temperature: InfoNCE's :math:`\tau`.
+        precision: As :func:`propagate` takes it.
+
+    Example:
+        >>> model = SGL((1, 4), edge_dropout=0.25)
+        >>> model.before_epoch(0, Graph(torch.tensor([[0, 0, 0, 0], [0, 1, 2, 3]]), None, (1, 4)))
+        >>> [view.num_edges for view in model.views]
+        [3, 3]
+    """
+
+    negatives = Negatives(1)
+
+    def __init__(
+        self,
+        num_nodes: tuple[int, int],
+        embedding_dim: int = 64,
+        num_layers: int = 3,
+        strength: float = 0.1,
+        edge_dropout: float = 0.1,
+        temperature: float = 0.2,
+        precision: str = "float32",
+    ) -> None:
+        if not (0 <= edge_dropout < 1 and strength >= 0):
+            raise ValueError("SGL needs edge_dropout from 0 to below 1, and strength from 0 on.")
+        super().__init__(num_nodes, embedding_dim, num_layers)
+        self.num_users, self.strength, self.view_dropout = num_nodes[0], strength, edge_dropout
+        self.temperature, self.precision = temperature, precision
+        self.views: list[Graph] = []
+
+    def before_epoch(self, epoch: int, graph: Graph) -> None:
+        """Draw the two graphs."""
+        index, weight, count = graph.edge_index, graph.edge_weight, graph.num_edges
+        self.views = []
+        for _ in range(2):
+            kept = torch.randperm(count, device=index.device) >= self.view_dropout * count
+            weights = None if weight is None else weight[kept]
+            self.views.append(Graph(index[:, kept], weights, graph.num_nodes))
+
+    def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
+        """The loss of one batch."""
+
+        def embed(view: Graph, rows: Tensor) -> Tensor:
+            table = self.embedding.weight
+            return propagate(table, view, self.alpha, rows=rows, precision=self.precision)
+
+        if not self.views:  # outside a Trainer
+            self.before_epoch(0, graph)
+        user, positive, negative = batch.rows(self.num_users)
+        triple = embed(graph, torch.cat([user, positive, negative])).chunk(3)
+        one, other = (embed(view, torch.cat([user, positive]).unique()) for view in self.views)
+        return bpr_loss(*triple) + self.strength * info_nce(one, other, self.temperature)

@@ -1,0 +1,66 @@
+"""SimGCL: a clean pass ranks, and two noisy passes are contrasted."""
+
+import torch
+from torch import Tensor
+
+from ..graph import Graph
+from ..nn import LightGCN, bpr_loss, info_nce, propagate
+from ..training import Batch, Negatives
+
+
+class SimGCL(LightGCN):
+    r"""`SimGCL <https://arxiv.org/abs/2112.08679>`_ (Yu et al., 2022).
+
+    .. math::
+        \mathcal{L} = \mathrm{BPR}(E) + \lambda \, \mathrm{InfoNCE}(E', E''), \qquad
+        E = \frac{1}{K} \sum_{k=1}^{K} E^{(k)}
+
+    :math:`E'` and :math:`E''` have the noise of :func:`propagate`. InfoNCE is taken over the
+    batch's distinct users and, apart, its distinct positive items.
+
+    Args:
+        num_nodes: ``(users, items)``.
+        embedding_dim: The width of the embeddings.
+        num_layers: :math:`K`.
+        strength: :math:`\lambda`.
+        noise: The length :math:`\epsilon` of each row's noise.
+        temperature: InfoNCE's :math:`\tau`.
+        precision: As :func:`propagate` takes it.
+
+    Example:
+        >>> SimGCL((100, 50), num_layers=2).alpha.tolist()
+        [0.0, 0.5, 0.5]
+    """
+
+    negatives = Negatives(1)
+
+    def __init__(
+        self,
+        num_nodes: tuple[int, int],
+        embedding_dim: int = 64,
+        num_layers: int = 3,
+        strength: float = 0.5,
+        noise: float = 0.1,
+        temperature: float = 0.2,
+        precision: str = "float32",
+    ) -> None:
+        if num_layers < 1 or not strength >= 0:
+            raise ValueError("SimGCL needs num_layers from 1 on, and strength from 0 on.")
+        super().__init__(num_nodes, embedding_dim, num_layers, [0] + [1 / num_layers] * num_layers)
+        self.num_users, self.strength, self.noise = num_nodes[0], strength, noise
+        self.temperature, self.precision = temperature, precision
+
+    def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
+        """The loss of one batch."""
+        user, positive, negative = batch.rows(self.num_users)
+        rows = user, positive, negative, user.unique(), positive.unique()
+        *triple, users, items = propagate(
+            self.embedding.weight,
+            graph,
+            self.alpha,
+            rows=torch.cat(rows),
+            noise=(0, self.noise, self.noise),
+            precision=self.precision,
+        ).split([len(part) for part in rows], dim=1)
+        contrast = sum(info_nce(one, other, self.temperature) for _, one, other in (users, items))
+        return bpr_loss(*(clean for clean, _, _ in triple)) + self.strength * contrast

@@ -1,0 +1,70 @@
+"""XSimGCL: one noisy pass, whose output is contrasted with one of its layers."""
+
+import torch
+from torch import Tensor
+
+from ..graph import Graph
+from ..nn import LightGCN, bpr_loss, info_nce, propagate
+from ..training import Batch, Negatives
+
+
+class XSimGCL(LightGCN):
+    r"""`XSimGCL <https://arxiv.org/abs/2209.02544>`_ (Yu et al., 2023).
+
+    .. math::
+        \mathcal{L} = \mathrm{BPR}(\tilde E)
+        + \lambda \, \mathrm{InfoNCE}(\tilde E, \tilde E^{(l)}), \qquad
+        \tilde E = \frac{1}{K} \sum_{k=1}^{K} \tilde E^{(k)}
+
+    Each :math:`\tilde E^{(k)}` has the noise of :func:`propagate`. InfoNCE is taken over the
+    batch's distinct users and, apart, its distinct positive items. Ranking uses no noise.
+
+    Args:
+        num_nodes: ``(users, items)``.
+        embedding_dim: The width of the embeddings.
+        num_layers: :math:`K`.
+        strength: :math:`\lambda`.
+        noise: The length :math:`\epsilon` of each row's noise.
+        temperature: InfoNCE's :math:`\tau`.
+        layer: :math:`l`.
+        precision: As :func:`propagate` takes it.
+
+    Example:
+        >>> XSimGCL((100, 50), strength=0.1)
+        XSimGCL((100, 50), 64, num_layers=3)
+    """
+
+    negatives = Negatives(1)
+
+    def __init__(
+        self,
+        num_nodes: tuple[int, int],
+        embedding_dim: int = 64,
+        num_layers: int = 3,
+        strength: float = 0.2,
+        noise: float = 0.2,
+        temperature: float = 0.15,
+        layer: int = 1,
+        precision: str = "float32",
+    ) -> None:
+        if num_layers < 1 or not strength >= 0:
+            raise ValueError("XSimGCL needs num_layers from 1 on, and strength from 0 on.")
+        super().__init__(num_nodes, embedding_dim, num_layers, [0] + [1 / num_layers] * num_layers)
+        self.num_users, self.strength, self.noise = num_nodes[0], strength, noise
+        self.temperature, self.layer, self.precision = temperature, layer, precision
+
+    def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
+        """The loss of one batch."""
+        user, positive, negative = batch.rows(self.num_users)
+        rows = user, positive, negative, user.unique(), positive.unique()
+        *triple, users, items = propagate(
+            self.embedding.weight,
+            graph,
+            self.alpha,
+            rows=torch.cat(rows),
+            layers=[self.layer],
+            noise=self.noise,
+            precision=self.precision,
+        ).split([len(part) for part in rows], dim=1)
+        contrast = sum(info_nce(final, layer, self.temperature) for final, layer in (users, items))
+        return bpr_loss(*(final for final, _ in triple)) + self.strength * contrast
