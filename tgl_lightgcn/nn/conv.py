@@ -144,11 +144,12 @@ class LGConv(MessagePassing):
         if reduction and shortcuts.fits_kernels(features, weight):
             if is_eager():
                 matrix = self._matrix(graph, _compute_dtype(features))
-                out = self.message_and_aggregate(matrix, features)
-                if reduction == "mean":
-                    count = degree(matrix.row, None, matrix.left.numel()).clamp_(min=1)
-                    out = self._from_table(self._to_table(out) / count[:, None], out)
-                return out
+                if reduction == "sum":
+                    return self.message_and_aggregate(matrix, features)
+                # A sum in half precision could overflow before it is divided.
+                table = self._to_table(features).to(_compute_dtype(features))
+                count = degree(matrix.row, None, matrix.left.numel()).clamp_(min=1)
+                return self._from_table(propagate(matrix, table) / count[:, None], features)
             if is_recording() and reduction == "sum":
                 # A trace holds sizes as tensors, which an operator's list of integers refuses.
                 counts = [int(count) for count in counts] if torch.jit.is_tracing() else counts
@@ -184,7 +185,7 @@ class LGConv(MessagePassing):
     ) -> Tensor:
         if weight is not None:
             x = x.to(torch.promote_types(x.dtype, weight.dtype))
-        table = self._to_table(x)
+        table = self._to_table(x).to(_compute_dtype(x))
         left, right = 0.0, 0.0
         if weight is not None or given is not None:
             weight = self._message_weights(table, index, weight, counts, given)
@@ -228,10 +229,10 @@ class LGConv(MessagePassing):
         return x.shape[self.node_dim]
 
     def _to_table(self, x: Tensor) -> Tensor:
-        """``x`` as ``[nodes, everything else]``, in the dtype that kernels sum in."""
+        """``x`` as ``[nodes, everything else]``."""
         if x.dim() != 2 or self.node_dim % 2 != 0:
             x = x.movedim(self.node_dim, 0).unsqueeze(-1).flatten(1)
-        return x.to(_compute_dtype(x))
+        return x
 
     def _from_table(self, table: Tensor, like: Tensor) -> Tensor:
         if like.dim() != 2 or self.node_dim % 2 != 0:

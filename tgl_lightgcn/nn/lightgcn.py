@@ -11,7 +11,6 @@ from .. import kernels
 from ..graph import (
     Adjacency,
     Graph,
-    Matrix,
     NumNodes,
     check_count,
     check_finite,
@@ -93,25 +92,16 @@ class LightGCN(torch.nn.Module):
         else:
             self.register_buffer("alpha", weights)
         convs = [LGConv(**kwargs) for _ in range(max(1, self.num_layers))]  # checks kwargs at K = 0
+        self.embedding = Embedding(*shape) if embeddings is None else _copied(embeddings, shape)
         self.convs = ModuleList(convs[: self.num_layers])
         if embeddings is None:
-            self.embedding = Embedding(*shape)
             self.reset_parameters()
-            return
-        check_tensor(embeddings, "embeddings")
-        if embeddings.shape != shape or not embeddings.is_floating_point():
-            raise ValueError(
-                f"embeddings must be floats of shape {list(shape)}, "
-                f"not {embeddings.dtype} of shape {list(embeddings.shape)}."
-            )
-        check_finite(embeddings, "embeddings")
-        table = kernels.backend(embeddings).empty(shape[0], embeddings).copy_(embeddings.detach())
-        self.embedding = Embedding.from_pretrained(table, freeze=False)
-        self.to(table.device)
+        else:
+            self.to(embeddings.device)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if name == "convs" and isinstance(self.num_nodes, tuple):
+        if name == "convs" and isinstance(getattr(self, "num_nodes", None), tuple):
             for conv in value:
                 if isinstance(conv, LGConv):
                     conv._sides = self.num_nodes
@@ -278,8 +268,17 @@ class LightGCN(torch.nn.Module):
             )
         return users, items
 
-    def _polynomial(self, x: Tensor, graph: Graph) -> tuple[Matrix, list[float]] | None:
-        return shortcuts.as_polynomial(self, x, graph)
+
+def _copied(embeddings: Tensor, shape: tuple[int, int]) -> Embedding:
+    check_tensor(embeddings, "embeddings")
+    if embeddings.shape != shape or not embeddings.is_floating_point():
+        raise ValueError(
+            f"embeddings must be floats of shape {list(shape)}, "
+            f"not {embeddings.dtype} of shape {list(embeddings.shape)}."
+        )
+    check_finite(embeddings, "embeddings")
+    table = kernels.backend(embeddings).empty(shape[0], embeddings).copy_(embeddings.detach())
+    return Embedding.from_pretrained(table, freeze=False)
 
 
 def _total(num_nodes: NumNodes) -> int:

@@ -99,14 +99,14 @@ def _both_ways(conv: LGConv, x: Tensor, graph: Graph) -> Tensor:
 
 def _warn_if_asymmetric(model: Any, graph: Graph) -> None:
     # A graph that is given degrees is a sample, whose edges may rightly run one way.
-    if model._warned or isinstance(graph.num_nodes, tuple) or given_degrees(graph) is not None:
+    if isinstance(graph.num_nodes, tuple) or given_degrees(graph) is not None:
         return
-    if not is_symmetric(graph):
+    mark_warned(graph)  # this warning covers the layers' own
+    if not model._warned and not is_symmetric(graph):
         model._warned = True
-        mark_warned(graph)
         warnings.warn(
-            "The edges run in one direction between some nodes, and LightGCN expects a symmetric "
-            "graph. Number the items after the users and add the reverse edges with "
+            "The edges run in one direction between some nodes, so the graph is not symmetric as "
+            "LightGCN expects. Number the items after the users and add the reverse edges with "
             "to_undirected(edge_index), or give user -> item edges to "
             "LightGCN((num_users, num_items), ...).",
             stacklevel=5,
