@@ -8,9 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import RATES
+from tests.support import RATES, python
+from tgl_lightgcn import datasets
 from tgl_lightgcn.data.adjacency_list import read_edges, read_ids
-from tgl_lightgcn.datasets import AmazonBook, Gowalla, Yelp2018
+from tgl_lightgcn.datasets import PUBLISHED, AmazonBook, Gowalla, Yelp2018, download
 from tgl_lightgcn.datasets.download import blob_id
 
 FILES = {
@@ -29,11 +30,16 @@ def tiny(tmp_path, monkeypatch):
         def do_GET(self):
             name = self.path.rsplit("/", 1)[1]
             body, fault = FILES[name], Tiny.faults.get(name)
-            self.send_response(404 if fault == "missing" else 200)
+            Tiny.requests.append(name)
+            fault = fault if Tiny.requests.count(name) <= Tiny.spoilt else None
+            if fault == "dropped":
+                return
+            self.send_response({"missing": 404, "busy": 429, "down": 503}.get(fault, 200))
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write({"cut": body[:4], "corrupt": body[::-1]}.get(fault, body))
 
+    monkeypatch.setattr(download, "_PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     server = HTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -45,7 +51,7 @@ def tiny(tmp_path, monkeypatch):
         _counts = (3, 1, 2, 3)
         _blob_ids = tuple(blob_id(tmp_path / name) for name in FILES)
 
-    Tiny.faults, Tiny.server = {}, server
+    Tiny.faults, Tiny.spoilt, Tiny.requests, Tiny.server = {}, 99, [], server
     yield Tiny
     server.shutdown()
     server.server_close()
@@ -66,8 +72,23 @@ def test_a_bad_reply_leaves_no_file(tiny, tmp_path, fault):
     with pytest.raises(OSError, match=r"Could not download test\.txt"):
         tiny(tmp_path / "root")
     assert [path.name for path in (tmp_path / "root/raw").iterdir()] == ["train.txt"]
+    assert tiny.requests.count("test.txt") == (1 if fault == "missing" else 3)
     tiny.faults.clear()
     assert len(tiny(tmp_path / "root")) == 1
+
+
+@pytest.mark.parametrize("fault", ["cut", "corrupt", "dropped", "busy", "down"])
+def test_a_passing_fault_is_tried_again(tiny, tmp_path, fault):
+    tiny.faults["test.txt"], tiny.spoilt = fault, 2
+    assert tiny(tmp_path / "root")[0][RATES].edge_label_index.tolist() == [[0], [2]]
+    assert tiny.requests.count("test.txt") == 3
+
+
+def test_the_names_are_listed_without_torch():
+    code = "import sys, tgl_lightgcn.datasets as d; print(*d.PUBLISHED, 'torch' in sys.modules)"
+    assert python("-c", code).stdout.split() == [*PUBLISHED, "False"]
+    assert {"gowalla", "yelp2018", "amazon-book"} <= set(PUBLISHED)
+    assert all(getattr(datasets, cls)._folder == name for name, cls in PUBLISHED.items())
 
 
 def test_with_no_network_the_error_says_what_to_put_where(tiny, tmp_path):

@@ -1,6 +1,35 @@
-"""The paper's three data sets, and a synthetic one that needs no download."""
+"""The paper's data sets, and a synthetic one that needs no download.
 
-from .published import AmazonBook, Gowalla, Yelp2018
-from .synthetic import Synthetic
+Classes load on first use, so that the command line can list ``PUBLISHED`` without torch.
+"""
 
-__all__ = ["AmazonBook", "Gowalla", "Synthetic", "Yelp2018"]
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING, Any
+
+from . import published
+
+if TYPE_CHECKING:
+    from .published.amazon_book import AmazonBook as AmazonBook
+    from .published.gowalla import Gowalla as Gowalla
+    from .published.yelp2018 import Yelp2018 as Yelp2018
+    from .synthetic import Synthetic as Synthetic
+
+_CLASSES = {m.name: m.name.title().replace("_", "") for m in iter_modules(published.__path__)}
+_HOMES = {name: f"published.{module}" for module, name in _CLASSES.items()}
+_HOMES["Synthetic"] = "synthetic"
+
+#: Each published data set's class name, by the name that ``--dataset`` and presets use.
+PUBLISHED = {module.replace("_", "-"): name for module, name in _CLASSES.items()}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -28,6 +28,11 @@ class Synthetic(InMemoryDataset):
         test_fraction: The share of each user's items that become test edges. May be 0.
         seed: The same seed gives the same data.
         transform: Applied at every access.
+
+    Example:
+        >>> data = Synthetic(num_users=50, num_items=40, num_edges=400)[0]
+        >>> data["user"].num_nodes, data["item"].num_nodes
+        (50, 40)
     """
 
     def __init__(
