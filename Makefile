@@ -1,10 +1,19 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+SCRIPTS := Scripts
+else
 PYTHON ?= python3
-BIN := .venv/bin
+SCRIPTS := bin
+endif
+BIN := .venv/$(SCRIPTS)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # One thread for each test process: tests that need more ask for them.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+PYTEST_OPTIONS := -q -n auto --maxprocesses 4 --dist worksteal
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_OPTIONS)
+OLDEST_PYTHON ?= 3.10
+NEWEST_PYTHON ?= 3.13
 
-.PHONY: demo test test-sparse test-gpu test-wheel lint benchmark
+.PHONY: demo test test-sparse test-gpu test-wheel test-versions lint benchmark gpu-check gpu-paper
 
 demo: .venv/installed
 	@mkdir -p runs
@@ -14,10 +23,8 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(PYTEST)
 
-# torch-sparse compiles for 20 to 50 minutes, once: pip keeps the wheel.
-test-sparse: .venv/installed-dev
-	$(INSTALL) setuptools wheel
-	$(INSTALL) --no-build-isolation torch-scatter torch-sparse
+test-sparse: export PYTHONPATH := $(CURDIR)/.venv/sparse
+test-sparse: .venv/installed-sparse
 	$(BIN)/python -c "from torch_geometric.typing import WITH_TORCH_SPARSE as ok; assert ok"
 	$(PYTEST) -m sparse
 
@@ -26,6 +33,18 @@ test-gpu: .venv/installed-dev
 
 test-wheel: .venv/installed-dev
 	$(BIN)/pytest -q -m wheel
+
+# The oldest and the newest versions that setup.cfg admits, with no constraints file.
+test-versions: .venv/installed-dev
+	$(INSTALL) uv
+	$(call test_in,.venv-oldest,$(OLDEST_PYTHON),lowest-direct)
+	$(call test_in,.venv-newest,$(NEWEST_PYTHON),highest)
+
+define test_in
+$(BIN)/uv venv --quiet --clear --python $(2) $(1)
+$(BIN)/uv pip install --quiet --python $(1) --resolution $(3) -e '.[test]'
+OMP_NUM_THREADS=1 $(1)/$(SCRIPTS)/pytest $(PYTEST_OPTIONS) $(ARGS)
+endef
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -36,6 +55,12 @@ lint: .venv/installed-dev
 benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
+gpu-check: .venv/installed-dev
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+gpu-paper: .venv/installed-dev
+	$(BIN)/python -m benchmarks.gpu --paper $(ARGS)
+
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) -e .
@@ -43,4 +68,14 @@ benchmark: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(INSTALL) -e '.[dev]'
+	@touch $@
+
+# A quick build (see .ci/quick-g++), kept off the environment's path so that no benchmark times it.
+.venv/installed-sparse: .venv/installed-dev .ci/quick-g++
+	$(INSTALL) ninja setuptools wheel
+	rm -rf .venv/sparse .venv/headers && mkdir .venv/headers
+	PATH="$(CURDIR)/$(BIN):$$PATH" CXX="$(CURDIR)/.ci/quick-g++" FORCE_ONLY_CPU=1 \
+		HEADER_DIR="$(CURDIR)/.venv/headers" $(INSTALL) --no-build-isolation --no-cache-dir \
+		--no-deps --target .venv/sparse torch-scatter torch-sparse
+	rm -r .venv/headers
 	@touch $@
