@@ -1,0 +1,141 @@
+"""A program written against release 0.1 keeps working: its names, arguments and flags are kept.
+
+``released.json`` is :func:`describe` of that release, less ``--help`` and the two constructors that
+take private objects. Add a later release's entries to it, and never change one.
+"""
+
+import argparse
+import inspect
+import json
+from importlib import import_module
+from operator import attrgetter
+from pathlib import Path
+
+import pytest
+
+from tgl_lightgcn.cli.parser import make_parser
+
+MODULES = ("", ".datasets", ".nn", ".training", ".ranking", ".baselines", ".analysis")
+# Defaults that were changed on purpose. The old values can still be passed.
+CHANGED_DEFAULTS = {"train --preset": "'auto'", "tune --preset": "'auto'"}
+CHANGED_ARGUMENTS = {("tgl_lightgcn:Recommender.update", "epochs=3"): "epochs=None"}
+# The counts of values that a flag may come to take, beside its own.
+WIDER = {None: ("?", "+", "*"), "?": ("*",), "+": ("*",)}
+
+
+def arguments(function):
+    """As they are written, without annotations: ``["x", "k=1", "*", "n_id=None"]``."""
+    written = []
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY and not any("*" in w for w in written):
+            written.append("*")
+        written.append(str(parameter.replace(annotation=parameter.empty)))
+    return written
+
+
+def entry(value):
+    if callable(value):
+        return arguments(value)
+    return {"holds": sorted(value)} if isinstance(value, (tuple, list, dict)) else None
+
+
+def flags():
+    (commands,) = (a for a in make_parser()._actions if isinstance(a, argparse._SubParsersAction))
+    return {
+        f"{command} {flag}": {
+            "nargs": action.nargs,
+            "required": action.required,
+            "default": repr(parser.get_default(action.dest)),
+            "choices": action.choices and list(action.choices),
+        }
+        for command, parser in commands.choices.items()
+        for action in parser._actions
+        for flag in action.option_strings or [f"#{parser._get_positional_actions().index(action)}"]
+    }
+
+
+def describe():
+    """Each public name, each method and property that the package gives it, and each flag."""
+    names = {}
+    for module in (import_module(f"tgl_lightgcn{name}") for name in MODULES):
+        for name in module.__all__:
+            names[f"{module.__name__}:{name}"] = entry(value := getattr(module, name))
+            ours = [c for c in getattr(value, "__mro__", ()) if "tgl_lightgcn" in c.__module__]
+            members = {member for cls in ours for member in vars(cls)}
+            members -= {*getattr(value, "__dataclass_fields__", ()), "collect", "propagate"}
+            for member in sorted(members):
+                if not member.startswith("_") or member in ("__call__", "__len__"):
+                    names[f"{module.__name__}:{name}.{member}"] = entry(getattr(value, member))
+    return {"names": names, "flags": flags()}
+
+
+def broken_calls(old, new):
+    """The arguments that keep a function which takes ``new`` from taking every ``old`` call."""
+
+    def positional(written):
+        return written[: next((n for n, w in enumerate(written) if "*" in w), len(written))]
+
+    def name(written):
+        return written.partition("=")[0]
+
+    now = {name(written): written for written in new}
+    lost = [w for w in old if w != "*" and w not in new and w not in now]  # a default may be added
+    before, after = positional(old), positional(new)
+    moved = [w for n, w in enumerate(before) if n >= len(after) or name(after[n]) != name(w)]
+    needed = [w for w in new if "=" not in w and "*" not in w and w not in old]
+    return lost + moved + needed
+
+
+@pytest.fixture(scope="module")
+def released():
+    return json.loads(Path(__file__).with_name("released.json").read_text("utf-8"))
+
+
+def test_names_and_arguments_are_kept(released):
+    broken = {}
+    for path, old in released["names"].items():
+        module, name = path.split(":")
+        value = attrgetter(name)(import_module(module))
+        if isinstance(old, list):
+            expected = [CHANGED_ARGUMENTS.get((path, written), written) for written in old]
+            broken[path] = broken_calls(expected, arguments(value))
+        elif old:
+            broken[path] = sorted(set(old["holds"]) - set(value))
+    assert {path: why for path, why in broken.items() if why} == {}
+
+
+def test_a_batch_still_unpacks_to_three():
+    assert import_module("tgl_lightgcn.training").Batch._fields == ("user", "positive", "negative")
+
+
+def test_flags_are_kept(released):
+    def is_kept(flag, old, new):
+        return (
+            new["nargs"] in (old["nargs"], *WIDER.get(old["nargs"], ()))
+            and new["required"] <= old["required"]
+            and new["default"] in (old["default"], CHANGED_DEFAULTS.get(flag))
+            and (not new["choices"] or set(old["choices"] or [None]) <= set(new["choices"]))
+        )
+
+    old, new = released["flags"], flags()
+    assert {f: new.get(f) for f in old if not (f in new and is_kept(f, old[f], new[f]))} == {}
+    commands = {flag.split()[0] for flag in old}
+    added = [flag for flag in new if flag not in old and flag.split()[0] in commands]
+    assert [flag for flag in added if new[flag]["required"]] == []
+
+
+@pytest.mark.parametrize(
+    ("new", "is_compatible"),
+    [
+        ("a, b=1, *, c=2", True),
+        ("a=0, b=1, d=3, c=2, *, e=4, **more", True),
+        ("a, d=3, b=1, *, c=2", False),
+        ("a, b=2, *, c=2", False),
+        ("a, *, b=1, c=2", False),
+        ("x, b=1, *, c=2", False),
+        ("a, b=1", False),
+        ("a, b=1, *, c=2, d", False),
+    ],
+)
+def test_only_a_superset_of_arguments_passes(new, is_compatible):
+    assert (broken_calls(["a", "b=1", "*", "c=2"], new.split(", ")) == []) == is_compatible
