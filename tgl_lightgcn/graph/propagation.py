@@ -31,10 +31,11 @@ def propagate(
     if not _is_learned(matrix):
         return _Polynomial.apply(x, matrix, alpha, rows, False, inner_dtype)
     layer = x.to(matrix.left.dtype)
-    total = alpha[0] * layer
+    total = alpha[0] * layer if alpha[0] else None  # a plain product may change the row count
     for coefficient in alpha[1:]:  # the weights' gradient needs every layer's input
         layer = _WeightedProduct.apply(layer, matrix.weight, matrix)
-        total = total + coefficient * layer
+        total = coefficient * layer if total is None else total + coefficient * layer
+    total = 0 * layer if total is None else total
     return (total if rows is None else total[rows]).to(x.dtype)
 
 
