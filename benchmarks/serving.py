@@ -31,10 +31,15 @@ def evaluation(options: Namespace) -> dict[str, Any]:
     return found
 
 
+def briefly_fitted(options: Namespace) -> Recommender:
+    """Plain LightGCN on the first data set. One epoch serves as fast as many."""
+    config = Config.preset("fast", epochs=1, validation=0.0, device=options.device)
+    return Recommender.fit(load(options.datasets[0], options.root), config, progress=False)
+
+
 def latency(options: Namespace) -> dict[str, Any]:
     """Milliseconds for one user's top 10: ours as a DataFrame of ids, and the bare arithmetic."""
-    config = Config.preset("fast", epochs=1, validation=0.0, device=options.device)
-    recommender = Recommender.fit(load(options.datasets[0], options.root), config, progress=False)
+    recommender = briefly_fitted(options)
     items = torch.tensor(recommender.embeddings().to_numpy(), device=options.device).contiguous()
     user, some = recommender.user_ids[100], recommender.item_ids[100:120]
     calls = {

@@ -1,9 +1,15 @@
 import csv
+import io
 import json
+import sys
 
 import duckdb
+import numpy as np
+import pandas as pd
 import pytest
+import torch
 
+from tests.serving.support import random_snapshot
 from tests.serving.test_model_file import STORED
 from tests.support import python
 from tgl_lightgcn import Interactions, Recommender
@@ -102,6 +108,15 @@ def test_ids_stay_text_in_files(run, tmp_path):
         ("recommend STORED --all --device tpu", "device must be"),
         ("recommend STORED --all --out a.xlsx", "must end in"),
         ("evaluate STORED", "held-out"),
+        ("recommend STORED --all --unknown ignore", "needs --items"),
+        ("recommend STORED --all --deny-file absent.txt", "No such file"),
+        ("similar STORED --user 007 --deny 1", "need --item"),
+        ("update STORED log.csv --out log.csv", "also the input"),
+        ("update STORED log.csv --refit-after 2", "from 0 to 1"),
+        ("forget STORED --out m", "Give the users"),
+        ("forget STORED --user nobody --out m", "Unknown user"),
+        ("serve log.csv", "not a recommender"),
+        ("serve STORED --port 99999", "at most 65535"),
     ],
 )
 def test_a_mistake_is_one_line_before_any_training(run, command, words):
@@ -114,3 +129,64 @@ def test_help_imports_no_torch():
     assert (
         "--checkpoint" in done.stdout and "argparse" in done.stderr and "torch" not in done.stderr
     )
+
+
+def test_lists_come_from_files_and_may_hold_seen_items(run, tmp_path):
+    Recommender(random_snapshot()).save("m")
+    (tmp_path / "stock.csv").write_text("Name;Product ID\nx;item-0\ny;item-5\nz;item-6\n")
+    (tmp_path / "banned.txt").write_text("item-5\n")
+    lists = "--allow-file stock.csv --allow item-7 --deny-file banned.txt --json"
+    for command in (
+        "recommend m --user user-1 --include-seen",
+        "recommend m --items item-0 absent --unknown ignore --include-seen",
+        "similar m --item item-1",
+    ):
+        found = json.loads(run(f"{command} {lists}")[1])
+        assert {row["item"] for row in found} == {"item-0", "item-6", "item-7"}
+
+
+def test_update_reads_as_train_did_and_forget_removes(run, tmp_path):
+    def write(name, *rows):
+        (tmp_path / name).write_text("\n".join(["who,item,rating", *rows]))
+
+    write("first.csv", *(f"u{u},i{i},5" for u in range(9) for i in range(9) if (u + i) % 3))
+    write("monday.csv", "ada,i1,5", "ada,i1,4", "bo,i1,1")
+    write("tuesday.csv", "ada,i1,5")
+    reading = "--user-column who --min-rating 4 --count-repeats"
+    assert run(f"train first.csv {reading} --preset fast --epochs 1 --out m")[0] == 0
+    assert run("update m monday.csv")[1] == "Saved m: 10 users (+1), 9 items (+0), 55 pairs (+1)\n"
+    status, _, err = run("update m monday.csv tuesday.csv --epochs 1 --quiet --out n")
+    assert status == 0 and "counted before" in err
+    assert [Recommender.load(name)._ranker.snapshot.history.weight[-1] for name in "mn"] == [2, 3]
+    (tmp_path / "gone.txt").write_text("ada\nu1\n")
+    sizes = json.loads(run("forget m --user-file gone.txt --item i2 --json")[1])
+    assert (sizes["users"], sizes["items"]) == (8, 8)
+    assert b'"ada"' not in (tmp_path / "m").read_bytes()
+
+
+def test_a_change_does_not_undo_another_that_ended_meanwhile(run, monkeypatch):
+    Recommender(random_snapshot()).save("m")
+    whole = Recommender.forget
+
+    def overtaken(*arguments, **options):
+        whole(Recommender.load("m"), "user-2").save("m")
+        whole(*arguments, **options)
+
+    monkeypatch.setattr(Recommender, "forget", overtaken)
+    status, _, err = run("forget m --user user-1")
+    assert status == 1 and "meanwhile" in err and "user-2" not in Recommender.load("m").user_ids
+
+
+@pytest.mark.parametrize("allocate", [np.empty, torch.empty])
+def test_running_out_of_memory_is_one_line(run, monkeypatch, allocate):
+    monkeypatch.setattr(Recommender, "embeddings", lambda *_: allocate(1 << 59))
+    status, _, err = run("export STORED")
+    assert status == 1 and len(err.splitlines()) == 1 and "out of memory" in err
+
+
+def test_a_console_that_lacks_an_ids_letters_shows_their_codes(tmp_path, monkeypatch):
+    users = pd.DataFrame([[1.0], [2.0]], ["é", "猫"])
+    Recommender.from_embeddings(users, [[1.0]]).save(tmp_path / "m")
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["recommend", str(tmp_path / "m"), "--all"]) == 0
+    assert {b"\xe9", rb"\u732b"} < set(console.buffer.getvalue().split())

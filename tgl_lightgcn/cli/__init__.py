@@ -12,7 +12,12 @@ from .parser import PROGRAM, make_parser
 _MISTAKES = (ValueError, KeyError, OSError, FloatingPointError)
 # torch reports a failed allocation as a RuntimeError, in words that depend on the device.
 _NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
-_LEARNING = ("train", "tune", "inspect")
+_MODULES = {
+    **dict.fromkeys(("train", "tune", "inspect"), ".learn"),
+    **dict.fromkeys(("evaluate", "recommend", "similar", "explain", "export"), ".serve"),
+    **dict.fromkeys(("update", "forget"), ".upkeep"),
+    "serve": ".server",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,16 +29,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             # Imported only now, so that --help and wrong arguments need no torch.
-            module = import_module(".learn" if options.command in _LEARNING else ".serve", __name__)
-            getattr(module, options.command)(options)
+            getattr(import_module(_MODULES[options.command], __name__), options.command)(options)
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
-        _say("stopped", "with --checkpoint, the same command resumes a run.")
+        resume = "with --checkpoint, the same command resumes a run."
+        _say("stopped", resume if options.command == "train" else "by Ctrl-C.")
         return 130
     except _MISTAKES as error:
         _say("error", error.args[0] if isinstance(error, KeyError) else error)
+        return 1
+    except ModuleNotFoundError as error:  # in the small install for serving
+        _say("error", f"this needs {error.name}. Install tgl_lightgcn with its dependencies.")
         return 1
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(words in str(error) for words in _NO_MEMORY):

@@ -15,6 +15,26 @@ def count(text: str) -> int:
     return int(text)
 
 
+def whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number from 0 on, not {text!r}")
+    return int(text)
+
+
+def port(text: str) -> int:
+    if whole(text) > 65_535:
+        raise argparse.ArgumentTypeError(f"must be at most 65535, not {text}")
+    return int(text)
+
+
+def share(text: str) -> float | None:
+    if text == "never":
+        return None
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 1, or 'never', not {text}")
+    return float(text)
+
+
 def setting(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
-from .argument_types import count, output
+from . import serve_arguments
 from .data_arguments import add_data
 from .learn_arguments import add_train, add_tune
 
@@ -38,48 +38,15 @@ def make_parser() -> argparse.ArgumentParser:
 
     summary = "train a model; with no FILE or --dataset, on synthetic data"
     add_train(command("train", summary, False))
-
-    evaluate = command("evaluate", "score a model on the held-out pairs in FILE or a data set")
-    add_data(evaluate)
-    evaluate.add_argument(
-        "-k", type=count, nargs="+", default=[20], help="list lengths (default: 20)"
-    )
-
-    recommend = command("recommend", "the best unseen items")
-    whom = recommend.add_mutually_exclusive_group(required=True)
-    whom.add_argument("--user", metavar="ID", nargs="+", action="extend", help="for known users")
-    whom.add_argument(
-        "--items", metavar="ID", nargs="+", action="extend", help="for someone new with these"
-    )
-    whom.add_argument("--all", action="store_true", help="for every user")
-    recommend.add_argument(
-        "--allow", metavar="ID", nargs="+", action="extend", help="only these items"
-    )
-    recommend.add_argument(
-        "--deny", metavar="ID", nargs="+", action="extend", help="never these items"
-    )
-    recommend.add_argument(
-        "--unknown", choices=("error", "popular"), default="error", help="for an unknown user"
-    )
-
-    similar = command("similar", "the nearest items or users")
-    kind = similar.add_mutually_exclusive_group(required=True)
-    for role in ("item", "user"):
-        kind.add_argument(f"--{role}", metavar="ID", nargs="+", action="extend")
-
-    explain = command("explain", "what each of a user's items adds to a score")
-    for role in ("user", "item"):
-        explain.add_argument(f"--{role}", metavar="ID", required=True)
-
-    export = command("export", "the final embeddings with their ids")
-    export.add_argument("--of", choices=("item", "user"), default="item")
-    for sub in (recommend, similar):
-        sub.add_argument("-k", type=count, default=10, help="the length of a list (default: 10)")
-    for sub in (recommend, similar, explain, export):
-        table = output(".csv", ".parquet")
-        sub.add_argument("--out", metavar="FILE", type=table, help="write a .csv or .parquet file")
-
+    summary = "score a model on the held-out pairs in FILE or a data set"
+    serve_arguments.add_evaluate(command("evaluate", summary))
+    serve_arguments.add_recommend(command("recommend", "the best unseen items"))
+    serve_arguments.add_similar(command("similar", "the nearest items or users"))
+    serve_arguments.add_explain(command("explain", "what each of a user's items adds to a score"))
+    serve_arguments.add_export(command("export", "the final embeddings with their ids"))
+    serve_arguments.add_update(command("update", "add new rows to a model"))
+    serve_arguments.add_forget(command("forget", "remove users or items from a model"))
+    serve_arguments.add_serve(command("serve", "answer requests over HTTP"))
     add_data(command("inspect", "how a file is read: columns, counts and rows left out", False))
-
     add_tune(command("tune", "search for settings on validation data", False))
     return parser

@@ -1,6 +1,7 @@
-"""The commands that open a saved model."""
+"""The commands that query a saved model."""
 
 from argparse import Namespace
+from typing import Any
 
 from ..recommender import Recommender
 from . import sources
@@ -12,27 +13,30 @@ def evaluate(options: Namespace) -> None:
         raise ValueError("Give a FILE of held-out pairs, or --dataset.")
     recommender = _open(options)
     log, test = sources.load(options)
-    metrics = recommender.evaluate(log if test is None else test, options.k)
+    metrics = recommender.evaluate(
+        log if test is None else test, options.k, exclude_seen=not options.include_seen
+    )
     show(options, metrics, metrics_text("test", {"model": metrics}))
 
 
 def recommend(options: Namespace) -> None:
-    if options.unknown != "error" and options.user is None:
-        raise ValueError("--unknown needs --user.")
-    recommender, lists = _open(options), {"allow": options.allow, "deny": options.deny}
-    if options.items:
-        emit(options, recommender.recommend_for(options.items, options.k, **lists))
-    else:
-        emit(
-            options,
-            recommender.recommend(options.user, options.k, unknown=options.unknown, **lists),
-        )
+    needed = {"popular": "user", "ignore": "items"}.get(options.unknown)
+    if needed and getattr(options, needed) is None:
+        raise ValueError(f"--unknown {options.unknown} needs --{needed}.")
+    how = {**_lists(options), "exclude_seen": not options.include_seen, "unknown": options.unknown}
+    recommender = _open(options)
+    ask = recommender.recommend_for if options.items else recommender.recommend
+    emit(options, ask(options.items or options.user, options.k, **how))
 
 
 def similar(options: Namespace) -> None:
-    recommender = _open(options)
-    nearest = recommender.similar_items if options.item else recommender.similar_users
-    emit(options, nearest(options.item or options.user, options.k))
+    lists = _lists(options)
+    if options.item:
+        emit(options, _open(options).similar_items(options.item, options.k, **lists))
+    elif any(ids is not None for ids in lists.values()):
+        raise ValueError("--allow and --deny need --item.")
+    else:
+        emit(options, _open(options).similar_users(options.user, options.k))
 
 
 def explain(options: Namespace) -> None:
@@ -41,6 +45,21 @@ def explain(options: Namespace) -> None:
 
 def export(options: Namespace) -> None:
     emit(options, _open(options).embeddings(options.of).reset_index())
+
+
+def listed_ids(options: Namespace, name: str, role: str) -> list[str] | None:
+    """The ids after ``--NAME`` and in each ``--NAME-file``, or None if there is neither."""
+    ids, files = getattr(options, name), getattr(options, f"{name}_file")
+    if files is None:
+        return ids
+    from ..logs.tables import read_ids  # noqa: PLC0415
+
+    sources.refuse_overwriting(files, options.out)
+    return [*(ids or []), *(one for file in files for one in read_ids(file, role))]
+
+
+def _lists(options: Namespace) -> dict[str, Any]:
+    return {name: listed_ids(options, name, "item") for name in ("allow", "deny")}
 
 
 def _open(options: Namespace) -> Recommender:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..data import Edges
 from ..logs.interactions import Interactions
-from ..ranking.evaluation import list_lengths, measure
+from ..ranking.evaluation import list_lengths, measure_lists
 from ..serving import Snapshot
 from ..training.sharding import choose_device
 from .fitting import edges_of_history
@@ -30,14 +30,11 @@ def evaluate(
     train = edges_of_history(snapshot.history, len(snapshot.items))
     held = _held_out(snapshot, train, test, exclude_seen)
 
-    def score(users: Tensor) -> Tensor:
-        return torch.from_numpy(ranker.scores(ranker.known(users.cpu().numpy()))).to(device)
+    def rank(users: Tensor, length: int) -> Tensor:
+        query, length = ranker.known(users.cpu().numpy()), min(length, len(snapshot.items))
+        return torch.from_numpy(ranker.top(query, length, None, exclude_seen)[1]).to(device)
 
-    if options["popularity"] or not exclude_seen:
-        raise NotImplementedError("These options are not available yet.")
-    model, train = torch.nn.Module(), train.to(device)
-    model.scorer = lambda *_: score  # type: ignore[assignment]
-    return measure(model, train, train.graph(), held.to(device), list_lengths(k), group)
+    return measure_lists(rank, train.to(device), held.to(device), list_lengths(k), group, **options)
 
 
 def _held_out(snapshot: Snapshot, train: Edges, test: Interactions, exclude_seen: bool) -> Edges:

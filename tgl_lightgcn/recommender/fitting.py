@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import kernels
-from ..data import Edges, only_training
+from ..data import Edges
 from ..graph import check_finite, exponents, matrix_of, mirrored
 from ..logs.events import Events
 from ..logs.vocabulary import Vocabulary, given
@@ -23,6 +23,7 @@ from ..training.sharding import choose_device
 
 Fitted = tuple[Snapshot, list[Record]]
 _UPDATE_RATE = 0.25  # of the first learning rate: enough to place new nodes and keep the old
+_NO_VALIDATION: Any = {"validation": 0.0, "patience": None, "eval_every": 1, "refit": False}
 
 
 def fit(
@@ -42,7 +43,7 @@ def fit(
                 "to serve. Train it with Trainer, and score it with evaluate()."
             )
     train = edges_of_history(history, len(items))
-    trainer = Trainer(only_training(train), config, model)
+    trainer = Trainer(train, config, model)
     records = trainer.fit(**options)
     trained: Any = trainer.model.model if config.filter_weight else trainer.model
     del trainer  # its optimiser is not needed beside the serving tables
@@ -58,8 +59,8 @@ def train_on(snapshot: Snapshot, epochs: int, device: str | None, progress: bool
         edges_of_history(snapshot.history, len(snapshot.items)),
     )
     if epochs:
-        brief = replace(config, epochs=epochs, lr=config.lr * _UPDATE_RATE, validation=0.0)
-        records = Trainer(only_training(train), brief, model).fit(progress=progress)
+        brief = replace(config, epochs=epochs, lr=config.lr * _UPDATE_RATE, **_NO_VALIDATION)
+        records = Trainer(train, brief, model).fit(progress=progress)
         snapshot = replace(snapshot, untrained_rows=0)
     vectors, layers = _tables(model, train, config, with_layers=True)
     old = snapshot.user_vectors, snapshot.item_vectors

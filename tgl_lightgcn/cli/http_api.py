@@ -1,0 +1,144 @@
+"""The requests that ``tgl-lightgcn serve`` answers. ``docs/serving.md`` lists them."""
+
+import json
+from typing import Annotated, Any, Literal
+
+import pandas as pd
+from fastapi import FastAPI, HTTPException, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ..recommender import Recommender
+from .watching import WatchedModel
+
+MAX_BODY_BYTES = 1 << 20
+MAX_K = 1000
+MAX_IDS = 1000
+MAX_ROWS = 100_000  # of an answer
+MAX_PAIRS = 10_000
+
+Id = str | int
+IdList = Annotated[list[Id], BeforeValidator(lambda ids: ids if isinstance(ids, list) else [ids])]
+Asked = Annotated[IdList, Field(min_length=1, max_length=MAX_IDS)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)  # a misspelt `deny` must not pass
+
+
+class Lists(Strict):
+    k: int = Field(10, ge=1, le=MAX_K)
+    allow: IdList | None = None
+    deny: IdList | None = None
+
+
+class Recommend(Lists):
+    users: Asked
+    exclude_seen: bool = True
+    unknown: Literal["error", "popular"] = "error"
+
+
+class RecommendFor(Lists):
+    items: Asked
+    exclude_seen: bool = True
+    unknown: Literal["error", "ignore"] = "error"
+
+
+class Similar(Lists):
+    items: Asked
+
+
+class Pair(Strict):
+    user: Id
+    item: Id
+
+
+class Score(Strict):
+    pairs: list[Pair] = Field(min_length=1, max_length=MAX_PAIRS)
+    unknown: Literal["error", "ignore"] = "error"
+
+
+def make_app(model: WatchedModel) -> FastAPI:
+    """A request reads ``model.recommender`` once, so a new model never disturbs it."""
+    app = FastAPI(title="tgl-lightgcn", docs_url=None, redoc_url=None)
+    app.add_middleware(_BodyLimit)
+    app.add_exception_handler(RequestValidationError, _invalid)
+    app.add_exception_handler(KeyError, lambda _, error: _json({"detail": error.args[0]}, 404))
+    app.add_exception_handler(ValueError, lambda _, error: _json({"detail": str(error)}, 400))
+
+    @app.post("/recommend")
+    def recommend(request: Recommend) -> Response:
+        return _lists(model.recommender, "recommend", request, len(request.users))
+
+    @app.post("/recommend_for")
+    def recommend_for(request: RecommendFor) -> Response:
+        return _lists(model.recommender, "recommend_for", request, 1)
+
+    @app.post("/similar")
+    def similar(request: Similar) -> Response:
+        return _lists(model.recommender, "similar_items", request, len(request.items))
+
+    @app.post("/score")
+    def score(request: Score) -> Response:
+        pairs = pd.DataFrame([vars(pair) for pair in request.pairs], dtype=object)
+        scored = model.recommender.score(pairs, unknown=request.unknown)
+        return _json({"results": _records(scored.astype(object).where(scored.notna(), None))})
+
+    @app.get("/health")
+    async def health() -> Response:
+        users, items = model.recommender._ranker.snapshot.num_nodes
+        facts = {"users": users, "items": items, "loaded_at": model.loaded_at}
+        return _json({"status": "ok", **facts, "reload_error": model.error})
+
+    return app
+
+
+def _lists(recommender: Recommender, method: str, request: Lists, count: int) -> Response:
+    if count * request.k > MAX_ROWS:
+        raise HTTPException(422, f"An answer has at most {MAX_ROWS:,} rows. Ask for fewer.")
+    arguments, answer = dict(request), {}
+    for name in ("allow", "deny"):  # a warning would not reach the client
+        if ids := arguments[name]:
+            rows = recommender._ranker.snapshot.items.find(ids).tolist()
+            arguments[name] = [one for one, row in zip(ids, rows, strict=True) if row >= 0]
+            if unknown := [one for one, row in zip(ids, rows, strict=True) if row < 0]:
+                answer[f"unknown_in_{name}"] = unknown
+    return _json({"results": _records(getattr(recommender, method)(**arguments)), **answer})
+
+
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    names = frame.columns.tolist()
+    return [dict(zip(names, row, strict=True)) for row in frame.to_numpy(object).tolist()]
+
+
+def _json(content: dict[str, Any], status: int = 200) -> Response:
+    return Response(json.dumps(content), status, media_type="application/json")
+
+
+def _invalid(_: Any, error: Any) -> Response:
+    faults = error.errors()[:5]
+    detail = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+    if len(faults[0]["loc"]) == 1:
+        detail += ". Send a JSON object, with Content-Type: application/json."
+    return _json({"detail": detail}, 422)
+
+
+class _BodyLimit:
+    """Stops reading a request at the limit, whether or not it has told its length."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def limited() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > MAX_BODY_BYTES:
+                raise HTTPException(413, f"A body has at most {MAX_BODY_BYTES:,} bytes.")
+            return message
+
+        await self._app(scope, limited, send)
