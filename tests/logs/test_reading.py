@@ -2,6 +2,7 @@ import bz2
 import csv
 import gzip
 import json
+import warnings
 import zipfile
 
 import duckdb
@@ -10,9 +11,10 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from tests.logs.support import pairs
 from tests.support import RATES
 from tgl_lightgcn import Interactions
 
@@ -37,21 +39,12 @@ SAVED = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "header twice": CLEAN + CLEAN,
     "other names": CLEAN.replace("userId,movieId,rating", " User ID ,PRODUCT_ID,Rating"),
+    "recbole": CLEAN.replace("userId,movieId,rating", "user_id:token,item_id:token,rating:float"),
+    "concatenated": "\ufeff" + CLEAN + "\ufeff" + CLEAN,
+    "title as wide as the header": "Shop,ratings,2024\n" + CLEAN,
+    "doubled line ends": CLEAN.replace("Émile", '"Émile"').replace("\n", "\r\r\n"),
     "other order": "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),
 }
-
-
-def pairs(log):
-    return list(log.to_frame().itertuples(index=False, name=None))
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="log.csv", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Interactions.read(tmp_path / name, **options)
-
-    return read
 
 
 @pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
@@ -60,7 +53,7 @@ def test_a_file_as_people_save_it(read, text):
 
 
 def test_ids_with_one_hash_stay_apart(read, monkeypatch):
-    monkeypatch.setattr("tgl_lightgcn.logs.files._HASH", "0 * hash")
+    monkeypatch.setattr("tgl_lightgcn.logs.database._HASH", "0 * hash")
     assert pairs(read(SAVED["decimal commas"], weight="rating")) == PAIRS
 
 
@@ -105,7 +98,7 @@ def test_files_with_no_usual_header(read, name, text, options):
     assert pairs(read(text, name, **options)) == [("1", "5"), ("1", "6"), ("2", "5")]
 
 
-IDS = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r"), min_size=1)
+IDS = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), min_size=1)
 
 
 @given(
@@ -114,6 +107,12 @@ IDS = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r"
 )
 @pytest.mark.filterwarnings("ignore:Ids such as")
 def test_any_id_comes_back_exactly(read, tmp_path, rows, separator):
+    ids = {one for row in rows for one in row}
+    assume(
+        not any(
+            one.endswith(".0") or ("\t" in one and len(f".{one}.".splitlines()) > 1) for one in ids
+        )
+    )
     with (tmp_path / "any.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([("user", "item"), *rows])
     assert pairs(Interactions.read(tmp_path / "any.csv")) == sorted(set(rows))
@@ -168,6 +167,35 @@ def test_every_row_is_accounted_for(read):
     reasons = "above the header", "no user", "no item", "no rating", "rating below 4"
     assert log.left_out == dict.fromkeys([*reasons, "outside the 2-core", "repeated pair"], 1)
     assert (len(log), log.user_ids) == (4, ["a", "b"]) and "no user" in repr(log)
+
+
+def test_ratings_of_zero_or_less_warn_until_min_rating_chooses(read):
+    for low in ("0", "-1", '"-0,5"'):
+        text = f"user,item,rating\na,x,1\na,y,{low}\n"
+        with pytest.warns(UserWarning, match="1 rows have 0 or less.*min_rating"):
+            assert len(read(text)) == 2
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            assert [len(read(text, min_rating=least)) for least in (-1, 1)] == [2, 1]
+            assert len(read("user,item,rating\na,x,good\n")) == 1
+
+
+@pytest.mark.parametrize("weight", ["-2", "", "refund", "inf"])
+def test_a_row_that_a_filter_drops_is_not_judged(read, weight):
+    text = (
+        f"user,item,rating,n,date\na,x,5,2,2024-01-01\na,z,5,1,2024-01-02\na,y,1,{weight},never\n"
+    )
+    log = read(text, min_rating=2, weight="n")
+    assert log.left_out == {"rating below 2": 1}
+    assert pairs(log.split("last")[0]) == [("a", "x", 2)]
+
+
+def test_a_log_records_how_to_read_the_next_one(read):
+    options = {"weight": "n", "count_repeats": True, "rating": "n", "min_rating": 2.0}
+    options |= {"columns": ["user", "item", "n", "date"], "time_format": "%d/%m/%Y"}
+    log = read("a,x,2,01/02/2024\na,y,3,02/01/2024\n", core=1, **options)
+    assert json.loads(json.dumps(log._reading)) == options
+    assert log.split("last")[0]._reading == options and pairs(log.split("last")[1])[0][1] == "x"
 
 
 def test_repeats_count_once_unless_asked(read):

@@ -1,5 +1,6 @@
 """The arguments that name a log and say how to read it."""
 
+from argparse import Action, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,21 @@ from .argument_types import count
 ROLES = ("user", "item", "rating", "time", "weight")
 
 
+class _FilesOrNone(Action):
+    def __call__(self, parser: Any, namespace: Namespace, values: Any, *_: Any, **__: Any) -> None:
+        setattr(namespace, self.dest, list(values) or None)
+
+
 def add_data(parser: Any) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
-        "file", metavar="FILE", nargs="?", type=Path, help="CSV, Parquet, JSON Lines ..."
+        "file",
+        metavar="FILE",
+        nargs="*",
+        type=Path,
+        default=(),
+        action=_FilesOrNone,
+        help="CSV, Parquet, JSON Lines ...; many files, a folder or a zip are one log",
     )
     source.add_argument(
         "--dataset", type=str.lower, choices=("gowalla", "yelp2018", "amazon-book", "synthetic")

@@ -11,7 +11,8 @@ import pandas as pd
 
 from .._storage import replacing
 
-_FORMULA = r"^('*[=+\-@\t\r])"  # what a spreadsheet would evaluate, and its escaped forms
+# What a spreadsheet would evaluate, even after white space, and the escaped forms of that.
+_FORMULA = r"^('*(?:[\s\ufeff\u200b]*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]))"
 
 
 def note(options: Namespace, text: str) -> None:
@@ -63,6 +64,7 @@ def _write(table: pd.DataFrame, path: Path) -> None:
             except duckdb.IOException as error:
                 raise OSError(f"Cannot write {path}: {error}") from error
         else:
-            as_text = table.replace(_FORMULA, r"'\1", regex=True)
+            as_text = table.astype(dict.fromkeys(table.select_dtypes(exclude="number"), object))
+            as_text = as_text.replace(_FORMULA, r"'\1", regex=True)
             # The byte order mark tells spreadsheets that this is UTF-8.
             as_text.to_csv(part, index=False, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8-sig")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..logs.interactions import Interactions
+from ..logs.paths import Paths, as_list, on_disk
 from .data_arguments import ROLES
 
 PUBLISHED = {"gowalla": "Gowalla", "yelp2018": "Yelp2018", "amazon-book": "AmazonBook"}
@@ -38,7 +39,7 @@ def load(options: Namespace) -> tuple[Interactions, Interactions | None]:
 def describe(options: Namespace, log: Interactions) -> dict[str, object]:
     """What was read."""
     return {
-        "data": str(options.file or options.dataset or "synthetic"),
+        "data": " ".join(map(str, options.file or [options.dataset or "synthetic"])),
         "columns": log.columns,
         "users": len(log.user_ids),
         "items": len(log.item_ids),
@@ -47,10 +48,14 @@ def describe(options: Namespace, log: Interactions) -> dict[str, object]:
     }
 
 
-def refuse_overwriting(source: Path | None, *outputs: Path | None) -> None:
-    """Stop before a result takes the place of the file that it is made from."""
-    for output in outputs:
-        if source and output and source.exists() and output.exists() and output.samefile(source):
+def refuse_overwriting(sources: Paths | None, *outputs: Path | None) -> None:
+    """Stop before a result takes the place of a file that it is made from."""
+    for output in (path for path in outputs if path and path.exists()):
+        if any(
+            map(
+                output.samefile, (file for path in as_list(sources or []) for file in on_disk(path))
+            )
+        ):
             raise ValueError(f"{output} is also the input. Choose another name.")
 
 

@@ -10,13 +10,12 @@ from .hetero import (
     to_hetero_data,
     train_edges,
 )
-from .splits import hold_out_last, hold_out_random
+from .splits import hold_out_random
 
 __all__ = [
     "RATES",
     "Edges",
     "edges_of",
-    "hold_out_last",
     "hold_out_random",
     "ids_of",
     "only_training",

@@ -1,7 +1,5 @@
 """The rows of a log as positions, before repeated pairs are merged."""
 
-import warnings
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,10 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .values import Floats, numbers
-from .vocabulary import Positions, Vocabulary, encode
-
-Mask = NDArray[np.bool_]
+from .times import Times
+from .values import Floats, Mask
+from .vocabulary import Positions, Vocabulary
 
 
 class Pairs(NamedTuple):
@@ -33,17 +30,24 @@ class Events:
     user: Positions
     item: Positions
     weight: Floats | None = None
-    time: pd.Series | None = None  # as it was written: only a split by time has to understand it
+    time: Times | None = None
     count_repeats: bool = False
 
+    @property
+    def num_nodes(self) -> tuple[int, int]:
+        return len(self.users), len(self.items)
+
     def keys(self) -> Positions:
-        return self.user * len(self.items) + self.item
+        """One int64 for each row, which orders them by user and then by item."""
+        keys = np.multiply(self.user, len(self.items), dtype=np.int64)
+        keys += self.item
+        return keys
 
     def where(self, mask: Mask) -> "Events":
         if mask.all():
             return self
         weight = None if self.weight is None else self.weight[mask]
-        time = None if self.time is None else self.time[mask]
+        time = None if self.time is None else self.time.where(mask)
         return replace(self, user=self.user[mask], item=self.item[mask], weight=weight, time=time)
 
     def compact(self) -> "Events":
@@ -66,7 +70,7 @@ class Events:
             keys, weight = merged.index.to_numpy(), merged.to_numpy(np.float32, copy=True)
         pairs = np.empty((2, len(keys)), np.int64)
         np.divmod(keys, max(1, len(self.items)), pairs[0], pairs[1])
-        return Pairs(pairs, weight, (len(self.users), len(self.items)))
+        return Pairs(pairs, weight, self.num_nodes)
 
     def edges(self) -> Any:
         from ..data import edges_of  # noqa: PLC0415
@@ -83,60 +87,6 @@ class Events:
             if kept.all():
                 return users[self.user] & items[self.item]
             user, item = user[kept], item[kept]
-
-
-def from_table(
-    frame: pd.DataFrame,
-    columns: dict[str, Any],
-    left_out: Counter[str],
-    min_rating: float | None,
-    count_repeats: bool,
-    core: int,
-) -> Events:
-    """The usable rows of ``frame``, whose columns are roles. Counts the others in ``left_out``."""
-    (user, users), (item, items) = encode(frame["user"]), encode(frame["item"])
-    weight = numbers(frame["weight"], columns["weight"]) if "weight" in frame else None
-    faults = {"no user": user < 0, "no item": item < 0}
-    filters = {}
-    if weight is not None:
-        if (wrong := (weight < 0) | (weight > np.finfo(np.float32).max)).any():
-            raise ValueError(
-                f"In the column {columns['weight']!r}, data row {wrong.argmax() + 1:,}: the weight "
-                f"{weight[wrong][0]:g} is negative or not finite. Mend it, or leave out weight=."
-            )
-        faults["no weight"], filters["weight of 0"] = np.isnan(weight), weight == 0
-    if min_rating is not None:
-        rating = numbers(frame["rating"], columns["rating"])
-        faults["no rating"], filters[f"rating below {min_rating:g}"] = (
-            np.isnan(rating),
-            rating < min_rating,
-        )
-    kept = ~_blank(frame, faults["no user"] & faults["no item"])
-    for reason, dropped in {**faults, **filters}.items():
-        left_out[reason] = int((kept & dropped).sum())
-        kept &= ~dropped
-    if faulty := ", ".join(f"{left_out[why]:,} with {why}" for why in faults if left_out[why]):
-        warnings.warn(f"Rows left out: {faulty}.", stacklevel=4)
-    events = Events(users, items, user, item, weight, frame.get("time"), count_repeats).where(kept)
-    if core > 1:
-        kept = events.in_core(core)
-        left_out[f"outside the {core}-core"], events = int((~kept).sum()), events.where(kept)
-    events = events.compact()
-    for one in (*events.users.ids, *events.items.ids):
-        if isinstance(one, str) and one != one.strip():
-            warnings.warn(
-                f"Ids such as {one!r} have spaces around them, which are kept.", stacklevel=4
-            )
-            break
-    return events
-
-
-def _blank(frame: pd.DataFrame, without_ids: Mask) -> Mask:
-    """The rows with nothing in them, which are not worth a report."""
-    blank = without_ids.copy()
-    cells = frame[without_ids].astype(object).to_numpy()
-    blank[without_ids] = [all(pd.isna(c) or not str(c).strip() for c in row) for row in cells]
-    return blank
 
 
 def _used(positions: Positions, vocabulary: Vocabulary) -> tuple[Positions, Vocabulary]:

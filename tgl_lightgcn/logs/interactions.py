@@ -1,24 +1,24 @@
 """Who used what, in your own ids."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from .columns import choose
-from .events import Events, from_table
-from .values import Floats, seconds
+from .columns import IDS, Roles
+from .events import Events
+from .filters import Table, usable_rows
+from .paths import Paths, as_list
+from .splits import last_rows, new_pairs, random_rows
+from .times import Times, moment
+from .values import Floats
 from .vocabulary import given
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
-
-StrPath = str | os.PathLike[str]
 
 
 class Interactions:
@@ -29,6 +29,16 @@ class Interactions:
     Attributes:
         columns: The column that was taken for each of user, item, rating, time and weight.
         left_out: The number of rows left out, by reason.
+
+    Example:
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"user": list("aabb"), "item": list("xyyz"), "day": [1, 2, 1, 3]})
+        >>> log = Interactions.from_frame(frame, time="day")
+        >>> log
+        Interactions(users=2, items=3, pairs=4)
+        >>> train, test = log.split("last")
+        >>> test.to_frame().values.tolist()
+        [['a', 'y'], ['b', 'z']]
     """
 
     def __init__(self, events: Events) -> None:
@@ -42,7 +52,7 @@ class Interactions:
     @classmethod
     def read(
         cls,
-        path: StrPath,
+        path: Paths,
         *,
         user: str | None = None,
         item: str | None = None,
@@ -57,11 +67,12 @@ class Interactions:
         encoding: str = "utf-8",
         time_format: str | None = None,
     ) -> "Interactions":
-        """Read a file, which may be compressed. Ids are text, exactly as they stand in it.
+        """Read one file or many as one log. Ids are text, as they stand in it.
 
         Args:
-            path: CSV with any usual separator, Parquet, JSON Lines, ``user item item ...`` lines,
-                or a MovieLens ratings file.
+            path: A file, a folder, a glob, a zip, or a list of these. A file is CSV with any usual
+                separator, Parquet, JSON Lines, ``user item item ...`` lines or MovieLens' ratings,
+                and may be compressed.
             user: The users' column. This and the next three are found by their usual names.
             item: The items' column.
             rating: The column that ``min_rating`` reads.
@@ -74,17 +85,19 @@ class Interactions:
             format: ``"csv"``, ``"parquet"``, ``"jsonl"`` or ``"lists"``, if the file does not show.
             columns: The names of the columns of a CSV file that has no header.
             encoding: The encoding of a text file.
+            time_format: The ``strptime`` format of the time column, where it does not show.
         """
-        from .files import read_table  # noqa: PLC0415
+        from .files import Spelling, read_files  # noqa: PLC0415
 
-        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
-        path, names = Path(path).expanduser(), None if columns is None else list(columns)
+        roles = _roles(min_rating, user=user, item=item, rating=rating, time=time, weight=weight)
+        paths, names = as_list(path), None if columns is None else list(columns)
+        table = read_files(paths, roles, Spelling(format, names, encoding))
         try:
-            table = read_table(path, named, _needed(min_rating), format, names, encoding)
-            options = {**named, "columns": names, "time_format": time_format}
-            return cls._from_table(table, min_rating, count_repeats, core, options)
-        except (ValueError, LookupError) as error:
-            raise ValueError(f"{path}: {error}") from error
+            log = cls._from_table(table, min_rating, count_repeats, core)
+        except ValueError as error:
+            raise ValueError(f"{paths[0]}{' ...' * (len(paths) > 1)}: {error}") from error
+        log._record(**roles.named, columns=names, time_format=time_format)
+        return log
 
     @classmethod
     def from_frame(
@@ -104,16 +117,16 @@ class Interactions:
         """As :meth:`read`, from a DataFrame. Integer ids stay integers, and others become text."""
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"frame must be a pandas DataFrame, not a {type(frame).__name__}.")
-        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
-        chosen = choose(list(frame.columns), named, _needed(min_rating))
-        roles = frame[list(chosen.values())].set_axis(list(chosen), axis=1).reset_index(drop=True)
-        return cls._from_table(
-            (roles, chosen, Counter()),
-            min_rating,
-            count_repeats,
-            core,
-            {**named, "time_format": time_format},
+        roles = _roles(min_rating, user=user, item=item, rating=rating, time=time, weight=weight)
+        chosen = roles.choose(list(frame.columns))
+        cells = frame[list(chosen.values())].set_axis(list(chosen), axis=1).reset_index(drop=True)
+        times = Times(chosen["time"], cells.pop("time")) if "time" in chosen else None
+        log = cls._from_table(
+            Table(cells, times, chosen, Counter()), min_rating, count_repeats, core
         )
+        names = {role: str(name) for role, name in roles.named.items() if name is not None}
+        log._record(**names, time_format=time_format)
+        return log
 
     @classmethod
     def from_scipy(
@@ -172,7 +185,7 @@ class Interactions:
         time_format: str | None = None,
         keep_repeats: bool = False,
     ) -> tuple["Interactions", "Interactions"]:
-        """``(train, test)``, which share their ids and no pair.
+        """``(train, test)``, which share their ids and, by default, no pair.
 
         Args:
             by: ``"random"``: a ``fraction`` of each user's items. ``"last"``: the item that each
@@ -181,43 +194,37 @@ class Interactions:
             fraction: By default 0.2.
             at: A date, a time, or a number in the manner of the time column.
             seed: Fixes the random choice, and the choice between equal times.
-            time_format: The ``strptime`` format of the time column, where it does not show.
+            time_format: The ``strptime`` format of the time column and of ``at``. By default,
+                the one that the log was read with.
+            keep_repeats: Whether the test part may hold pairs that were seen in training, as
+                when a customer buys again. ``"last"`` then holds out each user's latest row.
         """
-        import torch  # noqa: PLC0415
-
-        from ..data import hold_out_last, hold_out_random  # noqa: PLC0415
-
         if by not in ("random", "last", "time"):
             raise ValueError(f"by must be 'random', 'last' or 'time', not {by!r}.")
         if (at is None) == (by == "time") or (fraction is not None and by != "random"):
             raise ValueError(
                 "by='time' needs at=, which fits no other; fraction= fits 'random' only."
             )
-        events, pair = (
-            self._events,
-            np.searchsorted(self._edges.keys().numpy(), self._events.keys()),
-        )
+        if keep_repeats and by == "random":
+            raise ValueError("keep_repeats needs a split by time: by='last' or by='time'.")
+        time_format = time_format or self._reading.get("time_format")
         if by == "random":
-            held = hold_out_random(self._edges, 0.2 if fraction is None else fraction, seed).numpy()
-            later = held[pair]
+            later = tested = random_rows(self._events, 0.2 if fraction is None else fraction, seed)
+        elif by == "last":
+            time = self._every_time(time_format)
+            later = tested = last_rows(self._events, time, seed, keep_repeats)
         else:
-            time, first = self._times(time_format), np.full(len(self), np.inf)
-            np.minimum.at(first, pair, time)
-            if by == "last":
-                held = hold_out_last(self._edges, torch.from_numpy(first), seed).numpy()
-                later = held[pair]
-            else:
-                moment = seconds(pd.Series([at]), "at", None)[0]
-                held, later = first >= moment, time >= moment
-        tested = later if keep_repeats else held[pair]
+            time = self._every_time(time_format)
+            later = time >= moment(at, time, time_format)
+            tested = later if keep_repeats else new_pairs(self._events, later)
         if later.all() or not tested.any():
             raise ValueError(
                 f"This split would hold out {'all' if later.all() else 'none'} of the pairs."
             )
-        train, test = Interactions(events.where(~later)), Interactions(events.where(tested))
-        train.columns = test.columns = self.columns
-        formats = {"time_format": time_format} if time_format else {}
-        train._reading = test._reading = self._reading | formats
+        train, test = (Interactions(self._events.where(rows)) for rows in (~later, tested))
+        for part in (train, test):
+            part.columns = self.columns
+            part._record(**{**self._reading, "time_format": time_format})
         if repeats := int((later & ~tested).sum()):
             test.left_out = {"repeat of a training pair": repeats}
         return train, test
@@ -236,7 +243,7 @@ class Interactions:
         return self._events.pairs.index.shape[1]
 
     def __repr__(self) -> str:
-        users, items = self._events.pairs.num_nodes
+        users, items = self._events.num_nodes
         left_out = f", left_out={self.left_out}" if self.left_out else ""
         return f"Interactions(users={users}, items={items}, pairs={len(self)}{left_out})"
 
@@ -248,41 +255,36 @@ class Interactions:
         """Each row in seconds since 1970, or NaN. Times that are unclear raise a ValueError."""
         if self._events.time is None:
             return None
-        time_format = time_format or self._reading.get("time_format")
-        return seconds(self._events.time, self.columns["time"], time_format)
+        return self._events.time.seconds(time_format or self._reading.get("time_format"))
 
-    def _times(self, time_format: str | None) -> Any:
+    def _every_time(self, time_format: str | None) -> Floats:
         if (time := self._seconds(time_format)) is None:
             raise ValueError("This split needs a time column. Name it with time= (--time-column).")
-        if missing := int((~np.isfinite(time)).sum()):
-            raise ValueError(f"{missing:,} rows have no time. Mend them, or split at random.")
+        if missing := int(np.isnan(time).sum()):
+            raise ValueError(f"{missing:,} rows have no time. Correct them, or split at random.")
         return time
+
+    def _record(self, **options: Any) -> None:
+        self._reading |= {name: value for name, value in options.items() if value is not None}
 
     @classmethod
     def _from_table(
-        cls,
-        table: Any,
-        min_rating: float | None,
-        count_repeats: bool,
-        core: int,
-        options: dict[str, Any],
+        cls, table: Table, min_rating: float | None, count_repeats: bool, core: int
     ) -> "Interactions":
-        frame, columns, skipped = table
         if isinstance(core, bool) or not hasattr(core, "__index__"):
             raise TypeError(f"core must be a whole number, not {core!r}.")
         if core < 0:
             raise ValueError(f"core must be at least 0, not {core}.")
-        log = cls(from_table(frame, columns, skipped, min_rating, count_repeats, core))
+        log = cls(usable_rows(table, min_rating, count_repeats, core))
         if not count_repeats:
-            skipped["repeated pair"] = len(log._events.user) - len(log)
-        log.columns, log.left_out = columns, dict(+skipped)
+            table.left_out["repeated pair"] = len(log._events.user) - len(log)
+        log.columns, log.left_out = table.columns, dict(+table.left_out)
         if not len(log):
             raise ValueError(f"No interactions are left. Rows left out: {log.left_out or 'none'}.")
-        options |= {
-            "min_rating": None if min_rating is None else float(min_rating),
-            "count_repeats": bool(count_repeats) or None,
-        }
-        log._reading = {name: value for name, value in options.items() if value is not None}
+        log._record(
+            min_rating=None if min_rating is None else float(min_rating),
+            count_repeats=bool(count_repeats) or None,
+        )
         return log
 
     @classmethod
@@ -303,5 +305,5 @@ class Interactions:
         return cls(Events(*ids, user, item, weight))
 
 
-def _needed(min_rating: float | None) -> set[str]:
-    return {"user", "item"} if min_rating is None else {"user", "item", "rating"}
+def _roles(min_rating: float | None, **named: Any) -> Roles:
+    return Roles(named, IDS if min_rating is None else (*IDS, "rating"))

@@ -1,15 +1,22 @@
-"""How a text file is laid out, judged from its first lines."""
+"""Where a text file's header is, and what separates its fields.
+
+The header is the line that names the user and the item, and the separator is the one that makes it
+do so. A general sniffer cannot be asked instead: DuckDB's takes a row that starts with ``#`` for a
+comment, strips apostrophes from ids, and passes over rows that it finds irregular.
+"""
 
 import csv
 import re
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
+from typing import Any, NamedTuple
 
-from .columns import Named, candidates, listed
+from .columns import Roles, WrongTable, listed, plain
 
 _SEPARATORS = (", ", "; ", ",", ";", "\t", "|", "::", " ")
 _MOVIELENS = ["user", "item", "rating", "timestamp"]
 _MOVIELENS_100K = re.compile(r"u\.data|u\w\.(base|test)")
+_DIGIT = re.compile(r"\d")
 
 
 class Layout(NamedTuple):
@@ -20,59 +27,106 @@ class Layout(NamedTuple):
     first_row: int = 0  # lines before the data
 
 
-def find_layout(name: str, lines: list[str], named: Named, columns: list[str] | None) -> Layout:
-    """The layout of the file ``name``, whose ``columns`` are given if it has no header."""
-    filled = [line for line in lines if line.strip()]
-    if not filled:
-        raise ValueError("The file is empty.")
+def find_layout(
+    name: str, lines: list[str], roles: Roles, columns: list[str] | None, lists: bool
+) -> Layout:
+    """The layout of the file ``name``, from its first ``lines``, of which some are not empty."""
+    first = next(line for line in lines if line.strip())
+    if lists:
+        return _without_header(Layout(" ", None), lines, roles)
     if columns is not None:
         for separator in _SEPARATORS:
-            if len(_split(filled[0], separator)) == len(columns):
-                return Layout(separator, columns)
-        raise ValueError(f"The first line does not have {len(columns)} fields: {filled[0][:80]!r}.")
-    if header := _header(lines, named, all):
+            if len(_split(first, separator)) == len(columns):
+                return _without_header(Layout(separator, columns), lines, roles)
+        raise WrongTable(f"The first line does not have {len(columns)} fields: {first[:80]!r}.")
+    if header := _header(lines, roles, all):
         return header
-    if filled[0].count("::") == len(_MOVIELENS) - 1:
-        return Layout("::", _MOVIELENS)
+    if first.count("::") == len(_MOVIELENS) - 1 and not name.startswith("tags."):
+        return _without_header(Layout("::", _MOVIELENS), lines, roles)
     if _MOVIELENS_100K.match(name):
-        return Layout("\t", _MOVIELENS)
-    if _has_lists(filled):
+        return _without_header(Layout("\t", _MOVIELENS), lines, roles)
+    if _has_lists(lines):
         return Layout(" ", None)
-    if header := _header(lines, named, any):
+    if header := _header(lines, roles, any):
         return header  # choosing its columns will say which one is missing
-    seen = max(
-        (_split(line, separator) for line in filled[:5] for separator in _SEPARATORS[:-1]), key=len
-    )
-    raise ValueError(
-        f"Found no user and item columns among {listed(seen)}. Name them with user= and item= "
-        "(--user-column, --item-column). With no header, give columns= (--columns user,item,...) "
-        "or, for 'user item item ...' lines, format='lists' (--format lists)."
+    seen = max((_split(line, sep) for line in lines[:5] for sep in _SEPARATORS[:-1]), key=len)
+    problem = f"Found no {' and '.join(roles.ids)} column among {listed(seen)}."
+    raise WrongTable(
+        f"{problem} Name them with user= and item= (--user-column, --item-column). With no header, "
+        "give columns= (--columns user,item,...) or, for 'user item item ...' lines, "
+        "format='lists' (--format lists)."
+        if len(roles.ids) > 1
+        else f"{problem} Call it {roles.ids[0]!r}."
     )
 
 
-def _header(lines: list[str], named: Named, enough: Callable[..., bool]) -> Layout | None:
+def records(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[list[str]]:
+    """``csv.reader`` for a separator of any length."""
+    if len(separator) == 1:
+        return csv.reader(lines, delimiter=separator, **dialect)
+    unit = "\x1f"
+    rows = records((line.replace(separator, unit) for line in lines), unit, **dialect)
+    return ([field.replace(unit, separator) for field in row] for row in rows)
+
+
+def _header(lines: list[str], roles: Roles, enough: Callable[..., bool]) -> Layout | None:
     # Spaces come last for every line, because a title may well say "user item ratings".
     for separators in (_SEPARATORS[:-1], _SEPARATORS[-1:]):
-        for number, line in enumerate(lines, 1):
-            for separator in separators:
-                fields = [field.strip() for field in _split(line, separator)]
+        for number, line in enumerate(lines):
+            for separator in (one for one in separators if one in line):
+                fields = _split(line, separator)
                 if separator in _SEPARATORS[:2] and len(fields) != len(_split(line, separator[0])):
                     continue
-                found = (candidates(fields, role, named[role]) for role in ("user", "item"))
+                found = [roles.candidates(fields, role) for role in roles.ids]
                 if len(fields) > 1 and enough(found):
-                    return Layout(separator, fields, number)
+                    names = [columns[0] for columns in found if columns]
+                    if not _is_a_row([_split(x, separator) for x in lines], number, names, roles):
+                        return Layout(separator, fields, number + 1)
     return None
 
 
-def _split(line: str, separator: str) -> list[str]:
-    unit = "\x1f"  # csv takes one character
-    return next(
-        csv.reader([line.rstrip("\n")[:100_000].replace(separator, unit)], delimiter=unit), []
-    )
+def _is_a_row(rows: list[list[str]], number: int, names: list[str], roles: Roles) -> bool:
+    """Whether ``names``, such as ``member`` and ``book``, are only values in row ``number``."""
+    if any(roles.named[role] for role in roles.ids) or any(plain(n)[-2:] == "id" for n in names):
+        return False
+    row, below = rows[number], [other for other in rows[number + 1 :] if any(other)]
+    width = sum(map(bool, row))
+    table_above = list(takewhile(lambda other: sum(map(bool, other)) >= width, rows[:number][::-1]))
+    title_lines = 1 if {plain(name) for name in names} <= {*roles.ids} else 0
+    recurs = any(other != row and {*names} <= {*other} for other in below)
+    numbered = bool(below and _DIGIT.search(row[0])) and _pattern(row[0]) == _pattern(below[0][0])
+    return len(table_above) > title_lines or (recurs and len(row) > 2) or numbered
+
+
+def _without_header(layout: Layout, lines: list[str], roles: Roles) -> Layout:
+    """``layout``, after making sure that the first line is a row or else can be passed over."""
+    number = next(n for n, line in enumerate(lines) if line.strip())
+    separator = layout.separator if layout.columns else None
+    rows = [_split(x, separator) if separator else x.split() for x in lines[number:] if x.strip()]
+    first, *others = rows
+    names = [columns[0] for role in roles.ids if (columns := roles.candidates(first, role))]
+    if len(names) == len(roles.ids) and not _is_a_row(rows, 0, names, roles):
+        return layout._replace(first_row=number + 1)
+    columns = zip(first, *others, strict=False) if len(others) > 1 else ()
+    tops = [top for top, *cells in columns if top and all(map(_DIGIT.search, cells))]
+    if tops and not any(map(_DIGIT.search, tops)):
+        raise ValueError(
+            f"The first line looks like a header: {listed(first)}. Name its columns with user= and "
+            "item= (--user-column, --item-column) alone, or else add the header 'user,item,...'."
+        )
+    return layout
 
 
 def _has_lists(lines: list[str]) -> bool:
     """Lines of several lengths, one for each user, and nothing that reads like a header."""
-    rows = [line.split() for line in lines]
+    rows = [fields for line in lines if (fields := line.split())]
     like_ids = all(re.fullmatch(r"[\w-]*\d[\w-]*", field) for row in rows for field in row)
     return like_ids and len({*map(len, rows)}) > 1 and len({row[0] for row in rows}) == len(rows)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return [field.strip() for field in next(records([line.rstrip("\n")[:100_000]], separator), [])]
+
+
+def _pattern(field: str) -> str:
+    return re.sub(r"\d+", "0", field)

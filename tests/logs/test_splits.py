@@ -1,40 +1,21 @@
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.logs.test_reading import pairs
+from tests.logs.support import pairs
 from tgl_lightgcn import Interactions
+from tgl_lightgcn.logs.splits import _sorted
 
-DAYS = pd.to_datetime(["2024-01-13", "2024-02-01", "2024-01-02", "2024-03-02"])
-SPELLINGS = [
-    "%Y-%m-%d",
-    "%Y-%m-%dT%H:%M:%S+01:00",
-    "%Y/%m/%d",
-    "%d/%m/%Y",
-    "%m/%d/%y",
-    "%d.%m.%Y %H:%M",
-    "%b %d %Y",
-    "%d-%b-%y",
-    "%Y%m%d",
-]
-EPOCH = [int(day.timestamp()) for day in DAYS]
+RANDOM = [(0, 16), (0, 3), (1, 2), (1, 8), (2, 1), (2, 13), (3, 0), (3, 9), (4, 4), (4, 6)]
+LAST = [(0, 2), (1, 6), (2, 4), (3, 18), (4, 8)]
 
 
 def timed(tmp_path, times):
     frame = pd.DataFrame({"user": "u", "item": list("abcd")[: len(times)], "date": list(times)})
     frame.to_csv(tmp_path / "log.csv", index=False)
     return Interactions.read(tmp_path / "log.csv")
-
-
-@pytest.mark.parametrize(
-    "times", [*map(DAYS.strftime, SPELLINGS), *([t * 10**n for t in EPOCH] for n in (0, 3, 9))]
-)
-def test_every_spelling_of_a_time_splits_alike(tmp_path, times):
-    log = timed(tmp_path, times)
-    assert pairs(log.split("last")[1]) == [("u", "d")]
-    for at in ("2024-01-20", DAYS[1] - pd.Timedelta(days=1), EPOCH[0] + 1):
-        assert pairs(log.split("time", at=at)[1]) == [("u", "b"), ("u", "d")]
 
 
 def test_times_that_are_unclear_stop_only_a_split_by_time(tmp_path):
@@ -70,6 +51,31 @@ def test_nothing_held_out_reaches_training(rows, by):
         assert all(first[user, item] == first[user].max() for user, item in held)
 
 
+def test_a_split_may_keep_repeats():
+    rows = [("a", "x", 1), ("a", "y", 2), ("a", "x", 5), ("b", "x", 1), ("b", "z", 6)]
+    log = Interactions.from_frame(pd.DataFrame(rows, columns=["user", "item", "time"]))
+    assert log.split("time", at=5)[1].left_out == {"repeat of a training pair": 1}
+    for how in ({"by": "time", "at": 5}, {"by": "last"}):
+        train, test = log.split(**how, keep_repeats=True)
+        assert pairs(train) == [("a", "x"), ("a", "y"), ("b", "x")]
+        assert pairs(test) == [("a", "x"), ("b", "z")] and not test.left_out
+
+
+@pytest.mark.parametrize(("by", "held"), [("random", RANDOM), ("last", LAST)])
+def test_a_seed_holds_out_the_pairs_that_it_did_in_version_0_1(by, held):
+    rows = [(n % 5, n * n % 23, n % 3) for n in range(60)]
+    log = Interactions.from_frame(pd.DataFrame(rows, columns=["user", "item", "time"]))
+    assert pairs(log.split(by, seed=7)[1]) == held
+
+
+@given(st.lists(st.integers(0, 9)), st.sampled_from([1, 2**59]))
+def test_keys_of_any_size_are_sorted_stably(keys, scale):
+    keys = np.array(keys, np.int64) * scale
+    order, ordered = _sorted(keys)
+    assert order.tolist() == sorted(range(len(keys)), key=keys.__getitem__)
+    assert ordered.tolist() == sorted(keys)
+
+
 def test_the_seed_and_the_fraction_matter(data):
     log = Interactions.from_hetero_data(data)
     tests = [log.split(fraction=0.3, seed=seed)[1] for seed in (0, 1)]
@@ -86,6 +92,7 @@ def test_the_seed_and_the_fraction_matter(data):
         {"by": "last", "fraction": 0.1},
         {"fraction": 1},
         {"by": "time", "at": 99},
+        {"keep_repeats": True},
     ],
 )
 def test_wrong_splits_are_refused(tmp_path, options):

@@ -1,0 +1,209 @@
+"""One file of any format: its columns first, and then its rows as text in the table ``log``."""
+
+import glob
+import re
+import shutil
+import tempfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from lzma import LZMAError
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import duckdb
+import fsspec
+
+from .columns import IDS, Roles, WrongTable, plain
+from .database import Database
+from .delimited import Opener, Picks, insert_delimited
+from .layout import Layout, find_layout
+from .paths import File
+
+FORMATS = ("csv", "parquet", "jsonl", "lists")
+_BY_SUFFIX = {
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+}
+_UNREAD = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Workbooks are not read. Save the sheet as CSV."),
+    **dict.fromkeys((".tar", ".tgz", ".zip", ".7z", ".rar"), "Unpack this archive first."),
+}
+_HEAD = 200  # lines in which the header must stand
+
+
+class Spelling(NamedTuple):
+    """What the user said about how the files are written."""
+
+    format: str | None = None
+    columns: list[str] | None = None
+    encoding: str = "utf-8"
+
+
+class Source(NamedTuple):
+    columns: list[str]
+    insert: Callable[[Picks], None]
+    skipped: Counter[str]  # lines that are no rows, by reason
+
+
+class EmptyFile(WrongTable):
+    """A day without sales, for one."""
+
+
+def open_source(db: Database, file: File, roles: Roles, spelling: Spelling) -> Source:
+    """Read no more of ``file`` than it takes to know its columns."""
+    suffixes = [suffix.lower() for suffix in Path(file.name).suffixes[-2:]]
+    compressed = fsspec.utils.infer_compression(file.path.name) and suffixes[-1] != ".zip"
+    last = "".join(suffixes[: -1 if compressed else None][-1:])
+    if last in _UNREAD:
+        raise WrongTable(_UNREAD[last])
+    # pandas and Spark put Parquet's own compression last, as in log.parquet.gzip.
+    parquet = ".parquet" in suffixes and last != ".txt"
+    format = spelling.format or _BY_SUFFIX.get(last, "parquet" if parquet else None)
+    if spelling.columns is not None and format not in (None, "csv"):
+        raise ValueError(f"columns names the fields of a CSV file, and cannot apply to {format}.")
+    if format == "parquet":
+        return _parquet(db, file.path)
+    opened = partial(open_text, file.path, spelling.encoding)
+    # Whether the text is in that encoding matters only once the file has turned out to be data.
+    with opened(errors="replace") as text:
+        head = list(islice(text, _HEAD + 1))
+    if "\0" in (start := "".join(head).lstrip()):
+        raise UnicodeError if format or file.requested else WrongTable("It is not text.")
+    if not start:
+        raise EmptyFile("The file is empty.")
+    if format == "jsonl" or (format is None and re.match(r'(\[\s*)?{\s*"', start)):
+        return _json(db, opened, roles)
+    layout = find_layout(file.path.name, head, roles, spelling.columns, format == "lists")
+    above = head[: max(0, layout.first_row - 1)]
+    skipped = Counter({"above the header": sum(bool(re.search(r"\w", line)) for line in above)})
+    if layout.columns is None:
+        return Source([*IDS], partial(_insert_lists, db, opened, layout, head, skipped), skipped)
+    return Source(layout.columns, partial(insert_delimited, db, opened, layout), skipped)
+
+
+def open_text(path: Path, encoding: str, **options: str) -> IO[str]:
+    """The decompressed text, without a byte order mark."""
+    encoding = "utf-8-sig" if plain(encoding) == "utf8" else encoding
+    compression = fsspec.utils.infer_compression(path.name)
+    disk = fsspec.filesystem("file")
+    return disk.open(str(path), "rt", compression=compression, encoding=encoding, **options)
+
+
+@contextmanager
+def naming(file: File, encoding: str) -> Iterator[None]:
+    """Turn whatever goes wrong with ``file`` into one line that names it."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise ValueError(
+            f"{file.name}: The file is not {encoding} text. Name its encoding with encoding= "
+            "(--encoding), such as cp1252 or utf-16."
+        ) from error
+    except WrongTable as error:
+        raise type(error)(f"{file.name}: {error}") from error
+    except (ValueError, LookupError) as error:
+        raise ValueError(f"{file.name}: {error}") from error
+    except (EOFError, LZMAError, OSError, zlib.error) as error:
+        if getattr(error, "errno", None):  # the system's error, and no decompressor's
+            raise
+        raise ValueError(
+            f"{file.name}: The compressed file is damaged ({error}). Copy it again."
+        ) from error
+    except duckdb.Error as error:
+        cause = " ".join(re.split(r"\n\s*Possible|\n\n", str(error))[0].split())
+        cause = re.sub(r' in file "[^"]*"', "", cause)  # which is a temporary copy
+        raise ValueError(f"{file.name}: {cause[:400]} Correct the file there.") from error
+
+
+def _parquet(db: Database, path: Path) -> Source:
+    pattern = glob.escape(str(path))
+    table = db.connection.read_parquet(pattern)
+    types = [str(kind) for kind in table.types]
+
+    def text(role: str, n: int) -> str:
+        field = f"#{n + 1}"
+        if role in IDS and types[n].startswith(("DOUBLE", "FLOAT", "DECIMAL")):
+            whole = f"{field} % 1 = 0 AND abs({field}) < 1e38"
+            fraction = f"if(isnan({field}), NULL, {field}::VARCHAR)"
+            field = f"if({whole}, {field}::HUGEINT::VARCHAR, {fraction})"
+        elif types[n] == "TIMESTAMP WITH TIME ZONE":
+            field = f"make_timestamp(epoch_us({field}))"
+        return f'({field})::VARCHAR AS "{role}"'
+
+    def insert(picks: Picks) -> None:
+        fields = ", ".join(text(role, n) for role, n in picks.items())
+        db.connection.execute(
+            f"INSERT INTO log BY NAME SELECT {fields} FROM read_parquet($1)", [pattern]
+        )
+
+    return Source(table.columns, insert, Counter())
+
+
+def _json(db: Database, opened: Opener, roles: Roles) -> Source:
+    copy = Path(tempfile.mkdtemp(dir=db.folder), "objects")
+    with opened() as text, copy.open("w", encoding="utf-8", newline="\n") as file:
+        shutil.copyfileobj(text, file)
+    # As JSON, a value is never taken for a date or a float, which would respell an id.
+    objects = "read_json_objects($1, format = 'auto')"
+    spellings: dict[str, list[str]] = {}
+    for key in sorted(db.select("DISTINCT unnest(json_keys(json))", objects, str(copy))[0]):
+        # A key that the user named stands apart from its other spellings.
+        spellings.setdefault(f" {key}" if key in roles.named.values() else plain(key), []).append(
+            key
+        )
+    if not (groups := list(spellings.values())):
+        raise WrongTable("The file holds no JSON objects.")
+
+    def insert(picks: Picks) -> None:
+        keys = [key for n in picks.values() for key in groups[n]]
+        pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
+        fields = []
+        for role, n in picks.items():
+            cells = ", ".join(f"cells[{keys.index(key) + 1}]" for key in groups[n])
+            clash = (
+                f"error('An object has two keys for the {role}, which differ only in spelling.')"
+            )
+            fields.append(
+                f'if(least({cells}) <> greatest({cells}), {clash}, coalesce({cells})) AS "{role}"'
+            )
+        db.connection.execute(
+            f"INSERT INTO log BY NAME SELECT {', '.join(fields)} "
+            f"FROM (SELECT json_extract_string(json, $2) AS cells FROM {objects})",
+            [str(copy), pointers],
+        )
+
+    return Source([keys[0] for keys in groups], insert, Counter())
+
+
+def _insert_lists(
+    db: Database,
+    opened: Opener,
+    layout: Layout,
+    head: list[str],
+    skipped: Counter[str],
+    picks: Picks,
+) -> None:
+    rows = [line for line in head[layout.first_row :] if line.strip()]
+    # In `1: 5 6` the colon ends the user. In `user:1 item:5` it is part of each id.
+    users = {line.partition(":")[0] for line in rows}
+    marked = len(users) == len(rows) and all(re.fullmatch(r"\s*[^\s:]+\s*:[^:]*", x) for x in rows)
+    marked = marked or all(line.split()[0].endswith(":") for line in rows)
+    if any(re.search(r"\d,\s|(^|\s)\d+,\d", line) for line in rows):
+        raise ValueError("Its lines have commas, and lists are separated by spaces or tabs.")
+    pairs = db.folder / "pairs"
+    with opened() as text, pairs.open("w", encoding="utf-8", newline="\n") as file:
+        for line in islice(text, layout.first_row, None):
+            fields = (re.sub(r":(\s|(?=[^:]*$))", " ", line, count=1) if marked else line).split()
+            skipped["user with no item"] += len(fields) == 1
+            file.writelines(f"{fields[0]} {item}\n" for item in fields[1:])
+    fields = ", ".join(f'c{n} AS "{role}"' for role, n in picks.items())
+    db.connection.execute(
+        f"INSERT INTO log BY NAME SELECT {fields} FROM read_csv($1, sep = ' ', quote = '', "
+        "auto_detect = false, header = false, columns = {c0: 'VARCHAR', c1: 'VARCHAR'})",
+        [str(pairs)],
+    )

@@ -1,0 +1,94 @@
+"""A file's time column, kept as compressed text and parsed by DuckDB where it is regular.
+
+Ten million distinct Python strings would cost more than all the rest of a log.
+"""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from .database import Database, scratch_database
+from .times import CALENDAR, Times, seconds
+from .values import Floats
+
+_SAME_IN_DUCKDB = re.compile(r"(%[YmdbBaHIMSfpz]|[^%])*")
+_SAMPLE = 2048
+
+
+class PackedTimes(Times):
+    """``cells`` are the bytes of a Parquet file."""
+
+    def written(self) -> pd.Series:
+        with self._opened() as db:
+            return self._counted(pd.Series(db.categories("time")))
+
+    @contextmanager
+    def _opened(self) -> Iterator[Database]:
+        with scratch_database() as db:
+            (path := db.folder / "times.parquet").write_bytes(self.cells)
+            db.connection.read_parquet(str(path)).create_view("log")
+            yield db
+
+    def _parse(self, time_format: str | None) -> Floats:
+        with self._opened() as db:
+            if (
+                time_format is None
+                and (values := self._all(db, "try_cast(time AS DOUBLE)")) is not None
+            ):
+                return seconds(self._numbered(values), self.name, None)
+            forms = [time_format] if time_format else _likely_formats(db)
+            readings = [self._all(db, *_strptime(form)) for form in forms if _is_plain(form)]
+            # With two readings or none, pandas settles it or names the cause.
+            if len(found := [x for x in readings if x is not None]) == 1:
+                (times,) = found
+                if not ((times < CALENDAR[0]) | (times > CALENDAR[1])).any():
+                    return times
+        return super()._parse(time_format)
+
+    def _all(self, db: Database, number: str, *values: Any) -> Floats | None:
+        """What the SQL expression ``number`` makes of each row, or None if it fails on one."""
+        field = f"coalesce({number}, if(time IS NULL, 'NaN', 'inf')::DOUBLE)"
+        if np.isinf(db.select(field, f"(FROM log LIMIT {_SAMPLE})", *values)[0]).mean() > 0.1:
+            return None
+        found = self._counted(db.select(field, "log", *values)[0])
+        return None if np.isinf(found).any() else found
+
+    def _numbered(self, values: Floats) -> pd.Series:
+        return pd.Series(
+            values, None if self.rows is None else np.flatnonzero(self.rows), copy=False
+        )
+
+
+def pack_times(db: Database, name: Any) -> PackedTimes:
+    path = db.folder / "times.parquet"
+    db.connection.sql("SELECT time FROM log").write_parquet(str(path))
+    return PackedTimes(name, path.read_bytes())
+
+
+def _likely_formats(db: Database) -> list[str]:
+    """The first time's format and, unless its year leads, that with day and month swapped."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        first = db.select("time", "log WHERE time IS NOT NULL LIMIT 1")[0]
+        form = (guess_datetime_format(first[0]) if len(first) else None) or ""
+    swapped = re.sub("%[dm]", lambda field: "%m" if field[0] == "%d" else "%d", form)
+    if form.startswith("%Y"):
+        return [] if form.startswith("%d", 3) else [form]
+    return [form, swapped] if "%m" in form else [form]
+
+
+def _is_plain(form: str) -> bool:
+    return "%Y" in form and "%d" in form and bool(_SAME_IN_DUCKDB.fullmatch(form))
+
+
+def _strptime(form: str) -> tuple[str, list[str]]:
+    # One program writes a fraction of a second only where there is one, and Z for +00:00.
+    forms = [form, form.replace(".%f", "") if "%f" in form else form.replace("%S", "%S.%f")]
+    text = "replace(time, 'Z', '+00')" if "%z" in form else "time"
+    return f"epoch_us(try_strptime({text}, $1)) / 1e6", forms
