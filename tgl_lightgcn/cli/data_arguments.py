@@ -4,6 +4,7 @@ from argparse import Action, Namespace
 from pathlib import Path
 from typing import Any
 
+from ..datasets import PUBLISHED
 from .argument_types import count
 
 ROLES = ("user", "item", "rating", "time", "weight")
@@ -25,9 +26,7 @@ def add_data(parser: Any) -> None:
         action=_FilesOrNone,
         help="CSV, Parquet, JSON Lines ...; many files, a folder or a zip are one log",
     )
-    source.add_argument(
-        "--dataset", type=str.lower, choices=("gowalla", "yelp2018", "amazon-book", "synthetic")
-    )
+    source.add_argument("--dataset", type=str.lower, choices=(*PUBLISHED, "synthetic"))
     parser.add_argument(
         "--root", metavar="DIR", type=Path, help="the data set's folder (default: data/NAME)"
     )

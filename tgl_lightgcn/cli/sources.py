@@ -4,11 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from .. import datasets
+from ..datasets import PUBLISHED
 from ..logs.interactions import Interactions
 from ..logs.paths import Paths, as_list, on_disk
 from .data_arguments import ROLES
 
-PUBLISHED = {"gowalla": "Gowalla", "yelp2018": "Yelp2018", "amazon-book": "AmazonBook"}
 _OPTIONS = ("min_rating", "count_repeats", "core", "format", "columns", "encoding", "time_format")
 _FLAGS = {**{role: f"{role}_column" for role in ROLES}, **{name: name for name in _OPTIONS}}
 
@@ -26,8 +27,6 @@ def load(options: Namespace) -> tuple[Interactions, Interactions | None]:
         return read(options), None
     if reading := _reading(options):
         raise ValueError(f"--{_FLAGS[next(iter(reading))].replace('_', '-')} needs a FILE.")
-    from .. import datasets  # noqa: PLC0415
-
     if options.dataset in PUBLISHED:
         root = options.root or Path("data", options.dataset)
         data = getattr(datasets, PUBLISHED[options.dataset])(root)[0]

@@ -30,12 +30,17 @@ class Events:
     user: Positions
     item: Positions
     weight: Floats | None = None
-    time: Times | None = None
+    times: Times | None = None
     count_repeats: bool = False
 
     @property
     def num_nodes(self) -> tuple[int, int]:
         return len(self.users), len(self.items)
+
+    @property
+    def time(self) -> pd.Series | None:
+        """Each row's time as it was written."""
+        return None if self.times is None else self.times.written()
 
     def keys(self) -> Positions:
         """One int64 for each row, which orders them by user and then by item."""
@@ -47,8 +52,8 @@ class Events:
         if mask.all():
             return self
         weight = None if self.weight is None else self.weight[mask]
-        time = None if self.time is None else self.time.where(mask)
-        return replace(self, user=self.user[mask], item=self.item[mask], weight=weight, time=time)
+        times = None if self.times is None else self.times.where(mask)
+        return replace(self, user=self.user[mask], item=self.item[mask], weight=weight, times=times)
 
     def compact(self) -> "Events":
         """The same rows, without the ids that none of them has."""

@@ -253,9 +253,9 @@ class Interactions:
 
     def _seconds(self, time_format: str | None = None) -> Floats | None:
         """Each row in seconds since 1970, or NaN. Times that are unclear raise a ValueError."""
-        if self._events.time is None:
+        if self._events.times is None:
             return None
-        return self._events.time.seconds(time_format or self._reading.get("time_format"))
+        return self._events.times.seconds(time_format or self._reading.get("time_format"))
 
     def _every_time(self, time_format: str | None) -> Floats:
         if (time := self._seconds(time_format)) is None:
