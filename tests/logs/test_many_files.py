@@ -50,7 +50,7 @@ def test_parts_may_differ_in_format_and_gain_columns(folder):
     root = folder({"day-1.csv.gz": gzip.compress(b"user,item,date\n1,x,2024-01-01\n")})
     rows = "SELECT 'y' item, 1.0::DOUBLE AS user, TIMESTAMP '2024-01-02 10:00:00' date"
     duckdb.sql(rows).write_parquet(str(root / "day-2.parquet"))
-    folder({"day-3.json": '[{"user": 1, "item": "z", "date": "2024-01-03", "rating": 1}]'})
+    folder({"day-3.json": '[{"user": 1, "item": "z", "date": "2024-01-03", "note": 1}]'})
     log = Interactions.read(root)
     assert pairs(log.split("time", at="2024-01-02")[1]) == [("1", "y"), ("1", "z")]
 
@@ -68,6 +68,11 @@ def test_tables_that_do_not_belong_together(folder, zipped):
         assert len(Interactions.read([f"{path}/ml/ratings.csv", f"{path}/ml/tags.csv"])) == 3
     with pytest.raises(ValueError, match=r"movies\.csv: Found no user"):
         Interactions.read([f"{path}/ml/ratings.csv", f"{path}/ml/movies.csv"])
+
+
+def test_daily_files_belong_together_whatever_their_columns(folder):
+    days = {"day-9.csv": "user,item,a\n1,x,\n", "day-10.csv": "user,item,rating\n2,y,1\n"}
+    assert pairs(Interactions.read(folder(days))) == BOTH
 
 
 def test_other_tables_are_named_and_need_not_be_readable(folder):

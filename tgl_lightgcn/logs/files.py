@@ -101,8 +101,8 @@ def _require_alike(parts: list[_Part]) -> None:
 
 
 def _series(file: File) -> str:
-    """The name without its suffixes and what numbers it: ``part-00001-3fa9.csv`` is as ``part-00002-77c0.csv``."""
-    return re.sub(r"[a-f]*\d[\da-f]*", "0", file.path.name.lower().partition(".")[0])
+    """The name without what numbers it: ``part-00001-3fa9.csv`` is as ``part-00002-77c0.csv``."""
+    return re.sub(r"[a-f]*\d[\da-f]*", "0", file.path.name.lower())
 
 
 def _is_header(ids: pd.Series, role: str, parts: list[_Part]) -> pd.Series:
