@@ -134,7 +134,10 @@ def test_has_a_second_derivative(edges):
 
 def test_rows_changed_before_the_backward_pass_reach_no_kernel(edges):
     x, rows = torch.randn(32, 50, requires_grad=True), torch.tensor([5, 2])
-    out, expected = propagate(x, edges, ALPHA, rows=rows), polynomial(dense(edges), x, ALPHA)[[5, 2]]
+    out, expected = (
+        propagate(x, edges, ALPHA, rows=rows),
+        polynomial(dense(edges), x, ALPHA)[[5, 2]],
+    )
     rows += 1
     same_gradients(out, expected, [x])
 

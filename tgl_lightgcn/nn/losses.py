@@ -200,4 +200,6 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        if scale.is_cpu and scale == 1:  # as when this is the whole loss, or a term of it
+            return None, *ctx.saved_tensors
         return None, *(gradient * scale for gradient in ctx.saved_tensors)

@@ -9,13 +9,14 @@ from torch import Tensor
 
 from ..csr import Adam, Csr, Rows
 from ..reference import Backend
-from . import ranking, sparse
+from . import losses, noise, ranking, sparse
 from .simd import lanes_for
 from .tables import VIEWS, converts_float16
 
 _ROW_COST = 6  # reading and writing a row's own values costs about as much as this many edges
 _CHUNKS = 16  # for each thread
 _HUGE = 4 << 20  # bytes from which NumPy asks the kernel for huge pages
+_PART, _TASKS = 256, 32  # a loss's runs are cut into parts this long, until there are this many
 _NO_WEIGHT, _NO_ROWS = np.empty(0, np.float32), np.empty(0, np.int64)
 _NO_COPY = np.empty((0, 0), np.uint16)
 
@@ -62,7 +63,7 @@ class NumbaBackend(Backend):
         count, out = rows.numel(), self.empty(rows.numel(), x, torch.float32)
         args = (*_arrays(a), *_operands(x, scale, addend, add_scale), _array(rows), _array(out))
         work = _work(a, x) * count // max(1, a.num_rows)
-        sparse.gather(count, work, _lanes(x), args, lambda _: _every(32, count))
+        sparse.gather(count, work, _lanes(x), args, lambda _: _every(128, count))
         return out
 
     def scatter(self, a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
@@ -78,7 +79,7 @@ class NumbaBackend(Backend):
     def perturb(self, x: Tensor, rows: Tensor | None, eps: float, seed: int, out: Tensor) -> Tensor:
         numbers = _NO_ROWS if rows is None else _array(rows)
         args = _array(x), numbers, float(eps), seed, _array(out)
-        sparse.perturb(len(x), 4 * x.numel(), _lanes(x), args)
+        noise.perturb(len(x), 4 * x.numel(), _lanes(x), args)
         return out
 
     def adam_step(self, a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
@@ -119,8 +120,8 @@ class NumbaBackend(Backend):
             rowptr, col, _ = _arrays(exclude)
         # Long keys score high, so meeting them first leaves few later ones to enter a heap.
         order = keys.norm(dim=1).argsort(descending=True, stable=True)
-        panels = _padded(keys[order], 0, ranking.PANEL).view(-1, ranking.PANEL, width).mT
-        queries = _padded(queries, 0, ranking.GROUP)
+        panels = _padded(keys[order], -2, ranking.PANEL).view(-1, ranking.PANEL, width).mT
+        queries = _padded(queries, -2, ranking.GROUP)
         best = queries.new_full((queries.size(0), k), -torch.inf)
         best[count:] = torch.inf  # padding takes no key
         found = torch.full_like(best, -1, dtype=torch.long)
@@ -129,6 +130,30 @@ class NumbaBackend(Backend):
         ranking.top_k(-(-count // ranking.BLOCK), count * keys.numel(), _panel_lanes(), args)
         best, by_score = best[:count].sort(descending=True)
         return best, found[:count].gather(1, by_score)
+
+    def softmax_loss(
+        self, user: Tensor, positive: Tensor, negative: Tensor, temperature: float, skip_own: bool
+    ) -> tuple[Tensor, ...]:
+        (groups, run, width), count = user.shape, negative.size(1)
+        inputs = [_array(_padded(part, -1, ranking.PANEL)) for part in (user, positive, negative)]
+        # The parts do not depend on the thread count, and so neither does their sum.
+        parts = min(-(-run // _PART), -(-_TASKS // groups))
+        shapes = inputs[0].shape, inputs[1].shape, (parts, *inputs[2].shape)
+        outs, each = [np.empty(shape, np.float32) for shape in shapes], np.empty(groups * parts)
+        args, tasks = (*inputs, temperature, skip_own, each, *outs), len(each)
+        work = 3 * groups * run * count * width
+        losses.softmax(tasks, work, _panel_lanes(), args, lambda _: _every(1, tasks))
+        for_user, for_positive, shares = (torch.from_numpy(out)[..., :width] for out in outs)
+        for_negative = shares[0] if parts == 1 else shares.sum(0)
+        return user.new_tensor(each.sum()), for_user, for_positive, for_negative
+
+    def uniformity_loss(self, x: Tensor) -> tuple[Tensor, ...]:
+        table, count = _array(_padded(x, -1, ranking.PANEL)), len(x)
+        sums, gradient = np.empty(count), np.empty_like(table)
+        losses.uniformity(count, 2 * count * x.numel(), _panel_lanes(), (table, sums, gradient))
+        total = float(sums.sum())  # it holds each pair twice
+        loss = x.new_tensor(total / (count * (count - 1))).log()
+        return loss, torch.from_numpy(gradient)[:, : x.size(1)].mul_(8 / total)
 
     def _by_slot(self, x: Rows, count: int) -> tuple[Any, Any]:
         """For each of ``count`` rows a place or -1, and the summed values at those places."""
@@ -189,6 +214,6 @@ def _split(a: Csr, threads: int) -> Any:
 
 
 def _padded(table: Tensor, dim: int, multiple: int) -> Tensor:
-    """A table with rows or columns of zeros added, up to a multiple."""
+    """``table`` with zeros added along the negative ``dim``, up to a multiple."""
     more = -table.size(dim) % multiple
-    return torch.nn.functional.pad(table, (0, more * dim, 0, more * (1 - dim))) if more else table
+    return torch.nn.functional.pad(table, (0, 0) * (-dim - 1) + (0, more)) if more else table

@@ -15,12 +15,16 @@ _POWER_OF_TWO = [math.log(2) ** n / math.factorial(n) for n in range(7)]  # its 
 
 
 class Vector(types.Type):
-    """The Numba type of ``2 * half`` lanes. If ``whole``, they are exactly a row of each table."""
+    """The Numba type of ``2 * half`` lanes.
 
-    def __init__(self, half: int, whole: bool) -> None:
-        self.half, self.whole = half, whole
+    If ``whole``, they are exactly a row of each table. If ``paired``, they hold the even columns
+    and then the odd ones.
+    """
+
+    def __init__(self, half: int, whole: bool, paired: bool = False) -> None:
+        self.half, self.whole, self.paired = half, whole, paired
         self.llvm = ir.VectorType(FLOAT, 2 * half)
-        super().__init__(name=f"Vector({half}, {whole})")
+        super().__init__(name=f"Vector({half}, {whole}, {paired})")
 
 
 @register_model(Vector)
@@ -126,6 +130,17 @@ def any_above(_: Any, vector: Any, limit: Any) -> Any:
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
     return types.boolean(vector, limit), generate
+
+
+@intrinsic
+def opaque(_: Any, number: Any) -> Any:
+    """``number``, hidden from LLVM. A loop that counts through this is not unrolled."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.asm(kind, "", "=r,0", args, side_effect=False)
+
+    return number(number), generate
 
 
 def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..csr import BETA1, BETA2, EPSILON, HASH_FIRST, HASH_SECOND, HASH_STEP
+from ..csr import BETA1, BETA2, EPSILON
 from .jit import compiled, inlined, summing
-from .simd import fma, sign, sqrt, zeros
-from .tables import load, load_unordered, ordered, prefetch, store
+from .simd import fma, opaque, sqrt, zeros
+from .tables import in_order, load, prefetch, store, zeros_for
 from .threads import Threaded
 
 _AHEAD = 32  # edges between asking for a row and reading it
+_ONE = np.uint64(1)  # adding a plain 1 would make an unsigned index signed
 
 
 @inlined
@@ -29,18 +30,19 @@ def span_of(tile: int, x: Any, lanes: Any) -> tuple[int, int]:
 @inlined
 def _row_sum(rowptr: Any, col: Any, value: Any, row: int, x: Any, span: Any, zero: Any) -> Any:
     """One tile of one row of ``a @ x``, summed in registers."""
-    total = zero
-    last = np.uint64(len(col) - 1)
-    for edge in range(np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])):
-        prefetch(x, col[min(edge + np.uint64(_AHEAD), last)], span, zero)
-        total = fma(value[edge], load_unordered(x, col[edge], span, zero), total)
-    return ordered(total, x)
+    edge, end = np.uint64(rowptr[np.uint64(row)]), np.uint64(rowptr[np.uint64(row + 1)])
+    total, ahead = zero, np.uint64(_AHEAD if np.int64(end) + _AHEAD <= len(col) else 0)
+    while edge < end:
+        prefetch(x, col[edge + ahead], span, zero)
+        total = fma(value[edge], load(x, col[edge], span, zero), total)
+        edge = opaque(edge + _ONE)  # rows are short: unrolling adds branches that are mispredicted
+    return total
 
 
 @Threaded
 def product(start: int, stop: int, lanes: Any, args: Any) -> None:
     rowptr, col, value, x, scale, addend, add_scale, out = args
-    zero = zeros(lanes)
+    zero = zeros_for(x, zeros(lanes))
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
         for row in range(start, stop):
@@ -52,12 +54,25 @@ def product(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 @Threaded
 def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
+    """The rows' entries are first copied together, so that prefetching runs on from row to row."""
     rowptr, col, value, x, scale, addend, add_scale, rows, out = args
-    zero = zeros(lanes)
+    zero, ends = zeros_for(x, zeros(lanes)), np.empty(stop - start + 1, np.int64)
+    ends[0] = 0
+    for n in range(stop - start):
+        ends[n + 1] = ends[n] + rowptr[rows[start + n] + 1] - rowptr[rows[start + n]]
+    cols, values = np.empty(ends[-1], np.uint32), np.empty(ends[-1], np.float32)
+    for n in range(stop - start):
+        source, target = np.uint64(rowptr[rows[start + n]]), np.uint64(ends[n])
+        for entry in range(np.uint64(ends[n + 1] - ends[n])):
+            cols[target + entry], values[target + entry] = (
+                col[source + entry],
+                value[source + entry],
+            )
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
         for n in range(start, stop):
-            total = _row_sum(rowptr, col, value, rows[n], x, span, zero) * scale
+            prefetch(addend, rows[n], span, zero)
+            total = _row_sum(ends, cols, values, n - start, x, span, zero) * scale
             if add_scale != 0:
                 total = fma(add_scale, load(addend, rows[n], span, zero), total)
             store(out, n, span, total)
@@ -67,19 +82,24 @@ def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
 def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
     """The product of the entries whose column has a ``slot`` in ``x``: no row is written twice."""
     rowptr, col, value, slot, x, scale, out = args
-    room, zero, count = rowptr[stop] - rowptr[start] + 1, zeros(lanes), np.uint64(0)
-    ends = np.zeros(stop - start + 1, np.int64)
-    slots, values = np.empty(room, np.uint32), np.empty(room, np.float32)
-    for row in range(start, stop):
-        for edge in range(np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])):
-            place = slot[col[edge]]
-            slots[count], values[count] = place, value[edge]  # kept only if it has one: no branch
-            count += np.uint64(place >= 0)
-        ends[row - start + 1] = count
+    first, last, zero = np.uint64(rowptr[start]), np.uint64(rowptr[stop]), zeros(lanes)
+    kept, count = np.empty(last - first + _ONE, np.uint64), np.uint64(0)
+    for edge in range(first, last):
+        kept[count] = edge  # written always and kept only if it has a slot: no branch
+        count += np.uint64(slot[col[edge]] >= 0)
+    kept[count] = last
+    places, values = np.empty(count, np.uint32), np.empty(count, np.float32)
+    for n in range(count):
+        places[n], values[n] = slot[col[kept[n]]], value[kept[n]]
     for tile in range(tiles(x, lanes)):
-        span = span_of(tile, x, lanes)
+        span, n = span_of(tile, x, lanes), np.uint64(0)
         for row in range(start, stop):
-            store(out, row, span, _row_sum(ends, slots, values, row - start, x, span, zero) * scale)
+            total, end = zero, np.uint64(rowptr[row + 1])
+            while kept[n] < end:
+                prefetch(x, places[min(n + np.uint64(_AHEAD // 2), count - _ONE)], span, zero)
+                total = fma(values[n], load(x, places[n], span, zero), total)
+                n += _ONE
+            store(out, row, span, total * scale)
 
 
 @Threaded
@@ -102,7 +122,10 @@ def adam_step(start: int, stop: int, lanes: Any, args: Any) -> None:
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
         for row in range(start, stop):
-            gradient = _row_sum(rowptr, col, value, row, x, span, zero)
+            prefetch(table, row, span, zero)
+            prefetch(exp_avg, row, span, zero)
+            prefetch(exp_avg_sq, row, span, zero)
+            gradient = in_order(_row_sum(rowptr, col, value, row, x, span, zeros_for(x, zero)))
             if slot[row] >= 0:
                 gradient = gradient + load(addend, slot[row], span, zero)
             first = fma(BETA1, load(exp_avg, row, span, zero), gradient * (1 - BETA1))
@@ -118,27 +141,9 @@ def adam_step(start: int, stop: int, lanes: Any, args: Any) -> None:
             store(exp_avg_sq, row, span, second)
 
 
-@inlined
-def _hash(bits: Any) -> Any:
-    bits = np.uint32(bits)
-    bits = np.uint32(np.uint32(bits ^ (bits >> 16)) * np.uint32(HASH_FIRST))
-    bits = np.uint32(np.uint32(bits ^ (bits >> 13)) * np.uint32(HASH_SECOND))
-    return np.uint32(bits ^ (bits >> 16))
-
-
 @summing
-def _draw(r: Any, key: Any) -> Any:
-    """Fill the one row of ``r`` with uniform numbers, and return its length."""
-    squares = np.float32(0)
-    for column in range(r.shape[1]):
-        number = np.float32(np.int32(_hash(key + column * HASH_STEP) >> 9)) + np.float32(0.5)
-        r[0, column] = number
-        squares += number * number
-    return np.sqrt(squares)
-
-
-@summing
-def _dot(x: Any, i: Any, y: Any, j: Any) -> Any:
+def dot(x: Any, i: Any, y: Any, j: Any) -> Any:
+    """``x[i] @ y[j]``."""
     total = np.float32(0)
     for column in range(x.shape[1]):
         total += x[i, column] * y[j, column]
@@ -146,24 +151,10 @@ def _dot(x: Any, i: Any, y: Any, j: Any) -> Any:
 
 
 @Threaded
-def perturb(start: int, stop: int, lanes: Any, args: Any) -> None:
-    """An empty ``rows`` numbers them by their place."""
-    x, rows, eps, seed, out = args
-    zero, r = zeros(lanes), np.empty((1, x.shape[1]), np.float32)
-    for n in range(start, stop):
-        key = _hash((rows[n] if len(rows) else n) * HASH_STEP + seed)
-        length = _draw(r, key)
-        for tile in range(tiles(x, lanes)):
-            span = span_of(tile, x, lanes)
-            value = load(x, n, span, zero)
-            store(out, n, span, fma(eps / length, sign(value) * load(r, 0, span, zero), value))
-
-
-@Threaded
 def pair_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
     x, y, i, j, out = args
     for pair in range(start, stop):
-        out[pair] = _dot(x, i[pair], y, j[pair])
+        out[pair] = dot(x, i[pair], y, j[pair])
 
 
 @compiled

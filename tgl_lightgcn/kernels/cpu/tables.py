@@ -20,6 +20,7 @@ from .simd import FLOAT, INT, Vector, shuffle
 
 VIEWS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}
 _BFLOAT16, _FLOAT16 = types.uint16, types.int16
+_SHORT, _HALF, _HIGH = ir.IntType(16), ir.HalfType(), -(1 << 16)
 _LINE = 64  # bytes
 
 
@@ -30,53 +31,59 @@ def converts_float16() -> bool:
 
 
 @intrinsic
+def zeros_for(_: Any, table: Any, like: Any) -> Any:
+    """Zeros with their lanes in the order that ``table`` is quickest to read in.
+
+    Two bfloat16 share a word, so a shift gives the even columns and a mask the odd ones.
+    """
+    vector = Vector(like.half, like.whole, table.dtype == _BFLOAT16)
+    return vector(table, like), lambda *_: ir.Constant(vector.llvm, None)
+
+
+@intrinsic
+def in_order(_: Any, vector: Any) -> Any:
+    """``vector`` with its lanes in the order of the columns."""
+    plain = Vector(vector.half, vector.whole)
+    return plain(vector), lambda context, builder, signature, args: _unpair(builder, *args, vector)
+
+
+@intrinsic
 def load(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
     """The halves of ``table[row]`` that start at the two columns in ``span``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _widened(builder, _read(context, builder, signature, args), table)
+        size, pointers = table.dtype.bitwidth // 8, _halves(context, builder, signature, args)
+        first, second = (builder.load(pointer, align=size) for pointer in pointers)
+        stored = shuffle(builder, first, second, range(2 * like.half))
+        if like.paired and table.dtype == _BFLOAT16:
+            words = builder.bitcast(stored, ir.VectorType(INT, like.half))
+            even, odd = builder.shl(words, words.type(16)), builder.and_(words, words.type(_HIGH))
+            return builder.bitcast(shuffle(builder, even, odd, range(2 * like.half)), like.llvm)
+        floats, lanes = _widened(builder, stored, table), range(2 * like.half)
+        return shuffle(
+            builder, floats, floats, [*lanes[::2], *lanes[1::2]] if like.paired else lanes
+        )
 
     return like(table, row, span, like), generate
-
-
-@intrinsic
-def load_unordered(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
-    """:func:`load`, with the lanes in the order that is quickest. :func:`ordered` restores them.
-
-    Two bfloat16 share a word, so a shift gives the even columns and a mask the odd ones.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        stored = _read(context, builder, signature, args)
-        if table.dtype != _BFLOAT16:
-            return _widened(builder, stored, table)
-        words = builder.bitcast(stored, ir.VectorType(INT, like.half))
-        even, odd = builder.shl(words, words.type(16)), builder.and_(words, words.type(-(1 << 16)))
-        return builder.bitcast(shuffle(builder, even, odd, range(2 * like.half)), like.llvm)
-
-    return like(table, row, span, like), generate
-
-
-@intrinsic
-def ordered(_: Any, vector: Any, table: Any) -> Any:
-    """A sum of what :func:`load_unordered` gave for ``table``, in the order of the columns."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = [n // 2 + n % 2 * vector.half for n in range(2 * vector.half)]
-        return shuffle(builder, args[0], args[0], lanes) if table.dtype == _BFLOAT16 else args[0]
-
-    return vector(vector, table), generate
 
 
 @intrinsic
 def store(_: Any, table: Any, row: Any, span: Any, vector: Any) -> Any:
     """The inverse of :func:`load`. It rounds to the nearest, and ties to even, as torch does."""
+    halves = range(vector.half), range(vector.half, 2 * vector.half)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        stored = _narrowed(builder, args[3], table)
-        for n, pointer in enumerate(_halves(context, builder, signature, args)):
-            half = shuffle(builder, stored, stored, range(n * vector.half, (n + 1) * vector.half))
-            builder.store(half, pointer, align=table.dtype.bitwidth // 8)
+        if vector.paired and table.dtype == _BFLOAT16:
+            bits = _rounded(builder, args[3])
+            even, odd = (shuffle(builder, bits, bits, half) for half in halves)
+            even, odd = builder.lshr(even, even.type(16)), builder.and_(odd, odd.type(_HIGH))
+            stored = builder.bitcast(builder.or_(even, odd), ir.VectorType(_SHORT, 2 * vector.half))
+        else:
+            stored = _narrowed(builder, _unpair(builder, args[3], vector), table)
+        for half, pointer in zip(halves, _halves(context, builder, signature, args), strict=True):
+            builder.store(
+                shuffle(builder, stored, stored, half), pointer, table.dtype.bitwidth // 8
+            )
 
     return types.void(table, row, span, vector), generate
 
@@ -119,19 +126,13 @@ def _halves(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
     return [builder.bitcast(builder.gep(start, [column]), pointer) for column in columns]
 
 
-def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    size, pointers = (
-        signature.args[0].dtype.bitwidth // 8,
-        _halves(context, builder, signature, args),
-    )
-    first, second = (builder.load(pointer, align=size) for pointer in pointers)
-    return shuffle(builder, first, second, range(2 * first.type.count))
+def _unpair(builder: Any, lanes: Any, vector: Vector) -> Any:
+    order = [n // 2 + n % 2 * vector.half for n in range(2 * vector.half)]
+    return shuffle(builder, lanes, lanes, order) if vector.paired else lanes
 
 
 def _widened(builder: Any, stored: Any, table: Any) -> Any:
-    floats, words, halves = (
-        ir.VectorType(t, stored.type.count) for t in (FLOAT, INT, ir.HalfType())
-    )
+    floats, words, halves = (ir.VectorType(kind, stored.type.count) for kind in (FLOAT, INT, _HALF))
     if table.dtype == _BFLOAT16:
         return builder.bitcast(builder.shl(builder.zext(stored, words), words(16)), floats)
     if table.dtype == _FLOAT16:
@@ -139,15 +140,21 @@ def _widened(builder: Any, stored: Any, table: Any) -> Any:
     return stored
 
 
-def _narrowed(builder: Any, vector: Any, table: Any) -> Any:
-    count = vector.type.count
-    words, shorts, halves = (ir.VectorType(t, count) for t in (INT, ir.IntType(16), ir.HalfType()))
+def _narrowed(builder: Any, floats: Any, table: Any) -> Any:
+    shorts, words, halves = (
+        ir.VectorType(kind, floats.type.count) for kind in (_SHORT, INT, _HALF)
+    )
     if table.dtype == _BFLOAT16:
-        bits = builder.bitcast(vector, words)
-        odd = builder.and_(builder.lshr(bits, words(16)), words(1))
-        bits = builder.lshr(builder.add(builder.add(bits, words(0x7FFF)), odd), words(16))
-        nan = builder.fcmp_unordered("uno", vector, vector)  # rounding could carry it into zero
-        return builder.trunc(builder.select(nan, words(0x7FC0), bits), shorts)
+        return builder.trunc(builder.lshr(_rounded(builder, floats), words(16)), shorts)
     if table.dtype == _FLOAT16:
-        return builder.bitcast(builder.fptrunc(vector, halves), shorts)
-    return vector
+        return builder.bitcast(builder.fptrunc(floats, halves), shorts)
+    return floats
+
+
+def _rounded(builder: Any, floats: Any) -> Any:
+    """Words whose high halves are the nearest bfloat16."""
+    words = ir.VectorType(INT, floats.type.count)
+    bits = builder.bitcast(floats, words)
+    odd = builder.and_(builder.lshr(bits, words(16)), words(1))
+    nan = builder.fcmp_unordered("uno", floats, floats)  # which a carry could turn into zero
+    return builder.or_(builder.add(builder.add(bits, words(0x7FFF)), odd), builder.sext(nan, words))

@@ -1,0 +1,219 @@
+"""The losses on cosines, each with its gradient. :class:`Backend` says what they compute.
+
+A task scales its rows to unit length, and takes them a block at a time through three small matrix
+products: the logits, and the two gradients. A block's logits never leave the cache. Tables are a
+whole number of vectors wide, and logits are in base 2.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..cosine_losses import LEAST_NORM
+from .jit import compiled, inlined
+from .simd import exp2, fma, max_lane, maximum, sum_lanes, zeros
+from .tables import load, store
+from .threads import Threaded
+
+_BLOCK = np.int64(
+    64
+)  # rows whose logits are held at a time, and terms of a sum that are added in one go
+_TO_BASE_2 = 1 / math.log(2)
+
+
+@inlined
+def _columns(count: int, lanes: Any) -> Any:
+    """Where the vectors that cover ``count`` columns start."""
+    return range(0, count, 2 * len(lanes))
+
+
+@inlined
+def _span(column: int, lanes: Any) -> tuple[int, int]:
+    return column, column + len(lanes)
+
+
+@compiled
+def _table(rows: int, columns: int) -> Any:
+    """Zeros that start on a cache line."""
+    memory = np.zeros(rows * columns + 16, np.float32)
+    start = -np.int64(memory.ctypes.data) % 64 // 4
+    return memory[start : start + rows * columns].reshape(rows, columns)
+
+
+@compiled
+def _multiply(a: Any, b: Any, out: Any, shape: Any, add: bool, lanes: Any) -> None:
+    """``out = a @ b`` or ``out += a @ b``, on ``(rows, terms, columns)`` of them.
+
+    ``a`` may have any strides. A tile of four rows is summed in registers, so ``a`` and ``out``
+    have room for a multiple of four.
+    """
+    rows, terms, columns = shape
+    zero, one, two, three = zeros(lanes), np.uint64(1), np.uint64(2), np.uint64(3)
+    for first in range(0, terms, _BLOCK):
+        for column in _columns(columns, lanes):
+            span = _span(column, lanes)
+            for row in range(np.uint64(0), np.uint64(rows), np.uint64(4)):
+                s0 = s1 = s2 = s3 = zero
+                if add or first:
+                    s0, s1 = load(out, row, span, zero), load(out, row + one, span, zero)
+                    s2, s3 = load(out, row + two, span, zero), load(out, row + three, span, zero)
+                for term in range(np.uint64(first), np.uint64(min(first + _BLOCK, terms))):
+                    vector = load(b, term, span, zero)
+                    s0 = fma(a[row, term], vector, s0)
+                    s1 = fma(a[row + one, term], vector, s1)
+                    s2 = fma(a[row + two, term], vector, s2)
+                    s3 = fma(a[row + three, term], vector, s3)
+                store(out, row, span, s0)
+                store(out, row + one, span, s1)
+                store(out, row + two, span, s2)
+                store(out, row + three, span, s3)
+
+
+@inlined
+def _dot(x: Any, y: Any, row: int, lanes: Any) -> float:
+    total = zero = zeros(lanes)
+    for column in _columns(x.shape[1], lanes):
+        span = _span(column, lanes)
+        total = fma(load(x, row, span, zero), load(y, row, span, zero), total)
+    return sum_lanes(total)
+
+
+@inlined
+def _scale(out: Any, a: float, x: Any, row: int, lanes: Any) -> None:
+    """``out = a * x`` in one row."""
+    for column in _columns(x.shape[1], lanes):
+        span = _span(column, lanes)
+        store(out, row, span, load(x, row, span, zeros(lanes)) * a)
+
+
+@inlined
+def _blend(out: Any, a: float, x: Any, b: float, y: Any, row: int, lanes: Any) -> None:
+    """``out = a * x + b * y`` in one row."""
+    zero = zeros(lanes)
+    for column in _columns(x.shape[1], lanes):
+        span = _span(column, lanes)
+        store(out, row, span, fma(a, load(x, row, span, zero), load(y, row, span, zero) * b))
+
+
+@compiled
+def _scale_to_units(x: Any, units: Any, inverse: Any, lanes: Any) -> None:
+    """Fill in the rows at unit length, and the factor that takes each there."""
+    for row in range(len(x)):
+        inverse[row] = 1 / max(np.sqrt(_dot(x, x, row, lanes)), np.float32(LEAST_NORM))
+    for row in range(len(x)):
+        _scale(units, inverse[row], x, row, lanes)
+
+
+@compiled
+def _through_units(gradient: Any, units: Any, inverse: Any, out: Any, lanes: Any) -> None:
+    """Fill in the gradient of the rows, given that of their units."""
+    for row in range(len(out)):
+        along = _dot(gradient, units, row, lanes)  # a cosine ignores changes of length
+        _blend(out, inverse[row], gradient, -along * inverse[row], units, row, lanes)
+
+
+@compiled
+def _keys(x: Any, scale: float, lanes: Any) -> Any:
+    """The unit rows, their factors, ``scale`` times their transpose, and room for logits."""
+    (count, width), size = x.shape, 2 * len(lanes)
+    # An odd number of vectors in a row spreads a column over the cache's sets.
+    stride = (-(-count // size) | 1) * size
+    units, inverse, columns = (
+        _table(count, width),
+        np.empty(count, np.float32),
+        _table(width, stride),
+    )
+    _scale_to_units(x, units, inverse, lanes)
+    for first in range(0, count, 16):
+        for column in range(np.uint64(width)):
+            for row in range(np.uint64(first), np.uint64(min(first + 16, count))):
+                columns[column, row] = np.float32(scale) * units[row, column]
+    return units, inverse, columns, _table(_BLOCK, stride)
+
+
+@Threaded
+def softmax(start: int, stop: int, lanes: Any, args: Any) -> None:
+    """A task is one part of one run, and has its own share of the negatives' gradient."""
+    user, positive, negative, temperature, skip_own, losses, for_user, for_positive, shares = args
+    (groups, run, width), count, parts = user.shape, negative.shape[1], len(shares)
+    scale = np.float32(_TO_BASE_2 / temperature)
+    users, positives = _table(_BLOCK, width), _table(_BLOCK, width)
+    on_users, weighted = _table(_BLOCK, width), _table(_BLOCK, width)
+    of_users, of_positives, share, others = np.empty((4, _BLOCK), np.float32)
+    for task in range(start, stop):
+        group, part = divmod(task, parts)
+        keys, of_keys, columns, logits = _keys(negative[group], scale, lanes)
+        on_keys, end, loss = _table(count + 3, width), (part + 1) * run // parts, 0.0
+        for first in range(part * run // parts, end, _BLOCK):
+            last = min(first + _BLOCK, end)
+            size = last - first
+            _scale_to_units(user[group][first:last], users, of_users, lanes)
+            _scale_to_units(positive[group][first:last], positives, of_positives, lanes)
+            _multiply(users, columns, logits, (size, width, count), False, lanes)
+            for row in range(size):
+                own = scale * _dot(users, positives, row, lanes)
+                if skip_own:
+                    logits[row, first + row] = -np.inf
+                top, others[row] = _exponentiate(logits, row, count, own, lanes)
+                partition = others[row] + np.exp2(own - top)
+                loss += np.log2(partition) + (top - own)
+                share[row] = 1 / (partition * temperature * groups * run)
+            _multiply(logits, keys, on_users, (size, count, width), False, lanes)
+            for row in range(size):
+                pull = -others[row] * share[row]
+                _blend(on_users, share[row], on_users, pull, positives, row, lanes)
+                _scale(weighted, share[row], users, row, lanes)
+            _through_units(on_users, users, of_users, for_user[group][first:last], lanes)
+            _multiply(logits.T, weighted, on_keys, (count, size, width), True, lanes)
+            for row in range(size):
+                _scale(weighted, -others[row], weighted, row, lanes)
+            _through_units(
+                weighted, positives, of_positives, for_positive[group][first:last], lanes
+            )
+        _through_units(on_keys, keys, of_keys, shares[part, group], lanes)
+        losses[task] = loss / _TO_BASE_2 / (groups * run)
+
+
+@inlined
+def _exponentiate(logits: Any, row: int, count: int, least: float, lanes: Any) -> Any:
+    """Raise 2 to a row's logits less their top, which is at least ``least``: ``(top, sum)``."""
+    for column in range(count, logits.shape[1]):
+        logits[row, column] = -np.inf
+    total = zero = zeros(lanes)
+    tops = zero + least
+    for column in _columns(count, lanes):
+        tops = maximum(load(logits, row, _span(column, lanes), zero), tops)
+    top = max_lane(tops)
+    for column in _columns(count, lanes):
+        power = exp2(load(logits, row, _span(column, lanes), zero) + -top)
+        store(logits, row, _span(column, lanes), power)
+        total = total + power
+    return top, sum_lanes(total)
+
+
+@Threaded
+def uniformity(start: int, stop: int, lanes: Any, args: Any) -> None:
+    """Each row's sum of ``exp(-2 |a - b|^2)`` over the others, and a quarter of its gradient."""
+    x, sums, gradient = args
+    (count, width), zero = x.shape, zeros(lanes)
+    units, inverse, columns, logits = _keys(x, 4 * _TO_BASE_2, lanes)
+    bias, on_units = np.full((1, logits.shape[1]), -np.inf, np.float32), _table(_BLOCK, width)
+    for row in range(count):
+        bias[0, row] = -2 * _TO_BASE_2 * _dot(units, units, row, lanes)
+    block = _table(_BLOCK, width)
+    for first in range(start, stop, _BLOCK):
+        last = min(first + _BLOCK, stop)
+        _scale_to_units(x[first:last], block, inverse[first:last], lanes)
+        _multiply(block, columns, logits, (last - first, width, count), False, lanes)
+        for row in range(last - first):
+            logits[row, first + row], total = -np.inf, zero
+            for column in _columns(count, lanes):
+                span = _span(column, lanes)
+                exponent = load(logits, row, span, zero) + load(bias, 0, span, zero)
+                power = exp2(exponent + bias[0, first + row])
+                store(logits, row, span, power)
+                total = total + power
+            sums[first + row] = sum_lanes(total)
+        _multiply(logits, units, on_units, (last - first, count, width), False, lanes)
+        _through_units(on_units, block, inverse[first:last], gradient[first:last], lanes)
