@@ -17,6 +17,7 @@ from tgl_lightgcn import Config, evaluate
 from tgl_lightgcn.baselines import GRMF, MODELS, NGCF, MultVAE, NGCFConv, build
 from tgl_lightgcn.ranking import MostPopular
 from tgl_lightgcn.training import Batch
+from tgl_lightgcn.training.presets import METHODS
 
 
 @pytest.mark.parametrize("combine", ["concat", "sum"])
@@ -82,8 +83,11 @@ def test_mult_vae_loss_is_the_annealed_bound(monkeypatch):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.filterwarnings("ignore:.* cannot apply: the model draws")
 def test_each_learns(data, name):
     config = Config(epochs=40, lr=0.01, batch_size=1024, l2=0.01, **SMALL)
+    if name in METHODS:
+        config = Config.preset(name, epochs=15, lr=0.01, validation=0.0, **SMALL)
     options = {"hidden": 64, "latent": 16, "batch_size": 64} if name == "mult-vae" else {}
     model = fitted(data, config, build(name, data, config, **options))[0].model
     assert (

@@ -1,3 +1,5 @@
+from statistics import mean
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,7 +9,7 @@ from torch_geometric import nn as pyg
 from torch_geometric.data import HeteroData
 
 from tests.support import RATES
-from tgl_lightgcn import LightGCN, evaluate
+from tgl_lightgcn import GraphFilter, LightGCN, evaluate
 from tgl_lightgcn.ranking import MostPopular, evaluation
 
 PYG = {
@@ -47,6 +49,44 @@ def test_equals_pygs_metrics_on_a_dense_ranking(monkeypatch, seed, users, densit
         metric = getattr(pyg_metrics, f"LinkPred{PYG[name]}")(int(k))
         metric.update(ranking[:, : int(k)], held.nonzero().T)
         assert value == pytest.approx(float(metric.compute()), abs=1e-5), key
+
+
+@pytest.mark.parametrize("exclude_seen", [True, False])
+@pytest.mark.parametrize("scores_itself", [True, False])
+def test_the_further_metrics_follow_from_each_users_list(data, exclude_seen, scores_itself):
+    train, test = data[RATES].edge_index, data[RATES].edge_label_index
+    data[RATES].edge_label_index = test = test[:, test[0] % 5 > 0]
+    if scores_itself:
+        model = GraphFilter((240, 180))
+        scores = model.scorer(train)(torch.arange(240))
+    else:
+        model = LightGCN((240, 180), 8)
+        users, items = model.get_embedding(train).detach().split([240, 180])
+        scores = users @ items.T
+    if exclude_seen:
+        scores[train[0], train[1]] = -torch.inf
+    wanted = {u: set(test[1, test[0] == u].tolist()) for u in test[0].unique().tolist()}
+    degree = train[1].bincount(minlength=180)
+    # An item's band is where the middle of its degree's edges falls among all edges.
+    band = [
+        int(5 * (degree[degree < d].sum() + degree[degree == d].sum() / 2) / degree.sum())
+        for d in degree
+    ]
+    options = {"exclude_seen": exclude_seen, "popularity": True, "per_user": True}
+    got = evaluate(model, data, [3, 10], **options)
+    assert got["per_user"]["user"].tolist() == list(wanted)
+    for k in (3, 10):
+        lists = {user: set(scores[user].topk(k).indices.tolist()) for user in wanted}
+        recalls = [len(lists[user] & items) / len(items) for user, items in wanted.items()]
+        listed = [item for items in lists.values() for item in items]
+        assert got["per_user"][f"recall@{k}"].tolist() == pytest.approx(recalls)
+        assert got[f"recall@{k}"] == pytest.approx(mean(recalls))
+        assert got[f"coverage@{k}"] == len(set(listed)) / 180
+        assert got[f"mean_popularity@{k}"] == pytest.approx(mean(degree[listed].tolist()))
+        for number, recall in enumerate(got[f"recall_by_popularity@{k}"]):
+            own = {u: {i for i in items if band[i] == number} for u, items in wanted.items()}
+            shares = [len(lists[u] & items) / len(items) for u, items in own.items() if items]
+            assert recall == pytest.approx(mean(shares))
 
 
 def test_a_case_worked_by_hand_with_k_past_the_items():

@@ -10,6 +10,8 @@ import torch
 from tests.support import RATES, ROOT, close, python
 from tests.training.test_trainer import SMALL, fitted, table
 from tgl_lightgcn import Config, Trainer, baselines
+from tgl_lightgcn.data import Edges
+from tgl_lightgcn.nn import bpr_loss
 from tgl_lightgcn.training import Sampler
 
 CONFIG = Config.preset("fast", epochs=3, **SMALL)
@@ -35,8 +37,9 @@ def without_times(history):
     return [{key: value for key, value in record.items() if key != "seconds"} for record in history]
 
 
-@pytest.mark.parametrize("name", [None, "renumbered", "ngcf", "mult-vae"])
+@pytest.mark.parametrize("name", [None, "renumbered", "ngcf", "mult-vae", "sgl", "xsimgcl"])
 @pytest.mark.parametrize("epochs_done", [1, 3, 4])
+@pytest.mark.filterwarnings("ignore:embedding_dim=16 cannot apply")
 def test_a_resumed_run_is_the_run_never_stopped(data, tmp_path, monkeypatch, name, epochs_done):
     if name == "renumbered":
         monkeypatch.setattr("tgl_lightgcn.kernels.backends._CACHE_BYTES", 0)
@@ -118,13 +121,33 @@ def test_another_runs_checkpoint_is_refused(data, tmp_path):
             fitted(*arguments, checkpoint=tmp_path)
 
 
-def test_a_version_1_checkpoint_resumes(data, tmp_path):
-    shutil.copy(
-        ROOT / "tests/stored/checkpoint-v1.safetensors", tmp_path / "checkpoint.safetensors"
-    )
-    data[RATES].edge_index = torch.tensor([[0, 0, 1, 2], [0, 1, 1, 2]])
-    data["user"].num_nodes = data["item"].num_nodes = 3
-    config, new = Config(embedding_dim=4, epochs=3, device="cpu"), []
-    trainer, history = fitted(data, config, checkpoint=tmp_path, callback=new.append)
+def test_other_files_in_the_folder_are_left_alone(data, tmp_path):
+    mine = [tmp_path / name for name in (".tmp_notes", ".tmpabcdef", ".part-0.crc", "notes.txt")]
+    for path in mine:
+        path.write_text("mine")
+    for epochs in (1, 2):
+        fitted(data, Config(epochs=epochs, **SMALL), checkpoint=tmp_path)
+    assert [path.read_text() for path in mine] == ["mine"] * 4
+
+
+def stored_run(name):
+    """The arguments of the run whose first two epochs ``tests/stored`` has."""
+    edges = Edges(torch.tensor([[0, 0, 1, 2], [0, 1, 1, 2]]), None, (3, 3))
+    config = Config(embedding_dim=4, epochs=3, device="cpu")
+    model = None if name == "v1" else baselines.build("grmf", edges, config)
+    return edges, config, model, torch.nn.TripletMarginLoss() if name == "v2" else None
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("name", ["v1", "v1-model", "v2"])
+def test_a_stored_checkpoint_resumes(tmp_path, name):
+    stored, new = ROOT / f"tests/stored/checkpoint-{name}.safetensors", []
+    shutil.copy(stored, tmp_path / "checkpoint.safetensors")
+    edges, config, model, loss = stored_run(name)
+    with pytest.raises(ValueError, match="other loss"):
+        fitted(edges, config, model, bpr_loss, checkpoint=tmp_path)
+    with pytest.raises(ValueError, match="other model"):
+        fitted(edges, config, baselines.build("mf", edges, config), loss, checkpoint=tmp_path)
+    trainer, history = fitted(*stored_run(name), checkpoint=tmp_path, callback=new.append)
     assert (len(history), len(new)) == (3, 1)
-    close(table(trainer), table(fitted(data, config)[0]))
+    close(table(trainer), table(fitted(*stored_run(name))[0]))

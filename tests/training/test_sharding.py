@@ -7,10 +7,12 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
 from tests.support import ROOT, close, python
+from tests.training.losses import Learned
 from tests.training.test_trainer import fitted, table
 from tests.training.worker import CONFIGS
 from tgl_lightgcn import Recommender, evaluate
@@ -53,6 +55,15 @@ def test_several_processes_match_one(data, tmp_path, count):
                 assert {k: float(v) for k, v in file.metadata().items()} == pytest.approx(
                     expected, abs=1e-4
                 )
+    torch.manual_seed(0)
+    trainer, _ = fitted(data, CONFIGS["bpr"], loss=(loss := Learned()))
+    metrics = evaluate(trainer.model, data, popularity=True)
+    for rank in range(count):
+        with safe_open(tmp_path / f"own-{rank}", "pt") as file:
+            alike(file.get_tensor("embedding.weight"), table(trainer))
+            close(file.get_tensor("margin"), loss.margin)
+            for name, value in json.loads(file.metadata()["metrics"]).items():
+                assert value == pytest.approx(metrics[name], rel=0.02)
 
 
 def test_a_killed_process_stops_the_rest_and_another_count_resumes(data, tmp_path):

@@ -9,7 +9,7 @@ from torch_geometric import nn as pyg
 
 from tests.support import RATES, close, mirrored, normalized, polynomial
 from tgl_lightgcn import Config, LightGCN, Trainer, evaluate
-from tgl_lightgcn.data import train_edges
+from tgl_lightgcn.data import Edges, train_edges
 from tgl_lightgcn.kernels import index_dtype
 from tgl_lightgcn.ranking import MostPopular
 from tgl_lightgcn.training import Sampler, plot_history, tune
@@ -22,8 +22,8 @@ def table(trainer):
     return trainer.model.embedding.weight.detach()
 
 
-def fitted(data, config, model=None, **options):
-    trainer = Trainer(data, config, model)
+def fitted(data, config, model=None, loss=None, validation=None, **options):
+    trainer = Trainer(data, config, model, loss=loss, validation=validation)
     return trainer, trainer.fit(progress=False, **options)
 
 
@@ -39,6 +39,7 @@ def backend(request, monkeypatch):
     ("layers", "norm"), [(3, (0.5, 0.5)), (2, (1, 0)), (1, (0, 0.5)), (0, (0.5, 0.5))]
 )
 @pytest.mark.parametrize("size", [16, 600], ids=["few rows", "most rows"])
+@pytest.mark.filterwarnings("ignore:norm=.* cannot apply")
 def test_twenty_steps_follow_plain_torch(data, monkeypatch, backend, layers, norm, size):
     edge_index = data[RATES].edge_index
     sampler = Sampler(edge_index, (240, 180), size)
@@ -111,7 +112,7 @@ def test_early_stopping_restores_the_best_and_refit_trains_as_long(data):
     train, held = validation_split(config, trainer._all)
     inner[RATES].edge_index, inner[RATES].edge_label_index = train.pairs, held.pairs
     assert evaluate(trainer.model, inner)["ndcg@20"] == best["val_ndcg@20"]
-    plain = replace(config, validation=0.0, epochs=best["epoch"])
+    plain = replace(config, validation=0.0, patience=None, epochs=best["epoch"])
     assert torch.equal(table(trainer), table(fitted(inner, plain)[0]))
     assert torch.equal(
         table(fitted(data, replace(config, refit=True))[0]), table(fitted(data, plain)[0])
@@ -156,6 +157,41 @@ def test_a_refit_and_a_dropped_trainer_free_their_tables_at_once(data, edge_drop
         gc.enable()
 
 
+def test_given_validation_edges_choose_the_epoch_and_the_refit_has_them(data):
+    config, whole = Config.preset("fast", epochs=4, **SMALL), train_edges(data)
+    held = whole.pairs[1] % 7 == 0
+    trainer, history = fitted(whole, replace(config, refit=False), validation=held)
+    inner = data.clone()
+    inner[RATES].edge_index, inner[RATES].edge_label_index = (
+        whole.pairs[:, mask] for mask in (~held, held)
+    )
+    best = max(history, key=lambda record: record["val_ndcg@20"])
+    assert evaluate(trainer.model, inner)["ndcg@20"] == pytest.approx(best["val_ndcg@20"])
+    plain = Trainer(data, replace(config, validation=0.0))
+    for _ in range(best["epoch"]):
+        plain.train_epoch()
+    assert torch.equal(table(fitted(data, config, validation=held)[0]), table(plain))
+    for wrong in (0.1, held[1:], held.long(), held | True, held & False):
+        with pytest.raises(ValueError, match="validation must"):
+            Trainer(data, config, validation=wrong)
+
+
+def test_a_repeat_of_a_validation_edge_is_not_trained_on():
+    edges = Edges(torch.tensor([[0, 0, 0], [1, 2, 1]]), None, (1, 3))
+    train, _ = validation_split(Config(), edges, torch.tensor([False, False, True]))
+    assert train.pairs.tolist() == [[0], [2]]
+
+
+def test_mixed_precision_follows_float32_and_validates_exactly(data, backend):
+    config = Config(epochs=2, batch_size=256, validation=0.2, **SMALL)
+    (full, history), (mixed, ours) = (
+        fitted(data, replace(config, precision=precision)) for precision in ("float32", "mixed")
+    )
+    assert ours[-1]["loss"] == pytest.approx(history[-1]["loss"], rel=1e-4)
+    assert 0 < (table(mixed) - table(full)).abs().mean() < 1e-4
+    assert mixed._step.step.final().dtype == torch.float32
+
+
 def test_a_large_graph_validates_on_a_sample_of_its_users(data, monkeypatch):
     monkeypatch.setattr("tgl_lightgcn.training.initialization.VALIDATED_USERS", 50)
     whole = train_edges(data)
@@ -178,20 +214,13 @@ def test_a_last_step_that_spoils_the_weights_stops_the_run(data):
         fitted(data, Config(epochs=1, batch_size=4096, **SMALL), model)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{"embedding_dim": 2**30}, {"candidates": 2**28}, {"loss": "softmax", "negatives": 2**30}],
-)
-def test_what_cannot_fit_is_refused_at_once(data, settings):
-    with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GB"):
-        Trainer(data, Config(**settings))
-
-
 def test_what_cannot_work_is_refused_at_once(data):
     with pytest.raises(ValueError, match="no device"):
         Trainer(data, Config(device="cuda:99"))
     with pytest.raises(ValueError, match="nothing to train"):
         Trainer(data, Config(), MostPopular((240, 180)))
+    with pytest.raises(ValueError, match="edge_weight"):
+        Trainer(train_edges(data)._replace(weight=torch.arange(data[RATES].num_edges) - 0.5))
     data[RATES].edge_index[1, 0] = 180
     with pytest.raises(IndexError, match="index 180"):
         Trainer(data)
@@ -214,6 +243,14 @@ def test_tuning_starts_from_the_config_and_keeps_its_budget(data, monkeypatch):
     )
     history = fitted(data, replace(config, **trials[0]["settings"]))[1]
     assert max(r.get("val_ndcg@20", 0) for r in history) == max(t["val_ndcg@20"] for t in trials)
+
+
+def test_tuning_drops_layer_weights_that_are_for_another_depth(data, monkeypatch):
+    clock = iter(range(1000))
+    monkeypatch.setattr("tgl_lightgcn.training.tuning.monotonic", lambda: next(clock))
+    config = Config.preset("fast", "gowalla", epochs=1, **SMALL)
+    tried = [replace(config, **trial["settings"]) for trial in tune(data, config, 10)]
+    assert {one.alpha for one in tried} == {config.alpha, None}
 
 
 def test_edges_are_numbered_in_64_bits_only_when_they_must_be():

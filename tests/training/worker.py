@@ -1,5 +1,6 @@
 """What each process of ``test_sharding.py`` runs: ``worker.py JOB FOLDER``."""
 
+import json
 import os
 import signal
 import sys
@@ -8,9 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 import torch.distributed as dist
 from safetensors.torch import save_file
 
+from tests.training.losses import Learned
 from tgl_lightgcn import Config, Trainer, evaluate
 from tgl_lightgcn.datasets import Synthetic
 from tgl_lightgcn.kernels import backends
@@ -31,6 +34,12 @@ def train(data, folder):
         ndcg = evaluate(trainer.model, data, group=dist.group.WORLD)["ndcg@20"]
         path = folder / f"{name}-{dist.get_rank()}"
         save_file(trainer.model.state_dict(), path, {"loss": str(loss), "ndcg": str(ndcg)})
+    torch.manual_seed(dist.get_rank())  # so that the processes' losses start apart
+    with_loss = Trainer(data, CONFIGS["bpr"], loss=(loss := Learned()))
+    with_loss.fit(progress=False)
+    metrics = evaluate(with_loss.model, data, group=dist.group.WORLD, popularity=True)
+    state = with_loss.model.state_dict() | loss.state_dict()
+    save_file(state, folder / f"own-{dist.get_rank()}", {"metrics": json.dumps(metrics)})
     with pytest.raises(ValueError, match="same data and config"):
         Trainer(data, replace(CONFIGS["bpr"], seed=dist.get_rank()))
     return trainer

@@ -4,6 +4,7 @@ A loss weight may be an attribute, an argument of ``partial``, a default, a clos
 variable, or a number in the code. All are followed. What training changes is left out.
 """
 
+import dis
 import hashlib
 import sys
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ from dataclasses import is_dataclass
 from enum import Enum
 from functools import partial
 from numbers import Number
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ from .._storage import digest
 
 Part = tuple[str, Any]  # a path, such as "loss.weight", and the value there
 _MODULE_INTERNALS = frozenset(vars(Module()))
-_SMALL = 16  # a buffer of at most this many numbers is a setting, as alpha is
+_SMALL = 16  # a buffer of at most this many floats is a setting, as alpha is
+_LONG = 256  # a longer container is data, such as a map of ids, and gets one text
+_CONTAINERS = (list, tuple, Mapping)
 _PLAIN = (Number, str, bytes, Enum, torch.dtype, type(None))
 
 
@@ -33,7 +36,7 @@ def fingerprint(name: str, root: object) -> dict[str, str]:
     parts = list(_Walk().parts(name, root))
     modules = [part for _, part in parts if isinstance(part, Module)]
     stored = root.state_dict(keep_vars=True) if isinstance(root, Module) else {}
-    restored = {id(t) for t in stored.values() if t.requires_grad or t.numel() > _SMALL}
+    restored = {id(t) for t in stored.values() if t.numel() > _SMALL or not t.is_floating_point()}
     restored |= {id(p) for module in modules for p in module.parameters() if p.requires_grad}
     texts = {path: _text(part, id(part) in restored) for path, part in parts}
     shapes = " ".join(f"{key}{list(value.shape)}" for key, value in stored.items())
@@ -62,6 +65,8 @@ class _Walk:
                 yield from self.parts(path + step, child)
 
     def _children(self, value: Any) -> Iterator[Part]:
+        if isinstance(value, _CONTAINERS) and len(value) > _LONG:
+            return
         if isinstance(value, Mapping):
             yield from ((f"[{key!r}]", child) for key, child in value.items())
         elif isinstance(value, (list, tuple)):
@@ -89,7 +94,9 @@ class _Walk:
 
     def _reads(self, owner: Any, name: str) -> bool:
         if isinstance(owner, Module):
-            return name[0] != "_" or name in self._names
+            # A library's private floats and tuples are settings; its flags and caches are not.
+            is_setting = isinstance(vars(owner).get(name), (float, tuple))
+            return name[0] != "_" or name in self._names or is_setting
         is_library = isinstance(owner, ModuleType) and _is_library(owner)
         return not is_library and (name in self._names or is_dataclass(owner))
 
@@ -98,15 +105,16 @@ class _Walk:
         if _is_library(function):
             return
         code = function.__code__
-        names = {name for inner in _nested(code) for name in inner.co_names}
-        self._names |= names
+        self._names.update(name for inner in _nested(code) for name in inner.co_names)
         # Another Python compiles the same source to other bytes, which are then not compared.
         yield f".code({sys.implementation.cache_tag})", code
         yield ".defaults", (function.__defaults__, function.__kwdefaults__)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # it has no value yet
                 yield f".{name}", cell.cell_contents
-        for name in sorted(names & function.__globals__.keys()):
+        steps = (step for inner in _nested(code) for step in dis.get_instructions(inner))
+        loaded = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+        for name in sorted(loaded & function.__globals__.keys()):
             yield f".{name}", function.__globals__[name]
 
 
@@ -128,17 +136,24 @@ def _text(value: Any, restored: bool) -> str:
     if isinstance(value, Tensor) or (isinstance(value, np.ndarray) and not value.dtype.hasobject):
         if len(value.reshape(-1)) <= _SMALL:
             return repr(value.tolist())
-        return f"<values {digest({'': value})[:16]}>"
+        return _hashed(digest({"": value}))
     if isinstance(value, CodeType):
         codes = [(c.co_code, c.co_names, [*map(_constant, c.co_consts)]) for c in _nested(value)]
-        return hashlib.sha256(repr(codes).encode()).hexdigest()[:16]
-    if isinstance(value, (type, FunctionType)):
+        return _hashed(codes)
+    if isinstance(value, (type, FunctionType, BuiltinFunctionType)):
         return value.__name__
     if isinstance(value, (set, frozenset)):
-        return repr(sorted(_text(member, False) for member in value))
-    if isinstance(value, (list, tuple, Mapping)):  # an empty one may be a log that training fills
+        return _hashed(sorted(_text(member, False) for member in value)) if value else ""
+    if isinstance(value, _CONTAINERS) and len(value) > _LONG:
+        members = value.values() if isinstance(value, Mapping) else value
+        return _hashed([_text(member, False) for member in members])
+    if isinstance(value, _CONTAINERS):  # an empty one may be a log that training fills
         return f"<{len(value)} values>" if value else ""
-    return repr(value) if isinstance(value, _PLAIN) else getattr(value, "__name__", "")
+    return repr(value) if isinstance(value, _PLAIN) else ""
+
+
+def _hashed(texts: object) -> str:
+    return f"<{hashlib.sha256(repr(texts).encode()).hexdigest()[:16]}>"
 
 
 def _constant(value: Any) -> str:

@@ -238,8 +238,8 @@ class Trainer:
                 self._begin(self._all)
             self._load(states["model"])
             self._step.step.restore(states["optimizer"])
-            self._best, self._start = states["best"], states["start"] or self._start
-            self._interrupted = False
+            self._best = {name: value.to(self._device) for name, value in states["best"].items()}
+            self._start, self._interrupted = states["start"] or self._start, False
         return store
 
     def _states(self) -> dict[str, State]:
