@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import duckdb
+import numpy as np
 import pandas as pd
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -23,17 +24,16 @@ class Database(NamedTuple):
         query = self.connection.execute(f"SELECT {what} FROM {table}", values)
         return list(query.fetchnumpy().values())
 
-    def categories(self, column: str, table: str = "log") -> Any:
+    def categories(self, column: str) -> Any:
         """A column of text, without a Python string for each row."""
         # Matching rows to texts by their hashes is several times as fast as a cast to an ENUM.
-        text = f"coalesce({column}, '')"
-        texts, keys = self.select(
-            f"text, {_HASH}(text)", f"(SELECT DISTINCT {text} text FROM {table})"
-        )
-        if not (known := pd.Index(keys)).is_unique:
-            return self.select(text, table)[0]
-        codes = known.get_indexer(self.select(f"{_HASH}({text})", table)[0])
-        return pd.Categorical.from_codes(codes, pd.Index(texts, dtype=object))
+        distinct = f"(SELECT DISTINCT {column} AS text FROM log) WHERE text IS NOT NULL"
+        texts, keys = self.select(f"text, {_HASH}(text)", distinct)
+        known = pd.Index(np.append(keys, self.select(f"{_HASH}(NULL::VARCHAR)", "range(1)")[0]))
+        if not known.is_unique:
+            return self.select(f"coalesce({column}, '')")[0]
+        codes = known[:-1].get_indexer(self.select(f"{_HASH}({column})")[0])
+        return pd.Categorical.from_codes(codes, pd.Index(texts, dtype=object), validate=False)
 
     def numbers(self, column: str) -> Any:
         """A column as floats if each cell is a number or is empty, and else as text."""

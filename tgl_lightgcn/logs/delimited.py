@@ -30,13 +30,13 @@ _DIALECTS: tuple[dict[str, Any], ...] = (
 def insert_delimited(db: Database, opened: Opener, layout: Layout, picks: Picks) -> None:
     """Add the file's rows to the table ``log``."""
     copy, width = db.folder / "rows", len(layout.columns or ())
-    lines, quotes = _copy_as_utf8(opened, layout, copy)
+    quotes = _copy_as_utf8(opened, layout, copy)
     db.connection.begin()
     try:
         rows = _insert(db, copy, layout.separator, width, picks, pad=not quotes)
     except duckdb.InvalidInputException:
         rows = None
-    if rows == lines or (rows is not None and not quotes):
+    if rows is not None and (not quotes or rows == _count_lines(copy)):
         db.connection.commit()
         return
     db.connection.rollback()
@@ -45,16 +45,21 @@ def insert_delimited(db: Database, opened: Opener, layout: Layout, picks: Picks)
     _insert(db, copy, ",", len(picks) + 1, in_order, pad=False)
 
 
-def _copy_as_utf8(opened: Opener, layout: Layout, copy: Path) -> tuple[int, bool]:
-    """Copy the lines below the header. Returns their number, and whether any has a quote."""
-    lines, quotes, last = 0, False, "\n"
+def _copy_as_utf8(opened: Opener, layout: Layout, copy: Path) -> bool:
+    """Copy the lines below the header, and say whether they hold a quotation mark."""
+    quotes = False
     with opened() as text, copy.open("w", encoding="utf-8", newline="\n") as file:
         list(islice(text, layout.first_row))
-        while piece := text.read(1 << 20):
+        while piece := text.read(1 << 18):
             file.write(piece)
-            lines, quotes, last = lines + piece.count("\n"), quotes or '"' in piece, piece
+            quotes = quotes or '"' in piece
         file.write("\n")
-    return lines - (len(last) - len(last.rstrip("\n"))) + bool(last.strip("\n")), quotes
+    return quotes
+
+
+def _count_lines(path: Path) -> int:
+    with path.open("rb") as file:
+        return sum(map(b"\n".__ne__, file))
 
 
 def _insert(db: Database, path: Path, separator: str, width: int, picks: Picks, pad: bool) -> int:

@@ -74,7 +74,8 @@ class Events:
             merged = weights.groupby(level=0).agg("sum" if self.count_repeats else "max")
             keys, weight = merged.index.to_numpy(), merged.to_numpy(np.float32, copy=True)
         pairs = np.empty((2, len(keys)), np.int64)
-        np.divmod(keys, max(1, len(self.items)), pairs[0], pairs[1])
+        np.floor_divide(keys, max(1, len(self.items)), pairs[0])  # vectorised, unlike divmod
+        np.subtract(keys, np.multiply(pairs[0], len(self.items), pairs[1]), pairs[1])
         return Pairs(pairs, weight, self.num_nodes)
 
     def edges(self) -> Any:
@@ -95,7 +96,8 @@ class Events:
 
 
 def _used(positions: Positions, vocabulary: Vocabulary) -> tuple[Positions, Vocabulary]:
-    used = np.bincount(positions, minlength=len(vocabulary)) > 0
+    used = np.zeros(len(vocabulary), bool)
+    used[positions] = True
     if used.all():
         return positions, vocabulary
     return (used.cumsum(dtype=np.int64) - 1)[positions], Vocabulary(vocabulary.ids[used])

@@ -67,7 +67,9 @@ class PackedTimes(Times):
 
 def pack_times(db: Database, name: Any) -> PackedTimes:
     path = db.folder / "times.parquet"
-    db.connection.sql("SELECT time FROM log").write_parquet(str(path))
+    # Trying to make a dictionary of distinct times would double the cost.
+    target = str(path).replace("'", "''")
+    db.connection.execute(f"COPY (SELECT time FROM log) TO '{target}' (DICTIONARY_SIZE_LIMIT 0)")
     return PackedTimes(name, path.read_bytes())
 
 

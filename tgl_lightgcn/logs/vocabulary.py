@@ -65,7 +65,7 @@ def encode(column: pd.Series) -> tuple[Positions, Vocabulary]:
     position = {text: n for n, text in enumerate(sorted(filter(str.strip, set(texts))))}
     integers = all(type(one) is int or not one.strip() for one in ids)  # type: ignore[union-attr]
     positions = np.array([*(position.get(text, -1) for text in texts), -1], np.int64)
-    return positions[codes], Vocabulary(map(int, position) if integers else position)
+    return positions.take(codes), Vocabulary(map(int, position) if integers else position)
 
 
 def given(ids: Iterable[Any], count: int, name: str) -> Vocabulary:
