@@ -10,9 +10,7 @@ from tgl_lightgcn.serving import History, Layers, Snapshot, Terms
 
 CHOSEN = {
     "decay": 0.7,
-    "embedding_weight": 0.8,
     "norm_power": 1,
-    "neighbour_weight": 1.5,
     "length_power": 0.5,
 }
 
@@ -59,12 +57,12 @@ def dense_row(snapshot, vector, items, times):
     if terms is None:
         return scores
     get = terms.chosen.get
-    scores *= get("embedding_weight", 1) / np.linalg.norm(vector) ** get("norm_power", 0)
+    scores /= np.linalg.norm(vector) ** get("norm_power", 0)
     for j, time in zip(items, times, strict=True) if terms.neighbours is not None else ():
         h = (1 + sum(other > time for other in times)) ** -get("decay", 0)
         for i, value in zip(terms.neighbours[j], terms.similarity[j], strict=True):
             scores[i] += (
-                get("neighbour_weight", 1) / len(items) ** get("length_power", 0) * h * value
+                1 / len(items) ** get("length_power", 0) * h * value
             )
     return scores if terms.bias is None else scores + terms.bias
 

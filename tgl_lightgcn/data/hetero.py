@@ -1,6 +1,6 @@
 """The one place that knows how a ``HeteroData`` holds users, items and their edges."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -23,29 +23,41 @@ class Edges(NamedTuple):
     pairs: Tensor  # [2, edges]
     weight: Tensor | None
     num_nodes: tuple[int, int]
+    time: Tensor | None = None  # [edges], only where training is to use it
 
     def graph(self) -> Graph:
-        return Graph(*self)
+        return Graph(self.pairs, self.weight, self.num_nodes)
 
     def keys(self) -> Tensor:
         """One int64 for each edge, which orders them by user and then by item."""
         return torch.add(self.pairs[1], self.pairs[0].long(), alpha=self.num_nodes[1])
 
     def where(self, mask: Tensor) -> "Edges":
-        weight = None if self.weight is None else self.weight[mask]
-        return Edges(self.pairs[:, mask], weight, self.num_nodes)
+        return self._map(lambda part: part[..., mask])
 
     def clone(self) -> "Edges":
-        weight = None if self.weight is None else self.weight.clone()
-        return Edges(self.pairs.clone(), weight, self.num_nodes)
+        return self._map(torch.clone)
 
     def narrow(self) -> "Edges":
         """The same edges in half the memory."""
         return self._replace(pairs=self.pairs.int())
 
     def to(self, device: torch.device) -> "Edges":
-        weight = None if self.weight is None else self.weight.to(device)
-        return Edges(self.pairs.to(device), weight, self.num_nodes)
+        return self._map(lambda part: part.to(device))
+
+    def recency(self) -> Tensor:
+        """``n`` for each edge that is its user's n-th latest. Equal times share the least ``n``."""
+        assert self.time is not None
+        moments, age = self.time.neg().unique(return_inverse=True)
+        first = self.pairs[0].long() * len(moments)
+        ordered = age.add_(first).sort().values
+        return torch.searchsorted(ordered, age) - torch.searchsorted(ordered, first) + 1
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "Edges":
+        weight, time = (
+            part if part is None else function(part) for part in (self.weight, self.time)
+        )
+        return Edges(function(self.pairs), weight, self.num_nodes, time)
 
 
 def edges_of(log: "Interactions | Events") -> Edges:

@@ -20,6 +20,7 @@ from ..training import Config, Trainer
 from ..training.history import Record
 from ..training.initialization import build
 from ..training.sharding import choose_device
+from .term_fitting import TermTrainer
 
 Fitted = tuple[Snapshot, list[Record]]
 _UPDATE_RATE = 0.25  # of the first learning rate: enough to place new nodes and keep the old
@@ -43,12 +44,16 @@ def fit(
                 "to serve. Train it with Trainer, and score it with evaluate()."
             )
     train = edges_of_history(history, len(items))
-    trainer = Trainer(train, config, model)
+    trainer = TermTrainer(_with_times(train, history, config), config, model)
     records = trainer.fit(**options)
-    trained: Any = trainer.model.model if config.filter_weight else trainer.model
+    terms = trainer.terms(history if config.use_times else replace(history, time=None))
+    trained: Any = trainer.model
+    trained = trained.model if config.filter_weight or config.scoring == "cosine" else trained
     del trainer  # its optimiser is not needed beside the serving tables
     vectors, layers = _tables(trained, train, config, with_layers=model is None)
-    return Snapshot(users, items, *vectors, history, layers, config=settings(config)), records
+    return Snapshot(
+        users, items, *vectors, history, layers, terms, config=settings(config)
+    ), records
 
 
 def train_on(snapshot: Snapshot, epochs: int, device: str | None, progress: bool) -> Fitted:
@@ -60,7 +65,9 @@ def train_on(snapshot: Snapshot, epochs: int, device: str | None, progress: bool
     )
     if epochs:
         brief = replace(config, epochs=epochs, lr=config.lr * _UPDATE_RATE, **_NO_VALIDATION)
-        records = Trainer(train, brief, model).fit(progress=progress)
+        records = Trainer(_with_times(train, snapshot.history, config), brief, model).fit(
+            progress=progress
+        )
         snapshot = replace(snapshot, untrained_rows=0)
     vectors, layers = _tables(model, train, config, with_layers=True)
     old = snapshot.user_vectors, snapshot.item_vectors
@@ -108,6 +115,11 @@ def settings(config: Config) -> dict[str, Any]:
     return {name: value for name, value in asdict(config).items() if name != "device"}
 
 
+def _with_times(train: Edges, history: History, config: Config) -> Edges:
+    timed = config.use_times and history.time is not None
+    return train._replace(time=torch.from_numpy(history.time)) if timed else train
+
+
 def _tables(
     model: Any, train: Edges, config: Config, with_layers: bool
 ) -> tuple[tuple[Array, Array], Layers | None]:
@@ -117,6 +129,8 @@ def _tables(
     with evaluating(model):
         final = final_embeddings(model, graph_arguments(model, train, graph), train.num_nodes)
     check_finite(final, "The model's embedding")
+    if config.scoring == "cosine":  # a user's keeps its length, to stay a sum of messages
+        final = torch.cat([final[:num_users], torch.nn.functional.normalize(final[num_users:])])
     vectors = _array(final[:num_users]), _array(final[num_users:])
     del final
     if not with_layers:

@@ -53,7 +53,7 @@ def fold_in(
         item_vectors=item_vectors,
         history=history,
         layers=layers,
-        terms=old.terms and old.terms.grown(len(items)),
+        terms=old.terms and old.terms.grown(len(items)).with_bias(history, len(items)),
         titles=None if old.titles is None else padded(old.titles, len(items), None),
     )
 

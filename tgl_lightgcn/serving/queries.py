@@ -136,13 +136,16 @@ class Queries:
     def embeddings(self, of: str = "item") -> pd.DataFrame:
         """The final embedding of each ``"item"`` or ``"user"``, by id: ``e0``, ``e1``, ...
 
-        Their inner product is the score. In a blend, or a model with :attr:`terms`, it is only one
-        term of the score.
+        Their inner product is LightGCN's score. In a blend, or a model with :attr:`terms` such as
+        the default one, that is only one term of the score that :meth:`recommend` ranks by. With
+        ``scoring="cosine"`` they have unit length, and one more column holds the popularity.
         """
         if of not in ("item", "user"):
             raise ValueError(f"of must be 'item' or 'user', not {of!r}.")
         snapshot = self._ranker.snapshot
         table = snapshot.item_vectors if of == "item" else snapshot.user_vectors
+        if snapshot.terms is not None:
+            table = snapshot.terms.first_term(table, snapshot.history, of == "item")
         ids = pd.Index((snapshot.items if of == "item" else snapshot.users).ids, name=of)
         return pd.DataFrame(table, ids, [f"e{n}" for n in range(table.shape[1])], copy=True)
 

@@ -124,4 +124,5 @@ class Checkpoint:
 def data_digest(edges: Edges) -> str:
     """A fingerprint of the edges."""
     tensors = {json.dumps(edges.num_nodes): edges.pairs.int()}
-    return _storage.digest(tensors | ({} if edges.weight is None else {"weight": edges.weight}))
+    optional = {"weight": edges.weight, "time": edges.time}
+    return _storage.digest(tensors | {name: t for name, t in optional.items() if t is not None})

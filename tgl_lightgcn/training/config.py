@@ -36,15 +36,25 @@ class Config:
         negatives: Softmax only. Each run of this many edges shares this many negatives.
         negative_power: Softmax only. Negatives are drawn by their degree to this power.
         temperature: Divides the cosines, in the softmax loss or a method's contrastive one.
+        scoring: ``"inner"``, the inner product; or ``"cosine"``, what the softmax loss estimates:
+            the cosine plus ``temperature * negative_power`` times the log of the item's degree.
         lr: Adam's learning rate.
         lr_decay: The share by which it falls, linearly, over ``epochs``.
+        lr_plateau: Multiplies the rate after each validation that gains less than half a percent.
         batch_size: Edges in a step. None scales it with the data.
+        steps_per_epoch: With ``batch_size=None``, about how many steps an epoch has.
         epochs: The most epochs to train.
-        validation: The share of each user's training items to validate on, for at most 65,536
-            users. With more than 0, ``fit`` ends with the model of the best NDCG@20.
+        validation: The share of each user's training items to validate on, With more than 0,
+            ``fit`` ends with the model of the best NDCG@20.
+        validation_users: The most users to validate on.
         eval_every: Epochs between validations.
-        patience: Stop after this many validations without a new best. None never stops early.
+        patience: Stop after this many validations without a new best or, with ``lr_plateau``,
+            once the rate has been cut this often. None never stops early.
         refit: After validation has chosen the epoch, train again on all the training edges.
+        use_times: Whether ``Recommender.fit`` uses a log's times. It then validates on each user's
+            last visit, draws recent edges more often, and weighs recency and trend.
+        neighbours: With more than 0, ``Recommender.fit`` adds an item-to-item table with this many
+            neighbours an item, and the items' trend, by weights that validation chooses.
         filter_weight: The weight of a :class:`GraphFilter` blended into the scores.
         filter_order: The filter's ``order``.
         filter_flatness: The filter's ``flatness``.
@@ -69,14 +79,20 @@ class Config:
     negatives: int = 256
     negative_power: float = 0.5
     temperature: float = 0.1
+    scoring: str = "inner"
     lr: float = 1e-3
     lr_decay: float = 0.0
+    lr_plateau: float = 1.0
     batch_size: int | None = 2048
+    steps_per_epoch: int = 100
     epochs: int = 1000
     validation: float = 0.0
+    validation_users: int = 65_536
     eval_every: int = 1
     patience: int | None = None
     refit: bool = False
+    use_times: bool = False
+    neighbours: int = 0
     filter_weight: float = 0.0
     filter_order: int = 8
     filter_flatness: float = 1.5
@@ -98,10 +114,17 @@ class Config:
             )
         if self.loss == "softmax" and self.candidates != 1:
             raise ValueError("candidates cannot apply to the softmax loss. Set loss='bpr'.")
+        if self.scoring == "cosine" and self.loss != "softmax":
+            raise ValueError("scoring='cosine' needs loss='softmax'. Start from the preset 'fast'.")
+        if self.filter_weight and (self.neighbours or self.scoring == "cosine"):
+            raise ValueError(
+                "filter_weight cannot apply with neighbours or scoring='cosine'. "
+                "Start from the preset 'best'."
+            )
 
     @classmethod
     def preset(cls, name: str, dataset: str | None = None, **changes: Any) -> "Config":
-        """The settings ``"paper"``, ``"fast"`` or ``"best"``, or a method's, with any ``changes``.
+        """``"auto"``, ``"paper"``, ``"fast"``, ``"best"`` or a method's, with any ``changes``.
 
         ``dataset`` (``"gowalla"``, ``"yelp2018"`` or ``"amazon-book"``) adds those chosen for it.
         """
@@ -183,8 +206,11 @@ _RULES: dict[str, _Rule] = {
     ),
     "norm": (f"one of {', '.join(_NORMS)} or two exponents", _is_norm),
     **dict.fromkeys(("embedding_dim", "candidates", "negatives", "epochs"), _COUNT),
-    "eval_every": _COUNT,
+    **dict.fromkeys(("eval_every", "steps_per_epoch", "validation_users"), _COUNT),
     "seed": _WHOLE,
+    "neighbours": _number("a whole number from 0 to 2048", lambda v: 0 <= v <= 2048, Integral),
+    "lr_plateau": _number("above 0 and at most 1", lambda v: 0 < v <= 1),
+    "scoring": _one_of("inner", "cosine"),
     "num_layers": _number("a whole number from 0 to 1000", lambda v: 0 <= v <= 1000, Integral),
     "filter_order": _number("a whole number from 1 to 1000", lambda v: 1 <= v <= 1000, Integral),
     **dict.fromkeys(("batch_size", "patience"), _optional(_COUNT)),
@@ -197,6 +223,6 @@ _RULES: dict[str, _Rule] = {
     "precision": _one_of("float32", "mixed"),
     "loss": _one_of("bpr", "softmax"),
     "sample_by": _one_of("user", "edge"),
-    "refit": ("True or False", lambda value: isinstance(value, bool)),
+    **dict.fromkeys(("refit", "use_times"), ("True or False", lambda v: isinstance(v, bool))),
     "device": _optional(("'cpu', 'cuda' or 'cuda:N'", _is_device)),
 }

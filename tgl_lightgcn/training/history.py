@@ -20,6 +20,7 @@ class Progress:
     best_epoch: int = 0
     best_score: float = -1.0
     history: list[Record] = field(default_factory=list)
+    chosen: dict[str, Any] = field(default_factory=dict)  # by validation, beside the epoch
 
 
 def write_history(history: Sequence[Record], path: StrPath) -> None:

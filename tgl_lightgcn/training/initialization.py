@@ -10,12 +10,12 @@ from .. import kernels
 from ..data import Edges, hold_out_random, train_edges
 from ..graph import Graph, check_finite, edges, matrix_of, mirrored, sides
 from ..nn import Blend, GraphFilter, LightGCN, sgcn_alpha
+from ..ranking.cosine import CosineScore
 from ..ranking.models import check_module
 from .config import Config
 from .sampler import derived_seed
 from .sharding import Shard
 
-VALIDATED_USERS = 1 << 16  # enough for a steady figure: ranking for millions would outlast an epoch
 MODEL_SETTINGS = (
     "embedding_dim",
     "num_layers",
@@ -25,6 +25,7 @@ MODEL_SETTINGS = (
     "init",
     "init_scale",
 )
+_RETURNING_SHARE = 0.1  # of the users with two items: with fewer, times say too little
 _SMOOTHING_ROUNDS = 16
 _BLOCK = 1 << 14  # rows drawn at a time, so that no process holds every column
 
@@ -59,17 +60,29 @@ def validation_split(
     """
     if held is None and not config.validation:
         return train, None
-    held = _random_share(config, train) if held is None else _checked_mask(held, train)
+    held = _held_out(config, train) if held is None else _checked_mask(held, train)
     narrow = train.narrow()
     return (narrow.where(~held), narrow.where(held)) if held.any() else (train, None)
 
 
-def _random_share(config: Config, train: Edges) -> Tensor:
+def _held_out(config: Config, train: Edges) -> Tensor:
+    """Some users' last visits or, where times cannot tell visits apart, a share of their edges."""
     seed = derived_seed(config.seed, 0, 0, 0)
     order = torch.randperm(train.num_nodes[0], generator=torch.Generator().manual_seed(seed))
-    eligible = (order < VALIDATED_USERS).to(train.pairs.device)[train.pairs[0]]
-    chosen = hold_out_random(train.where(eligible), config.validation, seed)
+    eligible = (order < config.validation_users).to(train.pairs.device)[train.pairs[0]]
+    theirs = train.where(eligible)
+    chosen = None if train.time is None else _last_visits(theirs)
+    if chosen is None:
+        chosen = hold_out_random(theirs, config.validation, seed)
     return eligible.masked_scatter(eligible, chosen)
+
+
+def _last_visits(train: Edges) -> Tensor | None:
+    """The edges at each user's latest time, if enough users have an earlier one."""
+    user, latest = train.pairs[0], train.recency() == 1
+    returning = torch.bincount(user[~latest], minlength=train.num_nodes[0]) > 0
+    enough = returning.sum() > _RETURNING_SHARE * (torch.bincount(user) > 1).sum()
+    return latest & returning[user] if enough else None
 
 
 def _checked_mask(held: Tensor, train: Edges) -> Tensor:
@@ -110,6 +123,13 @@ def xavier_(table: Tensor, num_nodes: tuple[int, int], width: int) -> Tensor:
     for side in table.split(list(num_nodes)):
         side.sub_(0.5).mul_(2 * math.sqrt(6 / (len(side) + width)))
     return table
+
+
+def scored(config: Config, num_nodes: tuple[int, int], model: torch.nn.Module) -> torch.nn.Module:
+    """``model``, ranking as ``config.scoring`` says."""
+    if config.scoring == "inner":
+        return model
+    return CosineScore(model, num_nodes, config.temperature * config.negative_power)
 
 
 def blended(config: Config, num_nodes: tuple[int, int], model: torch.nn.Module) -> torch.nn.Module:

@@ -36,6 +36,25 @@ METHODS: dict[str, Settings] = {
     "xsimgcl": {"temperature": 0.15},
 }
 PRESETS: dict[str, Settings] = {
+    "auto": {
+        **_FAST,
+        "embedding_dim": 128,
+        "negatives": 128,
+        "negative_power": 0.75,
+        "temperature": 0.18,
+        "scoring": "cosine",
+        "l2": 0.05,
+        "lr": 0.05,
+        "lr_decay": 0.0,
+        "lr_plateau": 0.5,
+        "steps_per_epoch": 20,
+        "epochs": 100,
+        "validation_users": 8192,
+        "patience": 5,
+        "use_times": True,
+        "neighbours": 256,
+        "precision": "mixed",
+    },
     "paper": {},
     "fast": _FAST,
     "best": {

@@ -24,9 +24,10 @@ class ProgressBar(tqdm):
 
     def advance(self, share: float) -> None:
         """Count a share of an epoch."""
-        self.update(min(share, self.total - self.n))
+        self.update(max(0, min(share, self.total - self.n)))
 
-    def show(self, record: Record) -> None:
-        """Show an epoch's loss and validation score."""
+    def show(self, record: Record, last_epoch: int) -> None:
+        """Show an epoch's loss and validation score, and where the phase now looks like ending."""
+        self.total = last_epoch
         shown = {name: f"{record[name]:.4f}" for name in ("loss", CHOSEN_BY) if name in record}
         self.set_postfix(shown, False)

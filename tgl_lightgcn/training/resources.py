@@ -18,18 +18,17 @@ from .sharding import Shard
 if sys.platform != "win32":
     import resource
 
-_STEPS_PER_EPOCH = 100
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller, a hierarchy's folder and its limit's file. Version 2 names no controller.
 _CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
 
 
 def batch_size(config: Config, num_edges: int) -> int:
-    """The given size, or a power of two for about 100 steps an epoch.
+    """The given size, or a power of two for about ``steps_per_epoch`` steps.
 
     A step propagates over the whole graph whatever its batch, so large graphs want large batches.
     """
-    scaled = 2 ** round(math.log2(max(1, num_edges / _STEPS_PER_EPOCH)))
+    scaled = 2 ** round(math.log2(max(1, num_edges / config.steps_per_epoch)))
     return config.batch_size or min(max(scaled, 1024), 1 << 19)
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..data import Edges
-from ..graph import Graph, check_count, check_sides, edges
+from ..graph import Graph, check_count, check_finite, check_sides, edges
 from ..kernels import index_dtype
 
 
@@ -76,6 +76,8 @@ class Sampler:
         negatives: The number of negatives for each positive or run.
         shared_by: The length of a run.
         power: See above. Needs ``shared_by``.
+        edge_weight: ``[edges]``. With ``by="edge"``, edges are drawn in proportion to these
+            weights, with replacement.
         seed: With the epoch's number, fixes its batches.
 
     Example:
@@ -94,6 +96,7 @@ class Sampler:
         negatives: int = 1,
         shared_by: int | None = None,
         power: float = 0.0,
+        edge_weight: Tensor | None = None,
         seed: int = 0,
     ) -> None:
         self.num_nodes = num_nodes = check_sides(num_nodes)
@@ -102,6 +105,8 @@ class Sampler:
             raise ValueError(f"by must be 'user' or 'edge', not {by!r}.")
         if power and shared_by is None:
             raise ValueError("power applies to shared negatives only. Set shared_by.")
+        if edge_weight is not None and by != "edge":
+            raise ValueError("edge_weight cannot apply to by='user'. Set by='edge'.")
         if not 0 <= power < math.inf:
             raise ValueError(f"power must be a number from 0 on, not {power}.")
         self._by, self._num_items = by, num_nodes[1]
@@ -112,9 +117,8 @@ class Sampler:
         self._run = min(self._run, self._batch_size)
         self._batch_size += -self._batch_size % self._run
 
-        keys = _distinct(
-            Edges(edges(Graph(edge_index, None, num_nodes))[0], None, num_nodes).keys()
-        )
+        given = Edges(*edges(Graph(edge_index, edge_weight, num_nodes)), num_nodes)
+        keys = _distinct(given.keys())
         bounds = torch.arange(num_nodes[0] + 1, device=keys.device) * self._num_items
         if negatives and not self.shared:
             open_users = torch.searchsorted(keys, bounds).diff() < self._num_items
@@ -124,6 +128,8 @@ class Sampler:
                 "There is nothing to learn: no user has both a seen and an unseen item."
             )
         self._keys, self._start = keys, torch.searchsorted(keys, bounds)
+        self._summed_weights = None if edge_weight is None else _summed_weights(given, keys)
+        del given
         self._degree = self._start.diff()
         self._users = self._degree.nonzero().view(-1)
         self._popularity = None
@@ -153,12 +159,14 @@ class Sampler:
         """The batches of one epoch, which are the same whenever it is asked for."""
         count, device = len(self._keys), self._keys.device
         random = torch.Generator(device).manual_seed(derived_seed(self._seed, number))
-        if self._by == "edge":
+        if self._by == "edge" and self._summed_weights is None:
             order = torch.randperm(count, generator=random, device=device, dtype=index_dtype(count))
         for first in range(0, count, self._batch_size):
             size = min(self._batch_size, count - first)
             size += -size % self._run
-            if self._by == "edge":
+            if self._summed_weights is not None:
+                edge = _draw(self._summed_weights, (size,), random)
+            elif self._by == "edge":
                 edge = order[torch.arange(first, first + size, device=device) % count]
             else:
                 user = self._users[self._below(len(self._users), (size,), random)]
@@ -170,8 +178,7 @@ class Sampler:
     def _draw_negatives(self, user: Tensor, random: torch.Generator) -> Tensor:
         shape = (len(user) // self._run, self._negatives)
         if self._popularity is not None:
-            point = torch.rand(shape, generator=random, device=user.device, dtype=torch.float64)
-            return torch.searchsorted(self._popularity, point * self._popularity[-1])
+            return _draw(self._popularity, shape, random)
         # The n-th unseen item is n plus the seen items before it: one search, and no redrawing.
         user = user[:, None]
         nth, start = (
@@ -188,7 +195,7 @@ class Sampler:
 
 
 def sampler_for(train: Edges, size: int, by: str, negatives: Negatives, seed: int) -> Sampler:
-    """The sampler that draws these ``negatives``."""
+    """The sampler that draws these ``negatives`` and, if there are times, recent edges more."""
     return Sampler(
         train.pairs,
         train.num_nodes,
@@ -197,8 +204,32 @@ def sampler_for(train: Edges, size: int, by: str, negatives: Negatives, seed: in
         negatives=negatives.count,
         shared_by=negatives.count if negatives.shared else None,
         power=negatives.power,
+        edge_weight=_by_recency(train) if train.time is not None and by == "edge" else None,
         seed=seed,
     )
+
+
+def _by_recency(train: Edges) -> Tensor:
+    """A user's n-th latest edge weighs 1 / sqrt(n), and all together as much as they are many."""
+    user, weight = train.pairs[0], train.recency().float().rsqrt_()
+    return weight * (torch.bincount(user) / torch.bincount(user, weight))[user]
+
+
+def _summed_weights(given: Edges, keys: Tensor) -> Tensor:
+    """The running sum of the weights of the distinct edges ``keys``."""
+    assert given.weight is not None
+    check_finite(given.weight, "edge_weight", non_negative=True)
+    place = torch.searchsorted(keys, given.keys()).clamp_(max=len(keys) - 1)
+    weight = given.weight.detach().double() * (keys[place] == given.keys())
+    sums = torch.bincount(place, weight, len(keys)).cumsum(0)
+    if not sums[-1]:
+        raise ValueError("edge_weight is 0 for every edge that could be drawn.")
+    return sums
+
+
+def _draw(summed_weights: Tensor, shape: tuple[int, ...], random: torch.Generator) -> Tensor:
+    point = torch.rand(shape, generator=random, device=random.device, dtype=torch.float64)
+    return torch.searchsorted(summed_weights, point * summed_weights[-1])
 
 
 @contextmanager

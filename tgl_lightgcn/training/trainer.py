@@ -18,7 +18,15 @@ from ..nn import LightGCN
 from .checkpoint import Checkpoint, Identity, data_digest
 from .config import Config
 from .history import Progress, Record
-from .initialization import blended, build, check_run, first_table, training_edges, validation_split
+from .initialization import (
+    blended,
+    build,
+    check_run,
+    first_table,
+    scored,
+    training_edges,
+    validation_split,
+)
 from .objective import Objective, choose_loss
 from .optimizer import State
 from .progress_bar import ProgressBar
@@ -87,7 +95,9 @@ class Trainer:
             run = data_digest(train), replace(config, device=None), self._negatives
             shard.require_same(repr(run), "data and config", device)
         self._start = copied(weights_of(model, loss))
-        self._stopping = StoppingRule(config.epochs, config.eval_every, config.patience)
+        self._stopping = StoppingRule(
+            config.epochs, config.eval_every, config.patience, config.lr_plateau
+        )
         self._progress, self._interrupted = Progress(), False
         self._identity: Identity | None = None
         self._best: State = {}
@@ -97,7 +107,7 @@ class Trainer:
 
     @property
     def model(self) -> Module:
-        """The model, blended with a graph filter if ``config`` says so.
+        """The model. If ``config`` asks for cosines or a filter, a wrapper with it as ``model``.
 
         In a process group, the first read after a training step gathers the columns, so every
         process must make it. ``fit`` ends with that read.
@@ -107,6 +117,7 @@ class Trainer:
             if isinstance(model, LightGCN) and self._shard.count > 1:
                 table = self._shard.join(model.embedding.weight.detach())
                 model = build(self.config, self._all.num_nodes, table)
+            model = scored(self.config, self._all.num_nodes, model)
             self._whole = blended(self.config, self._all.num_nodes, model)
         return self._whole
 
@@ -138,14 +149,18 @@ class Trainer:
             raise RuntimeError("This Trainer was stopped inside its first epoch. Make a new one.")
         shown = progress and self._shard.rank == 0
         self._finish_phase(store, callback, shown)
+        if self._best:
+            self._load(self._best)
+            self._validated()
         if self._best and self.config.refit:
             self._progress, self._best = replace(self._progress, phase="refit", epoch=0), {}
             self._begin(self._all)
             self._finish_phase(store, callback, shown)
-        if self._best:
-            self._load(self._best)
         self.model.eval()
         return list(self._progress.history)
+
+    def _validated(self) -> None:
+        """Called with the best epoch's weights loaded, before any refit sees the held-out edges."""
 
     def _begin(self, train: Edges) -> None:
         """Set up a phase: its graph, sampler, first weights and optimiser."""
@@ -176,7 +191,7 @@ class Trainer:
                 record |= self._validate()
                 record["seconds"] = time.perf_counter() - start
                 progress.history.append(record)
-                bar.show(record)
+                bar.show(record, self._stopping.last_epoch(progress))
                 try:
                     if callback is not None:
                         callback(record)
@@ -192,7 +207,8 @@ class Trainer:
             )
         config, epoch, steps = self.config, self._progress.epoch, len(self._sampler)
         done = (min(1.0, (epoch + min(1.0, step / steps)) / config.epochs) for step in count())
-        rates = (config.lr * (1 - config.lr_decay * share) for share in done)
+        lr = config.lr * self._stopping.rate_factor(self._progress)
+        rates = (lr * (1 - config.lr_decay * share) for share in done)
         modules = [module.train() for module in self._modules(self._model)]
         total, taken = torch.zeros((), dtype=torch.float64, device=self._device), 0
         with seeded(derived_seed(config.seed, epoch, 0), self._device), torch.enable_grad():
@@ -217,7 +233,7 @@ class Trainer:
         if self._held is None or not self._stopping.validates(self._progress):
             return {}
         # The filter is left out: it does not learn, and it is slow to score.
-        model = self._step.trained()
+        model = scored(self.config, self._all.num_nodes, self._step.trained())
         metrics = validation_metrics(model, self._train, self._held, self._shard.group)
         if self._stopping.observe(self._progress, metrics[CHOSEN_BY]):
             self._best = copied(weights_of(self._model, self._user_loss))

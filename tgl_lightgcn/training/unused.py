@@ -55,7 +55,12 @@ def _unused(
     if not is_fused:
         yield ("precision",), "this model is trained by autograd, in its own precision"
     if not validates:
-        yield ("eval_every", "patience", "refit"), "no edges are held out, so set validation"
+        yield (
+            ("validation_users", "eval_every", "patience", "lr_plateau", "refit"),
+            "no edges are held out, so set validation",
+        )
+    if config.batch_size:
+        yield ("steps_per_epoch",), "batch_size is set"
     if not config.filter_weight:
         yield ("filter_order", "filter_flatness", "filter_beta"), "filter_weight is 0"
 

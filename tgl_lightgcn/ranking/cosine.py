@@ -1,0 +1,37 @@
+"""The score that a sampled softmax loss on cosines estimates."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from ..graph import Adjacency, prepare
+from ..graph.graph import device_of
+from ..nn import shortcuts
+from .models import final_embeddings
+
+
+@shortcuts.stock
+class CosineScore(torch.nn.Module):
+    r"""Ranks by :math:`\cos(e_u, e_i) + w \log \deg(i)`, as an inner product one column wider.
+
+    Against negatives drawn by :math:`\deg^p`, a softmax at temperature :math:`\tau` learns
+    :math:`\cos / \tau = \log P(i \mid u) - p \log \deg(i)`. So :math:`w = p \tau` gives back the
+    popularity that the negatives took away. The embeddings' lengths, which the loss never saw, are
+    left out.
+    """
+
+    def __init__(self, model: torch.nn.Module, num_nodes: tuple[int, int], weight: float) -> None:
+        super().__init__()
+        self.model, self.num_nodes, self.weight = model, num_nodes, weight
+
+    def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
+        """``[users + items, F + 1]``."""
+        graph = prepare(edge_index, edge_weight, self.num_nodes, device_of(edge_index))
+        arguments = shortcuts.graph_arguments(self.model, graph)
+        units = F.normalize(final_embeddings(self.model, arguments, self.num_nodes))
+        counts = torch.bincount(graph.edge_index[1], minlength=self.num_nodes[1])
+        popularity = counts.clamp(min=1).to(units.dtype).log()
+        popularity -= (popularity * counts).sum() / counts.sum().clamp(min=1)
+        last = torch.cat([units.new_ones(self.num_nodes[0]), self.weight * popularity])
+        return torch.cat([units, last[:, None]], 1)
