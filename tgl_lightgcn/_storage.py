@@ -125,7 +125,7 @@ def _checked_version(path: StrPath, kind: str, header: dict[str, str]) -> int:
     found, version = header.get("format"), header.get("version")
     if found != f"tgl_lightgcn.{kind}":
         raise ValueError(f"{path} is not a {kind} file of tgl_lightgcn: its format is {found}.")
-    if version not in map(str, range(1, VERSIONS[kind] + 1)):
+    if version not in [str(number) for number in range(1, VERSIONS[kind] + 1)]:
         raise ValueError(
             f"{path} has format version {version}, and this release reads up to version "
             f"{VERSIONS[kind]}. Upgrade tgl_lightgcn."

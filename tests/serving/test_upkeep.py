@@ -86,7 +86,7 @@ def test_rows_with_no_time_are_the_latest():
 
 def test_a_model_with_no_layers_places_new_users_at_their_items():
     rec = Recommender.fit(log_of(*ROWS), replace(CONFIG, num_layers=0), progress=False)
-    rec.update(log_of(("ada", "i3")))
+    rec.update(log_of(("ada", "i3")), refit_after=None)
     user, item = rec.embeddings("user").loc["ada"], rec.embeddings().loc["i3"]
     assert user @ item == pytest.approx(np.linalg.norm(user) * np.linalg.norm(item)) and user.any()
 
@@ -94,9 +94,11 @@ def test_a_model_with_no_layers_places_new_users_at_their_items():
 def test_new_rows_add_up_to_a_fresh_fit(tmp_path):
     rec, new = fitted(*ROWS), [("u0", "i0"), ("u0", "i3"), ("u9", "i1"), ("u9", "i9")]
     for row in new[:3]:
-        assert rec.update(log_of(row)).history == []
+        assert rec.update(log_of(row), refit_after=0.1).history == []
     rec.save(tmp_path / "m")
-    rec = Recommender.load(tmp_path / "m", "cpu").update(log_of(new[3]), progress=False)
+    rec = Recommender.load(tmp_path / "m", "cpu").update(
+        log_of(new[3]), refit_after=0.1, progress=False
+    )
     pd.testing.assert_frame_equal(rec.recommend(), fitted(*ROWS, *new).recommend())
     assert len(rec.history) == 1 and rec.update(log_of(("u1", "i2"))).history == []
     assert len(rec.update(log_of(("u2", "i1")), epochs=2, progress=False).history) == 2
@@ -187,7 +189,7 @@ def test_forgetting_leaves_the_others_scores():
 def test_a_user_left_with_no_items_can_be_served_and_trained(changes):
     log = log_of(*ROWS, ("lone", "rare"))
     rec = Recommender.fit(log, replace(CONFIG, **changes), progress=False).forget(items="rare")
-    for options in ({}, {"epochs": 1}):
+    for options in ({"refit_after": None}, {"epochs": 1}):
         rec.update(log_of(("ada", "new")), progress=False, **options)
         assert np.isfinite(rec.recommend("lone").score).sum() == 9
     assert "lone" not in rec.update(log_of(("bo", "i1")), refit_after=0, progress=False).user_ids

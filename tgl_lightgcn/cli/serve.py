@@ -52,7 +52,7 @@ def listed_ids(options: Namespace, name: str, role: str) -> list[str] | None:
     ids, files = getattr(options, name), getattr(options, f"{name}_file")
     if files is None:
         return ids
-    from ..logs.tables import read_ids  # noqa: PLC0415
+    from ..logs.tables import read_ids  # noqa: PLC0415 (it loads DuckDB)
 
     sources.refuse_overwriting(files, options.out)
     return [*(ids or []), *(one for file in files for one in read_ids(file, role))]

@@ -59,8 +59,8 @@ def add_update(parser: Any) -> None:
         "--refit-after",
         metavar="SHARE",
         type=share,
-        default=0.1,
-        help="fit again once this share of the pairs is new, or 'never' (default: 0.1)",
+        default=0.03,
+        help="fit again once this share of the pairs is new, or 'never' (default: 0.03)",
     )
     parser.add_argument("--again", action="store_true", help="count rows that were counted before")
     parser.add_argument("--quiet", action="store_true", help="show no progress")

@@ -15,8 +15,8 @@ from ..serving.ids import positions
 
 def from_vectors(users: Any, items: Any, seen: Interactions | None) -> Snapshot:
     events = None if seen is None else seen._events
-    user_ids, user_vectors = _table(users, "users", events and events.users)
-    item_ids, item_vectors = _table(items, "items", events and events.items)
+    user_ids, user_vectors = _table(users, "users", None if events is None else events.users)
+    item_ids, item_vectors = _table(items, "items", None if events is None else events.items)
     history = History.empty(len(user_ids))
     if events is not None:
         events, advice = events.compact(), "It is in the log and has no vector."

@@ -107,7 +107,7 @@ class Recommender(Queries):
         log: "Interactions | HeteroData",
         *,
         epochs: int | None = None,
-        refit_after: float | None = 0.1,
+        refit_after: float | None = 0.03,
         again: bool = False,
         progress: bool = True,
     ) -> "Recommender":

@@ -24,7 +24,7 @@ def history_of(log: Interactions, events: Events) -> History:
 
 def remembering(snapshot: Snapshot, log: Interactions) -> Snapshot:
     """``snapshot``, which was fitted on ``log``, with what later updates must know of that."""
-    counted = (_fingerprint(log._events),) if log._events.count_repeats else ()
+    counted = (_fingerprint(log),) if log._events.count_repeats else ()
     reading = {**log._reading, "count_repeats": log._events.count_repeats}
     return replace(snapshot, reading=reading, counted_logs=counted)
 
@@ -38,7 +38,7 @@ def with_log(old: Snapshot, log: Interactions, again: bool) -> Snapshot:
         )
     events, counted = _as_the_model_reads(log, old.reading).compact(), old.counted_logs
     if events.count_repeats:
-        fingerprint = _fingerprint(events)
+        fingerprint = _fingerprint(log)
         if fingerprint in counted and not again:
             _warn("These very rows were counted before, so they are left out. To count them twice, "
                   "pass again=True (--again).")  # fmt: skip
@@ -109,8 +109,9 @@ def _filled(time: Array, value: float) -> Array:
     return np.where(np.isnan(time), value, time)
 
 
-def _fingerprint(events: Events) -> str:
+def _fingerprint(log: Interactions) -> str:
     """A hash of the rows, in whatever order they stand."""
+    events = log._events
     rows = {
         role: pd.util.hash_array(ids.astype(str).astype(object))[place]
         for role, ids, place in (
@@ -119,8 +120,11 @@ def _fingerprint(events: Events) -> str:
         )
     }
     rows["weight"] = np.ones(len(events.user)) if events.weight is None else events.weight
-    if events.time is not None:
-        rows["time"] = pd.util.hash_pandas_object(events.time, index=False).to_numpy()
+    if events.times is not None:
+        try:
+            rows["time"] = log._seconds()
+        except ValueError:
+            rows["time"] = np.asarray(events.times.written())
     return f"{pd.util.hash_pandas_object(pd.DataFrame(rows), index=False).to_numpy().sum():016x}"
 
 

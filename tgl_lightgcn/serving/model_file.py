@@ -14,7 +14,8 @@ from .layers import Layers
 from .snapshot import Snapshot
 from .terms import Terms
 
-Arrays, Content = dict[str, Array], dict[str, Any]
+Arrays = dict[str, Array]
+Content = dict[str, Any]
 _PARTS = {"history": History, "layers": Layers, "terms": Terms}
 
 
