@@ -4,7 +4,19 @@ from argparse import ArgumentParser
 
 import torch
 
-from . import chart, layer, limits, results, scaling, serving, start_up, training
+from . import (
+    chart,
+    layer,
+    limits,
+    reading,
+    results,
+    runtime,
+    scaling,
+    serving,
+    start_up,
+    training,
+    upkeep,
+)
 from .data import PUBLISHED, SYNTHETIC, add_folders
 
 _ANY_DEVICE = (
@@ -23,17 +35,22 @@ _CPU = (
     layer.targets,
     limits.limits,
     start_up.start_up,
-    serving.reading,
+    reading.reading,
+    reading.dates,
+    reading.splitting,
+    runtime.first_list,
+    runtime.requests,
+    upkeep.small_update,
     scaling.sharding,
 )
-_ON_REQUEST = (serving.fold_in, scaling.large)
+_ON_REQUEST = (serving.fold_in, upkeep.daily_updates, scaling.large)
 PARTS = {part.__name__: part for part in (*_ANY_DEVICE, *_CPU, *_ON_REQUEST)}
 
 
 def main() -> None:
     parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
     names = ", ".join(PARTS)
-    parser.add_argument("parts", nargs="*", help=f"{names} (default: all but the last two)")
+    parser.add_argument("parts", nargs="*", help=f"{names} (default: all but the last three)")
     add_folders(parser, "benchmarks")
     parser.add_argument(
         "--datasets",

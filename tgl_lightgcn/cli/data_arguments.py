@@ -50,3 +50,4 @@ def add_reading(parser: Any) -> None:
         "--columns", metavar="A,B", type=lambda text: text.split(","), help="if there is no header"
     )
     group.add_argument("--encoding", help="(default: utf-8)")
+    group.add_argument("--time-format", help="the strptime format of the time column")

@@ -11,53 +11,60 @@ import torch
 import torch.distributed as dist
 
 from .. import baselines, training
+from ..data import edges_of
+from ..datasets import PUBLISHED
 from ..logs.interactions import Interactions
-from ..ranking import MostPopular, evaluate
-from ..ranking.evaluation import measure
+from ..ranking.models import Embeds, implements
 from ..recommender import Recommender
-from ..training import Config, Trainer
+from ..recommender.comparison import Comparison
+from ..recommender.defaults import default_preset, fitted_to
+from ..recommender.run import fit_and_compare
+from ..recommender.verdict import defeat
+from ..training import Config
 from ..training.history import Record
-from ..training.initialization import validation_split
+from ..training.presets import METHODS
 from ..training.resources import training_bytes
 from ..training.sharding import choose_device
 from . import sources
 from .output import facts_text, metrics_text, note, show
 
-Metrics = dict[str, float]
+_NOT_FOR_AUTO = {"loss", "filter_weight"}  # settings that "auto" cannot take
 
 
 def inspect(options: Namespace) -> None:
     log, _ = sources.load(options)
-    needed = training_bytes(Config.preset("fast"), sum(log._edges.num_nodes), len(log))
+    needed = training_bytes(Config.preset("auto"), sum(log._events.num_nodes), len(log))
     facts = {**sources.describe(options, log), "train_mb": -(-needed // 10**6)}
     show(options, facts, facts_text(facts))
 
 
 def train(options: Namespace) -> None:
-    config = _config(options)
     _check_training(options)
+    config = _config(options, options.preset or _default_preset(options))
+    name = options.model or config.model
     with _process_group(config) as (first, group):
         options.quiet |= not first
         log, test = sources.load(options)
         result = sources.describe(options, log)
         note(options, facts_text(result))
-        if options.hold_out:
-            by, at = (
-                (options.hold_out, None)
-                if options.hold_out in ("random", "last")
-                else ("time", options.hold_out)
-            )
-            log, test = log.split(by, at=at, seed=config.seed, time_format=options.time_format)
-        history, metrics = _fit(options, config, log, test, first, group)
+        if how := options.hold_out:
+            by, at = (how, None) if how in ("random", "last") else ("time", how)
+            log, test = log.split(by, at=at, seed=config.seed, keep_repeats=options.keep_repeats)
+        if "use_times" not in dict(options.set):
+            config = fitted_to(log, config)
+        history, comparison, terms = _fit(options, name, config, log, test, first, group)
     if not first:
         return
     if options.plot:
         training.plot_history(history, options.plot)
-    result |= {"epochs": history[-1]["epoch"], "out": options.out and str(options.out)}
-    part, scores = _comparison(options.model, config, log, test, history, metrics)
-    lines = [metrics_text(part, scores)] if scores else []
+    part = "validation" if test is None else "test"
+    label = f"{name} + filter" if config.filter_weight and test is not None else name
+    scores = {label if row == "model" else row: metrics for row, metrics in comparison.items()}
+    lines = [metrics_text(part, scores), defeat(comparison)] if scores else []
+    lines += [terms and facts_text({"terms": terms})]
     lines += [f"Saved {options.out}" if options.out else "Not saved: there is no --out."]
-    show(options, {**result, part: scores}, "\n".join(lines))
+    result |= {"epochs": history[-1]["epoch"], "out": options.out and str(options.out)}
+    show(options, {**result, "terms": terms, part: scores}, "\n".join(filter(None, lines)))
 
 
 def tune(options: Namespace) -> None:
@@ -65,81 +72,70 @@ def tune(options: Namespace) -> None:
         raise ValueError("tune needs Optuna. Install the extra 'tune'.")
     import optuna  # noqa: PLC0415
 
+    preset = options.preset or "fast"
+
     def line(trial: Record) -> str:
         flags = " ".join(f"--set {name}={value}" for name, value in trial["settings"].items())
-        return f"validation NDCG@20 {trial['val_ndcg@20']:.4f} with {flags}"
+        return f"validation NDCG@20 {trial['val_ndcg@20']:.4f} with --preset {preset} {flags}"
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    config, data = _config(options), sources.load(options)[0].to_hetero_data()
+    config, data = _config(options, preset), sources.load(options)[0].to_hetero_data()
     trials = training.tune(data, config, options.seconds, lambda trial: note(options, line(trial)))
     show(options, trials, f"Best of {len(trials)} trials: {line(trials[0])}")
 
 
-def _config(options: Namespace) -> Config:
+def _default_preset(options: Namespace) -> str:
+    if options.model in METHODS:
+        return options.model
+    if _NOT_FOR_AUTO & dict(options.set).keys():
+        return "fast"
+    return default_preset(options.model not in (None, "lightgcn"), options.checkpoint)
+
+
+def _config(options: Namespace, preset: str) -> Config:
     flags = {name: getattr(options, name) for name in ("epochs", "seed", "device")}
     changes = dict(options.set) | {
         name: value for name, value in flags.items() if value is not None
     }
     if reserved := changes.keys() & {"name", "dataset"}:
         raise ValueError(f"There is no setting {reserved.pop()!r}. See --preset and --dataset.")
-    dataset = options.dataset if options.dataset in sources.PUBLISHED else None
-    return Config.preset(options.preset, dataset, **changes)
+    dataset = options.dataset if options.dataset in PUBLISHED else None
+    return Config.preset(preset, dataset, **changes)
 
 
 def _check_training(options: Namespace) -> None:
-    if options.model not in ("lightgcn", *baselines.MODELS):
+    if options.model not in (None, "lightgcn", *baselines.MODELS):
         raise ValueError(f"--model must be lightgcn or one of {', '.join(baselines.MODELS)}.")
-    if options.out and options.model != "lightgcn":
-        raise ValueError("--out saves LightGCN only. Leave it out to compare a baseline.")
     if options.hold_out and options.file is None:
         raise ValueError("--hold-out needs a FILE: a data set has its own test pairs.")
-    if options.time_format and options.hold_out in (None, "random"):
-        raise ValueError("--time-format needs --hold-out last, or a date.")
+    if options.keep_repeats and options.hold_out in (None, "random"):
+        raise ValueError("--keep-repeats needs --hold-out last, or a date.")
     sources.refuse_overwriting(options.file, options.out, options.plot)
 
 
 def _fit(
-    options: Namespace, config: Config, log: Interactions, test: Any, first: bool, group: Any
-) -> tuple[list[Record], Metrics | None]:
-    """Train, save, and score on the test pairs if there are any."""
-    how = {"checkpoint": options.checkpoint, "progress": not options.quiet}
-    if options.model == "lightgcn":
-        recommender = Recommender.fit(log, config, **how)
-        if options.out and first:
-            recommender.save(options.out)
-        return recommender.history, None if test is None else recommender.evaluate(
-            test, group=group
-        )
-    data = log.to_hetero_data(test)
-    trainer = Trainer(data, config, baselines.build(options.model, data, config))
-    return trainer.fit(**how), None if test is None else evaluate(trainer.model, data)
-
-
-def _comparison(
+    options: Namespace,
     name: str,
     config: Config,
     log: Interactions,
-    test: Any,
-    history: list[Record],
-    metrics: Metrics | None,
-) -> tuple[str, dict[str, Metrics]]:
-    """The model beside most-popular, on the test pairs or else at its best validation."""
-    train_edges, held = log._edges, None
-    if metrics is not None:
-        part, held = "test", test._edges
-        known = torch.bincount(train_edges.pairs[0], minlength=train_edges.num_nodes[0]) > 0
-        held = held.where(known[held.pairs[0]]) if name == "lightgcn" else held
-    elif validated := [record for record in history if "val_ndcg@20" in record]:
-        best = max(validated, key=lambda record: record["val_ndcg@20"])
-        metrics = {key[4:]: value for key, value in best.items() if key.startswith("val_")}
-        part, (train_edges, held) = "validation", validation_split(config, train_edges)
-    if metrics is None or held is None:
-        return "validation", {}
-    popular = measure(
-        MostPopular(held.num_nodes), train_edges, train_edges.graph(), held, [20], None
-    )
-    label = f"{name} + filter" if config.filter_weight and part == "test" else name
-    return part, {label: metrics, "most popular": popular}
+    test: Interactions | None,
+    first: bool,
+    group: Any,
+) -> tuple[list[Record], Comparison, dict[str, Any]]:
+    """Train and save. Gives the history, the model beside the baselines, and its terms."""
+    how = {"checkpoint": options.checkpoint, "progress": not options.quiet}
+    model = None if name == "lightgcn" else baselines.build(name, edges_of(log), config)
+    unseen = not options.keep_repeats
+    if model is not None and not implements(model, Embeds):
+        if options.out:
+            raise ValueError(f"{name} has no vectors to serve. Leave out --out to compare it.")
+        held = None if test is None else edges_of(test)
+        return *fit_and_compare(model, config, edges_of(log), held, unseen, **how), {}
+    recommender = Recommender.fit(log, config, model=model, **how)
+    if options.out and first:
+        recommender.save(options.out)
+    comparison = recommender._comparison(test, 20, {}, unseen, group)
+    return recommender.history, comparison or {}, recommender.terms
 
 
 @contextmanager

@@ -47,6 +47,7 @@ class Interactions:
         self._events = events
         self.columns: dict[str, Any] = {}
         self.left_out: dict[str, int] = {}
+        self._split_by: str | None = None
         self._reading: dict[str, Any] = {}  # the options that it was read with, fit for JSON
 
     @classmethod
@@ -154,7 +155,7 @@ class Interactions:
         """From a data set's training edges or, with ``test``, from its test edges."""
         from ..data import ids_of, test_edges, train_edges  # noqa: PLC0415
 
-        pairs, weight, num_nodes = test_edges(data) if test else train_edges(data)
+        pairs, weight, num_nodes, _ = test_edges(data) if test else train_edges(data)
         weights = None if weight is None else weight.cpu().double().numpy()
         return cls._from_pairs(pairs.cpu().numpy(), weights, num_nodes, *ids_of(data))
 
@@ -223,7 +224,7 @@ class Interactions:
             )
         train, test = (Interactions(self._events.where(rows)) for rows in (~later, tested))
         for part in (train, test):
-            part.columns = self.columns
+            part.columns, part._split_by = self.columns, by
             part._record(**{**self._reading, "time_format": time_format})
         if repeats := int((later & ~tested).sum()):
             test.left_out = {"repeat of a training pair": repeats}

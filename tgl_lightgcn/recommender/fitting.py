@@ -20,7 +20,7 @@ from ..training import Config, Trainer
 from ..training.history import Record
 from ..training.initialization import build
 from ..training.sharding import choose_device
-from .term_fitting import TermTrainer
+from .run import Run
 
 Fitted = tuple[Snapshot, list[Record]]
 _UPDATE_RATE = 0.25  # of the first learning rate: enough to place new nodes and keep the old
@@ -44,16 +44,15 @@ def fit(
                 "to serve. Train it with Trainer, and score it with evaluate()."
             )
     train = edges_of_history(history, len(items))
-    trainer = TermTrainer(_with_times(train, history, config), config, model)
+    trainer = Run(_with_times(train, history, config), config, model)
     records = trainer.fit(**options)
-    terms = trainer.terms(history if config.use_times else replace(history, time=None))
+    terms, comparison = trainer.terms(history), trainer.comparison
     trained: Any = trainer.model
     trained = trained.model if config.filter_weight or config.scoring == "cosine" else trained
     del trainer  # its optimiser is not needed beside the serving tables
     vectors, layers = _tables(trained, train, config, with_layers=model is None)
-    return Snapshot(
-        users, items, *vectors, history, layers, terms, config=settings(config)
-    ), records
+    snapshot = Snapshot(users, items, *vectors, history, layers, terms, config=settings(config))
+    return replace(snapshot, validation=comparison), records
 
 
 def train_on(snapshot: Snapshot, epochs: int, device: str | None, progress: bool) -> Fitted:
@@ -65,9 +64,8 @@ def train_on(snapshot: Snapshot, epochs: int, device: str | None, progress: bool
     )
     if epochs:
         brief = replace(config, epochs=epochs, lr=config.lr * _UPDATE_RATE, **_NO_VALIDATION)
-        records = Trainer(_with_times(train, snapshot.history, config), brief, model).fit(
-            progress=progress
-        )
+        timed = _with_times(train, snapshot.history, config)
+        records = Trainer(timed, brief, model).fit(progress=progress)
         snapshot = replace(snapshot, untrained_rows=0)
     vectors, layers = _tables(model, train, config, with_layers=True)
     old = snapshot.user_vectors, snapshot.item_vectors

@@ -3,13 +3,14 @@
 import os
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 
 from .._storage import StrPath
 from ..logs.interactions import Interactions
@@ -17,8 +18,10 @@ from ..serving import Queries, Snapshot, model_file
 from ..serving.ids import Ids, positions, several, tolerates, whole_number
 from ..training.config import Config
 from . import updating
+from .defaults import default_preset, fitted_to
 from .given_vectors import from_vectors
 from .rankers import HostRanker, has_torch, ranker_for, require_torch
+from .verdict import defeat
 
 if TYPE_CHECKING:
     import torch
@@ -69,14 +72,17 @@ class Recommender(Queries):
         callback: Callable[[Record], object] | None = None,
         progress: bool = True,
     ) -> "Recommender":
-        """Train on ``log``, by default with the preset ``"fast"``. See :meth:`Trainer.fit`.
+        """Train on ``log``, by default with the preset ``"auto"``. See :meth:`Trainer.fit`.
+
+        The default is ``"fast"`` with a ``model``, or with a ``checkpoint`` of a run that had it.
 
         ``model`` is any model with ``get_embedding``, built for ``log.to_hetero_data()``. Only its
         final embeddings are kept, so :meth:`explain`, :meth:`recommend_for` and :meth:`update`
         refuse it.
         """
         fitting, log = _with_torch("fitting", "Training"), _as_log(log)
-        config = Config.preset("fast") if config is None else config
+        if config is None:
+            config = fitted_to(log, Config.preset(default_preset(model is not None, checkpoint)))
         events = log._events.compact() if model is None else log._events
         history = updating.history_of(log, events)
         options = {"checkpoint": checkpoint, "callback": callback, "progress": progress}
@@ -193,6 +199,39 @@ class Recommender(Queries):
             self._ranker, test, k, group, exclude_seen, popularity=popularity
         )
 
+    def compare(
+        self,
+        test: Interactions | None = None,
+        k: int | Sequence[int] = 20,
+        *,
+        lists: Mapping[str, pd.DataFrame] | None = None,
+        exclude_seen: bool = True,
+        group: Any = None,
+    ) -> pd.DataFrame:
+        """A row of metrics for the ``"model"`` and for each baseline. Warns if one has more NDCG.
+
+        The baselines are ``"most popular"``; with times, ``"recently popular"``; with
+        ``exclude_seen=False``, ``"buy again"``; and, if the model has one, its ``"item table
+        alone"``. The columns are those of :meth:`evaluate`, with coverage and mean popularity.
+
+        Args:
+            test: Held-out pairs. Without them, the result is that of the fit's validation, which
+                also chose the model's settings and so flatters it a little.
+            k: One list length or several.
+            lists: By name, other tools' lists to score too: frames of ``user``, ``item``, and
+                ``rank`` or ``score``.
+            exclude_seen: Whether every list leaves out its user's own items.
+            group: As in :meth:`evaluate`.
+        """
+        if test is None and (lists is not None or k != 20 or not exclude_seen):
+            raise ValueError("k, lists and exclude_seen need held-out pairs. Give test.")
+        table = self._comparison(test, k, {} if lists is None else lists, exclude_seen, group)
+        if table is None:
+            raise ValueError("This model was not validated. Give held-out pairs as test.")
+        if verdict := defeat(table):
+            warnings.warn(verdict, stacklevel=2)
+        return pd.DataFrame.from_dict(table, orient="index")
+
     def save(self, path: StrPath) -> None:
         """Write all that serving needs as one safetensors file, whole or not at all."""
         model_file.write(path, self._ranker.snapshot)
@@ -240,6 +279,11 @@ class Recommender(Queries):
     def __repr__(self) -> str:
         users, items = self._ranker.snapshot.num_nodes
         return f"Recommender(users={users}, items={items})"
+
+    def _comparison(self, test: Interactions | None, *options: Any) -> dict[str, Any] | None:
+        if test is None:
+            return self._ranker.snapshot.validation
+        return _with_torch("evaluation", "Evaluation").compare(self._ranker, test, *options)
 
     def _writing(self) -> threading.Lock:
         return _WRITE_LOCKS.setdefault(self, threading.Lock())

@@ -30,6 +30,7 @@ def write(path: StrPath, snapshot: Snapshot) -> None:
         "reading": snapshot.reading,
         "counted_logs": snapshot.counted_logs,
         "untrained_rows": snapshot.untrained_rows,
+        "validation": snapshot.validation,
     }
     for name in _PARTS:
         if (part := getattr(snapshot, name)) is not None:
@@ -72,4 +73,5 @@ def _from_version_2(arrays: Arrays, content: Content) -> Snapshot:
         content["reading"],
         tuple(content["counted_logs"]),
         content["untrained_rows"],
+        content["validation"],
     )

@@ -56,7 +56,7 @@ class Ranker:
 
     def top(self, query: Query, k: int, allowed: Array | None, exclude_seen: bool) -> Ranked:
         """Each row's best items within the mask ``allowed``."""
-        return self._top(self.scores, query, k, len(self.snapshot.items), allowed, exclude_seen)
+        return top_of(self.scores, query, k, len(self.snapshot.items), allowed, exclude_seen)
 
     def popular(self, k: int, allowed: Array | None) -> Ranked:
         """The items with the most users, scored by that number."""
@@ -112,29 +112,7 @@ class Ranker:
         return by_item, own
 
     def _nearest(self, query: Query, keys: Array, k: int, allowed: Array | None) -> Ranked:
-        return self._top(lambda some: some.vectors @ keys.T, query, k, len(keys), allowed, True)
-
-    @staticmethod
-    def _top(
-        score: Callable[[Query], Array],
-        query: Query,
-        k: int,
-        width: int,
-        allowed: Array | None,
-        exclude_seen: bool,
-    ) -> Ranked:
-        count = len(query.vectors)
-        values, found = np.empty((count, k), np.float32), np.empty((count, k), np.int64)
-        barred = None if allowed is None else np.where(allowed, 0, -np.inf).astype(np.float32)
-        for block in _blocks(count, width):
-            some = query if len(block) == count else query.take(block)
-            scores = score(some)
-            if barred is not None:
-                scores += barred
-            if exclude_seen:
-                scores[some.history.owners(), some.history.item] = -np.inf
-            values[block], found[block] = best(scores, k)
-        return values, found
+        return top_of(lambda some: some.vectors @ keys.T, query, k, len(keys), allowed, True)
 
     def _layers(self, purpose: str) -> Layers:
         if self.snapshot.layers is None:
@@ -156,6 +134,29 @@ class Ranker:
     @cached_property
     def _unit_users(self) -> Array:
         return _units(self.snapshot.user_vectors)
+
+
+def top_of(
+    score: Callable[[Query], Array],
+    query: Query,
+    k: int,
+    width: int,
+    allowed: Array | None,
+    exclude_seen: bool,
+) -> Ranked:
+    """The best of each row's ``width`` scores, which are computed a block of rows at a time."""
+    count = len(query.vectors)
+    values, found = np.empty((count, k), np.float32), np.empty((count, k), np.int64)
+    barred = None if allowed is None else np.where(allowed, 0, -np.inf).astype(np.float32)
+    for block in _blocks(count, width):
+        some = query if len(block) == count else query.take(block)
+        scores = score(some)
+        if barred is not None:
+            scores += barred
+        if exclude_seen:
+            scores[some.history.owners(), some.history.item] = -np.inf
+        values[block], found[block] = best(scores, k)
+    return values, found
 
 
 def _units(vectors: Array) -> Array:

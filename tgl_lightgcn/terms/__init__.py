@@ -1,6 +1,6 @@
 """Fitting the terms that stand beside LightGCN's: an item-to-item table, recency and trend."""
 
-from .choosing import choose_weights, default_weights
-from .tables import merged_table
+from .choosing import DEFAULT_WEIGHTS, choose_weights
+from .tables import item_tables, merged_table
 
-__all__ = ["choose_weights", "default_weights", "merged_table"]
+__all__ = ["DEFAULT_WEIGHTS", "choose_weights", "item_tables", "merged_table"]

@@ -10,9 +10,11 @@ from torch import Tensor
 from ..serving import History
 from ..serving.arrays import Array, inverse_power
 from ..serving.terms import item_signals
-from .tables import Table, history_matrix, item_tables
+from .tables import Table, history_matrix
 
 Chosen = dict[str, Any]
+# For a log that has nothing to validate on. A regression's scores are about a tenth of a cosine.
+DEFAULT_WEIGHTS: Chosen = {"tables": {"regression": {"weight": 10.0, "degree_power": 0.1}}}
 _DECAYS = (0.0, 0.4, 0.8, 1.3)
 _CANDIDATES, _LIST_LENGTH = 150, 20
 _MOST_PAIRS = 8192  # held-out pairs: plenty for a dozen numbers
@@ -31,20 +33,18 @@ class _Candidates(NamedTuple):
     tables: Tensor  # [decays, tables, users, candidates]
 
 
-def default_weights() -> Chosen:
-    """Settings for a log that has nothing to validate on: the regression, as much as LightGCN."""
-    return {"tables": {"regression": {"weight": 1.0, "degree_power": 0.0}}}
-
-
 def choose_weights(
-    user_vectors: Array, item_vectors: Array, train: History, held: History, width: int
+    user_vectors: Array,
+    item_vectors: Array,
+    tables: dict[str, Table],
+    train: History,
+    held: History,
 ) -> Chosen:
     """The settings of :class:`Terms` and :func:`merged_table` that rank ``held`` best.
 
     The vectors' inner product is the first term. They must have been trained without ``held``.
     """
-    num_items = len(item_vectors)
-    tables, signals = item_tables(train, num_items, width), item_signals(train, num_items)
+    signals = item_signals(train, len(item_vectors))
     decays = _DECAYS if train.time is not None else (0.0,)
     users = _sampled_users(train, held)
     theirs = train.take(users)

@@ -42,12 +42,13 @@ def item_tables(history: History, num_items: int, width: int) -> dict[str, Table
 
 
 def merged_table(
-    history: History, num_items: int, width: int, weights: dict[str, dict[str, float]]
+    tables: dict[str, Table], weights: dict[str, dict[str, float]], history: History, width: int
 ) -> tuple[Array, Array]:
     """``(neighbours, similarity)``, each ``[items, width]``: the weighted sum of the tables."""
+    num_items = tables["regression"].shape[0]
     degrees = np.bincount(history.item, minlength=num_items)
     total = sparse.csr_matrix((num_items, num_items), dtype=np.float32)
-    for name, table in item_tables(history, num_items, width).items():
+    for name, table in tables.items():
         if name in weights:
             scale = inverse_power(degrees.clip(1), weights[name]["degree_power"])
             total += table @ sparse.diags(weights[name]["weight"] * scale)
