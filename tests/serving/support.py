@@ -61,9 +61,7 @@ def dense_row(snapshot, vector, items, times):
     for j, time in zip(items, times, strict=True) if terms.neighbours is not None else ():
         h = (1 + sum(other > time for other in times)) ** -get("decay", 0)
         for i, value in zip(terms.neighbours[j], terms.similarity[j], strict=True):
-            scores[i] += (
-                1 / len(items) ** get("length_power", 0) * h * value
-            )
+            scores[i] += 1 / len(items) ** get("length_power", 0) * h * value
     return scores if terms.bias is None else scores + terms.bias
 
 

@@ -1,6 +1,7 @@
 """The commands that query a saved model."""
 
 from argparse import Namespace
+from importlib import import_module
 from typing import Any
 
 from ..recommender import Recommender
@@ -13,10 +14,14 @@ def evaluate(options: Namespace) -> None:
         raise ValueError("Give a FILE of held-out pairs, or --dataset.")
     recommender = _open(options)
     log, test = sources.load(options)
-    metrics = recommender.evaluate(
-        log if test is None else test, options.k, exclude_seen=not options.include_seen
-    )
-    show(options, metrics, metrics_text("test", {"model": metrics}))
+    test, unseen = log if test is None else test, not options.include_seen
+    if not (options.compare or options.lists):
+        metrics = recommender.evaluate(test, options.k, exclude_seen=unseen)
+        show(options, metrics, metrics_text("test", {"model": metrics}))
+        return
+    lists = {str(file): _tables().read_table(file) for file in options.lists or ()}
+    table = recommender.compare(test, options.k, lists=lists, exclude_seen=unseen).to_dict("index")
+    show(options, table, metrics_text("test", table))
 
 
 def recommend(options: Namespace) -> None:
@@ -52,14 +57,16 @@ def listed_ids(options: Namespace, name: str, role: str) -> list[str] | None:
     ids, files = getattr(options, name), getattr(options, f"{name}_file")
     if files is None:
         return ids
-    from ..logs.tables import read_ids  # noqa: PLC0415 (it loads DuckDB)
-
     sources.refuse_overwriting(files, options.out)
-    return [*(ids or []), *(one for file in files for one in read_ids(file, role))]
+    return [*(ids or []), *(one for file in files for one in _tables().read_ids(file, role))]
 
 
 def _lists(options: Namespace) -> dict[str, Any]:
     return {name: listed_ids(options, name, "item") for name in ("allow", "deny")}
+
+
+def _tables() -> Any:
+    return import_module("..logs.tables", __package__)  # only on use, since it loads DuckDB
 
 
 def _open(options: Namespace) -> Recommender:

@@ -13,6 +13,15 @@ def add_evaluate(parser: Any) -> None:
         "-k", type=count, nargs="+", default=[20], help="list lengths (default: 20)"
     )
     _add_include_seen(parser)
+    parser.add_argument("--compare", action="store_true", help="beside simple baselines")
+    parser.add_argument(
+        "--lists",
+        metavar="FILE",
+        type=Path,
+        nargs="+",
+        action="extend",
+        help="and beside other tools' lists: tables of user, item, and rank or score",
+    )
 
 
 def add_recommend(parser: Any) -> None:

@@ -18,7 +18,7 @@ from ..serving import History, Layers, Snapshot
 from ..serving.arrays import Array
 from ..training import Config, Trainer
 from ..training.history import Record
-from ..training.initialization import build
+from ..training.initialization import build, scored
 from ..training.sharding import choose_device
 from .run import Run
 
@@ -58,22 +58,19 @@ def fit(
 def train_on(snapshot: Snapshot, epochs: int, device: str | None, progress: bool) -> Fitted:
     """Train the present model further, on all its pairs."""
     config, records = Config(**snapshot.config or {}, device=device), []
-    model, train = (
-        model_of(snapshot, device),
-        edges_of_history(snapshot.history, len(snapshot.items)),
-    )
+    model = model_of(snapshot, device)
+    train = edges_of_history(snapshot.history, len(snapshot.items))
     if epochs:
         brief = replace(config, epochs=epochs, lr=config.lr * _UPDATE_RATE, **_NO_VALIDATION)
         timed = _with_times(train, snapshot.history, config)
         records = Trainer(timed, brief, model).fit(progress=progress)
-        snapshot = replace(snapshot, untrained_rows=0)
+        snapshot = replace(snapshot, untrained_pairs=0)
     vectors, layers = _tables(model, train, config, with_layers=True)
     old = snapshot.user_vectors, snapshot.item_vectors
     for new, before, linked in zip(vectors, old, snapshot.with_history(), strict=True):
         new[~linked] = before[~linked]  # the graph has nothing to say about these
-    return replace(
-        snapshot, user_vectors=vectors[0], item_vectors=vectors[1], layers=layers
-    ), records
+    snapshot = replace(snapshot, user_vectors=vectors[0], item_vectors=vectors[1], layers=layers)
+    return snapshot, records
 
 
 def model_of(snapshot: Snapshot, device: str | None) -> LightGCN:
@@ -83,6 +80,11 @@ def model_of(snapshot: Snapshot, device: str | None) -> LightGCN:
     model = build(config, snapshot.num_nodes, torch.from_numpy(layers.table))
     model.alpha.detach().copy_(torch.from_numpy(layers.alpha))
     return model.to(choose_device(device)).eval()
+
+
+def scoring_model(snapshot: Snapshot, device: str | None) -> torch.nn.Module:
+    """:func:`model_of`, with embeddings whose inner product is the first term of the score."""
+    return scored(Config(**snapshot.config or {}), snapshot.num_nodes, model_of(snapshot, device))
 
 
 def from_version_1(arrays: dict[str, Array], content: dict[str, Any]) -> Snapshot:

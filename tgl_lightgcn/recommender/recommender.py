@@ -137,7 +137,7 @@ class Recommender(Queries):
         log, device, records = _as_log(log), self._ranker.device, []
         with self._writing():
             snapshot = updating.with_log(self._ranker.snapshot, log, again)
-            untrained = snapshot.untrained_rows / max(1, len(snapshot.history.item))
+            untrained = snapshot.untrained_pairs / max(1, len(snapshot.history.item))
             due = refit_after is not None and untrained >= refit_after
             if epochs is not None:
                 fitting = _with_torch("fitting", "An update with epochs")
@@ -267,11 +267,12 @@ class Recommender(Queries):
     def model(self) -> "torch.nn.Module":
         """The ``model`` given to :meth:`fit`, or else a :class:`LightGCN` on a copy of the weights.
 
-        The latter counts along :attr:`user_ids` and :attr:`item_ids`.
+        The latter counts along :attr:`user_ids` and :attr:`item_ids`. With ``scoring="cosine"`` it
+        is wrapped to rank by that score, and its attribute ``model`` is the bare one.
         """
         ranker = self._ranker
         if ranker.snapshot.layers is not None:
-            return _with_torch("fitting", "The model").model_of(ranker.snapshot, ranker.device)
+            return _with_torch("fitting", "The model").scoring_model(ranker.snapshot, ranker.device)
         if self._user_model is None:
             raise AttributeError("This recommender has only the vectors of its model.")
         return self._user_model

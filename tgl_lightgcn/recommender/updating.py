@@ -59,7 +59,7 @@ def with_log(old: Snapshot, log: Interactions, again: bool) -> Snapshot:
     history = old.history.merged(new, events.count_repeats)
     added = len(new.item) if events.count_repeats else len(history.item) - len(old.history.item)
     folded = fold_in(old, users, items, history, np.unique(user))
-    return replace(folded, counted_logs=counted, untrained_rows=old.untrained_rows + added)
+    return replace(folded, counted_logs=counted, untrained_pairs=old.untrained_pairs + added)
 
 
 def refitted(old: Snapshot, fresh: Snapshot) -> Snapshot:

@@ -29,7 +29,7 @@ def write(path: StrPath, snapshot: Snapshot) -> None:
         "config": snapshot.config,
         "reading": snapshot.reading,
         "counted_logs": snapshot.counted_logs,
-        "untrained_rows": snapshot.untrained_rows,
+        "untrained_pairs": snapshot.untrained_pairs,
         "validation": snapshot.validation,
     }
     for name in _PARTS:
@@ -72,6 +72,6 @@ def _from_version_2(arrays: Arrays, content: Content) -> Snapshot:
         content["config"],
         content["reading"],
         tuple(content["counted_logs"]),
-        content["untrained_rows"],
+        content["untrained_pairs"],
         content["validation"],
     )

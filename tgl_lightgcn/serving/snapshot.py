@@ -30,7 +30,7 @@ class Snapshot:
     config: dict[str, Any] | None = None  # the fields of Config
     reading: dict[str, Any] | None = None  # the options that the log was read with, if known
     counted_logs: tuple[str, ...] = ()  # fingerprints of the logs whose repeats were counted
-    untrained_rows: int = 0  # the pairs that were added since the last training
+    untrained_pairs: int = 0  # the pairs that were added since the last training
     validation: dict[str, dict[str, float]] | None = None  # the last fit beside the baselines
 
     @property
