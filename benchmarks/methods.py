@@ -17,7 +17,7 @@ from .timing import race
 from .usual_methods import USUAL
 
 # A small share keeps the run close to one on all the training edges, so that no refit is needed.
-_CHOICE = {"validation": 0.01, "patience": 3, "refit": False}
+_CHOICE = {"validation": 0.01, "refit": False}
 
 
 def speed(name: str, data: HeteroData, options: Namespace) -> dict[str, float]:
@@ -56,7 +56,8 @@ def own_loss(data: HeteroData, options: Namespace) -> dict[str, float]:
 
 def train(name: str, data: HeteroData, options: Namespace) -> dict[str, Any]:
     """Train with the method's preset, or go on from its checkpoint, and then :func:`score`."""
-    config = Config.preset(name, epochs=options.epochs, precision=options.precision, **_CHOICE)
+    chosen = {key: getattr(options, key) for key in ("epochs", "patience", "precision")}
+    config = Config.preset(name, **chosen, **_CHOICE)
 
     def log(record: dict[str, Any]) -> None:
         shown = ("epoch", "loss", "val_ndcg@20", "seconds")
@@ -81,7 +82,6 @@ def score(name: str, data: HeteroData, options: Namespace) -> dict[str, Any]:
         **{metric: round(metrics[metric], 4) for metric in ("recall@20", "ndcg@20")},
         "best epoch": progress["best_epoch"],
         "epochs": progress["epoch"],
-        "stopped early": progress["epoch"] >= progress["best_epoch"] + _CHOICE["patience"],
         "precision": config.precision,
     }
 
@@ -94,7 +94,8 @@ def main() -> None:
     add_folders(parser, "methods")
     parser.add_argument("--dataset", choices=[*PUBLISHED, *SYNTHETIC], default="yelp2018")
     parser.add_argument("--precision", choices=["float32", "mixed"], default="float32")
-    parser.add_argument("--epochs", type=int, default=100, help="the most to train")
+    parser.add_argument("--epochs", type=int, default=20, help="the most; a later call may add")
+    parser.add_argument("--patience", type=int, default=10, help="epochs to wait for a new best")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contestant")
     parser.add_argument("--burst", type=float, default=1.0, help="seconds of a turn")
     options = parser.parse_args()

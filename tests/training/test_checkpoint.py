@@ -121,6 +121,18 @@ def test_another_runs_checkpoint_is_refused(data, tmp_path):
             fitted(*arguments, checkpoint=tmp_path)
 
 
+def test_a_run_that_stopped_early_goes_on_with_more_patience_and_epochs(data, tmp_path):
+    brief = Config(lr=0.1, epochs=40, validation=0.2, patience=1, **SMALL)
+    longer, new = replace(brief, epochs=50, patience=4), []
+    done = len(fitted(data, brief, checkpoint=tmp_path)[1])
+    resumed, history = fitted(data, longer, checkpoint=tmp_path, callback=new.append)
+    whole, expected = fitted(data, longer)
+    assert without_times(history) == without_times(expected) and new == history[done:] != []
+    assert torch.equal(table(resumed), table(whole))
+    with pytest.raises(ValueError, match="patience=4"):
+        fitted(data, brief, checkpoint=tmp_path)
+
+
 def test_other_files_in_the_folder_are_left_alone(data, tmp_path):
     mine = [tmp_path / name for name in (".tmp_notes", ".tmpabcdef", ".part-0.crc", "notes.txt")]
     for path in mine:

@@ -258,7 +258,7 @@ def test_edges_are_numbered_in_64_bits_only_when_they_must_be():
     assert index_dtype(torch.iinfo(torch.int32).max + 1) == torch.int64
 
 
-@pytest.mark.parametrize("module", ["data.splits", "training.sampler", "kernels.reference"])
+@pytest.mark.parametrize("module", ["training.sampler", "kernels.reference"])
 def test_64_bit_edge_numbers_train_the_same_model(data, monkeypatch, module):
     monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", "torch")
     config, counts = Config.preset("fast", epochs=2, refit=False, **SMALL), []

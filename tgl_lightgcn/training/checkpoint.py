@@ -1,6 +1,7 @@
 """A run's state between two epochs, as one file, with its history beside it."""
 
 import json
+import math
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -114,10 +115,13 @@ class Checkpoint:
     def _other_settings(self, saved: Config, progress: Progress) -> list[str]:
         ours, theirs = asdict(self._config), asdict(saved)
         free = {"device"}
-        # With no schedule and no choice of epoch, a longer run begins as a shorter one did.
-        validates = ours["validation"] or self._identity.content["validation edges"]
-        if not (ours["lr_decay"] or validates) and progress.epoch <= ours["epochs"]:
-            free.add("epochs")
+        if progress.phase == "train":  # a longer run may then begin as the shorter one did
+            if (self._config.patience or math.inf) >= (saved.patience or math.inf):
+                free.add("patience")
+            validates = ours["validation"] or self._identity.content["validation edges"]
+            depends_on_end = ours["lr_decay"] or (validates and ours["eval_every"] > 1)
+            if not depends_on_end and progress.epoch <= ours["epochs"]:
+                free.add("epochs")
         return [f"{k}={theirs[k]!r}" for k in ours if k not in free and ours[k] != theirs[k]]
 
 
