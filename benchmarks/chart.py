@@ -11,11 +11,11 @@ def draw(steps: dict[str, dict[str, float]], machine: dict[str, Any], path: Path
     panels = figure.subplots(1, len(steps), sharey=True, squeeze=False)[0]
     first = next(iter(steps.values()))
     order = sorted(first, key=first.get)
-    labels = ["tgl_lightgcn" if who == "ours" else who for who in order]
+    labels = [who.replace("ours", "tgl_lightgcn") for who in order]
     for axes, (name, times) in zip(panels, steps.items(), strict=True):
-        colours = ["tab:orange" if who == "ours" else "lightsteelblue" for who in order]
+        colours = ["tab:orange" if who.startswith("ours") else "lightsteelblue" for who in order]
         bars = axes.barh(labels, [times[who] for who in order], color=colours)
-        words = [f"{times[who]:,.0f} ms, {times[who] / times['ours']:.3g}x" for who in order]
+        words = [f"{times[who]:,.0f} ms, {times[who] / times[order[0]]:.3g}x" for who in order]
         axes.bar_label(bars, words, padding=3, fontsize=9)
         axes.set(title=name, xlim=(0, 1.75 * max(times.values())), xticks=[])
         axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -19,7 +19,7 @@ Loss = Callable[..., Tensor]
 
 
 def losses(options: Namespace) -> dict[str, Any]:
-    """Milliseconds for each loss: ours, the plain-torch back end's, and its formula under autograd."""
+    """Milliseconds for each loss: ours, the plain-torch back end's, and its formula's."""
     batch, runs = (50, 1) if options.quick else (2048, 64)
     table, groups = (batch, WIDTH), (runs, _NEGATIVES, WIDTH)
     in_torch = kernels.Backend()

@@ -105,6 +105,7 @@ def _tuned(table: Tensor, edge_index: Tensor) -> Loss:
     return lambda rows: _bpr(_Horner.apply(matrix, table), table, rows)
 
 
+OURS = {"ours": "float32", "ours, mixed": "mixed"}  # and the precision of each
 PYG, TUNED = "PyG on edge_index", "tuned torch"
 PEERS = {
     PYG: _pyg_on(None),
@@ -135,9 +136,9 @@ def stepping(loss: Loss, table: Tensor, data: HeteroData, fused: bool) -> Step:
 
 
 def step_of(name: str, data: HeteroData, device: str) -> Step:
-    """The step of the peer ``name``, or ``"ours"``."""
-    if name == "ours":
-        return steps_of(Trainer(data, Config.preset("paper", device=device)))
+    """The step of the peer ``name``, or one of ``OURS``."""
+    if name in OURS:
+        return steps_of(Trainer(data, Config.preset("paper", device=device, precision=OURS[name])))
     table = torch.nn.Parameter(0.1 * torch.randn(sum(sizes(data)), WIDTH, device=device))
     loss = PEERS[name](table, both_ways(data).to(device))
     return stepping(loss, table, data, fused=name != PYG)

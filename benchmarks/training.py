@@ -20,7 +20,8 @@ def step(options: Namespace) -> dict[str, Any]:
     found = {}
     for name in options.datasets:
         data = load(name, options.root)
-        steps = {who: peers.step_of(who, data, options.device) for who in ("ours", *peers.PEERS)}
+        everyone = (*peers.OURS, *peers.PEERS)
+        steps = {who: peers.step_of(who, data, options.device) for who in everyone}
         found[name] = race(steps, options.rounds, options.burst)
         del steps
     return found

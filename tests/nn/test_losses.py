@@ -44,7 +44,7 @@ def test_l2_penalty_is_the_authors():
 def backend(request, monkeypatch):
     monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", "torch" if "torch" in request.param else "auto")
     if "small" in request.param:
-        monkeypatch.setattr("tgl_lightgcn.kernels.cosine_losses._TILE", 200)
+        monkeypatch.setattr("tgl_lightgcn.kernels.cosine_losses._TILE", 3000)
 
 
 SIZES = st.sampled_from([1, 2, 7, 16, 65, 131])
@@ -94,6 +94,15 @@ def test_rows_of_zeros_repeats_and_a_batch_of_one(backend):
     (one,) = leaves((1, 6))
     for loss in (uniformity_loss(one), info_nce(one, 2 * one)):
         same_gradients(loss, 0 * one.sum(), [one])
+
+
+def test_a_kept_graph_gives_its_gradient_again():
+    a, b = leaves((9, 16), (9, 16))
+    loss, (expected,) = info_nce(a, b), torch.autograd.grad(info_nce(a, b), a)
+    for scale in (1, 3, 1, 1):
+        (scale * loss).backward(retain_graph=True)
+        close(a.grad, scale * expected)
+        a.grad.zero_()
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])

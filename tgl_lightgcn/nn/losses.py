@@ -192,14 +192,16 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, kernel: Callable[..., tuple[Tensor, ...]], *parts: Tensor) -> Tensor:
-        with torch.autocast(parts[0].device.type, enabled=False):
-            loss, *gradients = kernel(*parts)
-        ctx.save_for_backward(*gradients)
+        ctx.save_for_backward(*parts)
+        ctx.kernel = torch.autocast(parts[0].device.type, enabled=False)(kernel)
+        loss, *ctx.gradients = ctx.kernel(*parts)
         return loss
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        if scale.is_cpu and scale == 1:  # as when this is the whole loss, or a term of it
-            return None, *ctx.saved_tensors
-        return None, *(gradient * scale for gradient in ctx.saved_tensors)
+        # They are handed over with no copy, so a second backward pass computes them again.
+        gradients, ctx.gradients = ctx.gradients or ctx.kernel(*ctx.saved_tensors)[1:], None
+        if scale.is_cpu and scale == 1:
+            return None, *gradients
+        return None, *(gradient.mul_(scale) for gradient in gradients)
