@@ -49,6 +49,42 @@ def test_product_of_any_width_and_shape(device, width):
     close(kernels.polynomial(a, x.to(device), (0.0, -1.5)), -1.5 * dense @ x.double())
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("width", [1, 50, 64])
+def test_16_bit_tables_are_summed_in_float32(device, dtype, width):
+    hub = torch.stack([torch.randint(NODES, (600,)), torch.zeros(600, dtype=torch.long)])
+    a, a_t, dense = matrices(device, edge_index=torch.cat([hub, random_edges(NODES, NODES, 90)], 1))
+    x, rows = torch.randn(NODES, width).to(device, dtype), torch.tensor([0, 5, 0], device=device)
+    backend, exact = kernels.backend(x), x.cpu().double()
+    assert backend is kernels.backend(x.float())
+    expected = 2 * dense @ exact - exact
+    close(backend.gather(a, x, 2.0, x, -1.0, rows), expected[rows.cpu()])
+    scattered = backend.scatter(a, a_t, Rows(rows, x[:3]), 1.0, torch.empty_like(x))
+    for found, wanted in (
+        (backend.product(a, x, 2.0, x, -1.0, torch.empty_like(x)), expected),
+        (scattered, dense[rows.cpu()].T @ exact[:3]),
+    ):
+        rounding = torch.finfo(dtype).eps / 2
+        torch.testing.assert_close(found.cpu().double(), wanted, rtol=rounding, atol=2e-5)
+
+
+@pytest.mark.parametrize("width", [1, 50, 130])
+def test_noise_is_uniform_and_the_same_on_every_back_end(device, width):
+    x, rows = torch.randn(40, width) * (torch.rand(40, width) < 0.9), torch.randint(2**31, (40,))
+    for numbers in (None, rows):
+        expected = kernels.Backend().perturb(x.double(), numbers, 0.3, 2**31 - 1, x.double())
+        table, numbers = x.to(device, copy=True), None if numbers is None else numbers.to(device)
+        close(kernels.backend(table).perturb(table, numbers, 0.3, 2**31 - 1, table), expected)
+    if width == 130:
+        ones = torch.ones(100, width, device=device)
+        r = kernels.backend(ones).perturb(ones, None, 1.0, 7, torch.empty_like(ones)).cpu() - 1
+        close(r.norm(dim=1), torch.ones(100))
+        shares = torch.linspace(0.05, 0.95, 10)
+        close((r / r.amax(1, keepdim=True)).quantile(shares), shares, 0.02)
+        for table in (r, r.T):
+            assert (table.corrcoef() - torch.eye(len(table))).abs().max() < 0.45
+
+
 @pytest.mark.parametrize("alpha", [(0.7,), (0.0, 1.0), (0.4, 0.0, -0.2), (0.1, 0.2, 0.3, 0.4)])
 @pytest.mark.parametrize("rows", [[3, 23, 3], list(range(0, NODES, 2))], ids=["few", "many"])
 def test_polynomial_at_rows_and_its_gradient(device, alpha, rows):
@@ -74,14 +110,14 @@ def test_rows_longer_than_any_segment(device):
 
 @pytest.mark.parametrize("alpha", [(0.5, 0.5), (0.1, 0.2, 0.3, 0.4)])
 @pytest.mark.parametrize("width", [3, 130])
-def test_adam_step_follows_torch_adam(device, alpha, width):
+def test_adam_step_follows_torch_adam_for_rows_in_any_order(device, alpha, width):
     a, a_t, dense = matrices(device)
     expected = torch.randn(NODES, width, dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.Adam([expected], lr=0.1)
     table = expected.detach().float().to(device)
     mean, square, *scratch = (torch.zeros_like(table) for _ in range(4))
     for step in (1, 2, 3):
-        rows = torch.randperm(NODES)[:5].sort().values
+        rows = torch.randperm(NODES)[[0, 1, 2, 3, 0 if step == 2 else 4]]
         upstream, direct = torch.randn(2, 5, width)
         optimizer.zero_grad()
         final = polynomial(dense, expected, alpha)[rows]
@@ -94,6 +130,24 @@ def test_adam_step_follows_torch_adam(device, alpha, width):
         )
         kernels.adam_step(a, a_t, gradient, direct.to(device), alpha, adam, cycle(scratch))
     close(table, expected, 1e-4)
+
+
+def test_a_mixed_adam_step_is_near_and_keeps_its_copy_current(device):
+    a, a_t, dense = matrices(device)
+    alpha, rows, upstream = (0.1, 0.2, 0.3, 0.4), torch.tensor([7, 2, 9]), torch.randn(3, 64)
+    table = torch.randn(NODES, 64, device=device)
+    moments, step_size = table.new_zeros(2, NODES, 64), table.new_tensor([1.0, 1000**0.5])
+    adam, before = Adam(table, *moments, step_size, table.bfloat16()), table.clone()
+    scratch = cycle(torch.empty(2, NODES, 64, dtype=torch.bfloat16, device=device))
+    final = kernels.polynomial(a, table, alpha, rows.to(device), scratch, adam.rounded)
+    assert final.dtype == torch.float32
+    close(final, polynomial(dense, table.cpu(), alpha)[rows], 4e-3)
+    gradient = Rows(rows.to(device), upstream.to(device))
+    kernels.adam_step(a, a_t, gradient, torch.zeros_like(final), alpha, adam, scratch)
+    spread = torch.zeros(NODES, 64).index_add(0, rows, upstream)
+    close(10 * adam.exp_avg, polynomial(dense.T, spread, alpha), 4e-3)
+    close(table, before - adam.exp_avg / ((1000 * adam.exp_avg_sq).sqrt() + 1e-8))
+    assert torch.equal(adam.rounded, table.bfloat16())
 
 
 def test_pair_dots_and_distinct(device):

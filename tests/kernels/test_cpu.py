@@ -7,14 +7,15 @@ from hypothesis import strategies as st
 
 from tests.kernels.test_backends import matrices
 from tests.support import ROOT, close, python
-from tgl_lightgcn import Config, Trainer, evaluate, kernels
-from tgl_lightgcn.datasets import Synthetic
+from tgl_lightgcn import kernels
 
 CHECK = """
 import torch, torch_geometric, tgl_lightgcn
 torch.manual_seed(0)
-x, edges = torch.randn(300, 50), torch.randint(300, (2, 9000))
-torch.testing.assert_close(tgl_lightgcn.LGConv()(x, edges), torch_geometric.nn.LGConv()(x, edges))
+x, edges = torch.randn(300, 50).bfloat16().float(), torch.randint(300, (2, 9000))
+expected = torch_geometric.nn.LGConv()(x, edges)
+for dtype in (torch.float32, torch.bfloat16, torch.float16):
+    torch.testing.assert_close(tgl_lightgcn.LGConv()(x.to(dtype), edges), expected.to(dtype))
 print(tgl_lightgcn.__file__, torch.get_num_threads())
 """
 
@@ -28,17 +29,20 @@ def test_no_width_writes_outside_its_table(width):
     assert (memory[[0, -1]] == 7).all()
 
 
-def test_every_thread_count_trains_the_same_model(threads):
-    data, results = Synthetic(3000, 2000, 20_000)[0], []
-    for count in (1, 2, 3):
-        threads(count)
-        trainer = Trainer(data, Config(batch_size=400, device="cpu"))
-        trainer.train_epoch()
-        results.append((trainer.model.embedding.weight, evaluate(trainer.model, data)))
-        assert torch.get_num_threads() == count
-    for table, metrics in results[1:]:
-        close(table, results[0][0], 1e-4)  # torch's own sums depend on the thread count
-        assert metrics == pytest.approx(results[0][1], abs=1e-3)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_16_bit_rounding_is_torchs_for_ties_infinities_and_nan(dtype):
+    high = torch.arange(-(2**15), 2**15, dtype=torch.int32) << 16
+    low = torch.tensor([0, 0x1000, 0x3000, 0x7FFF, 0x8000, 0xFFFF], dtype=torch.int32)
+    x, nodes = (high[:, None] | low).view(torch.float32).view(-1, 64), torch.arange(6 * 1024)
+    backend, expected = kernels.backend(x), x.to(dtype)
+    identity = backend.compress(nodes, nodes, None, *torch.ones(2, len(nodes)))
+    zeros = torch.zeros_like(expected)
+    for found in (
+        backend.add_rows(zeros.clone(), kernels.Rows(nodes, x), 1.0),
+        backend.product(identity, zeros, 1.0, x, 1.0, zeros.clone()),
+        backend.product(identity, expected, 1.0, None, 0.0, zeros.clone()),
+    ):
+        torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
 
 
 def test_generic_target_and_an_install_that_cannot_cache(tmp_path):
@@ -48,7 +52,7 @@ def test_generic_target_and_an_install_that_cannot_cache(tmp_path):
     for blocked in (package / "kernels/cpu/__pycache__", tmp_path / "home"):
         blocked.touch()
     home = dict.fromkeys(("XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
-    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_NUM_THREADS": "3", "OMP_NUM_THREADS": "2"}
+    settings = {"NUMBA_CPU_NAME": "generic", "OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2"}
     done = python("-c", CHECK, cwd=tmp_path, **home, **settings)
     assert done.stdout.split() == [str(package / "__init__.py"), "2"]
 

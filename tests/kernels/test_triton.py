@@ -12,6 +12,8 @@ SCALARS = {
     "add_scale": "fp32",
     "width": "i32",
     "size": "i64",
+    "eps": "fp32",
+    "seed": "i32",
     "COLUMNS": "constexpr",
 }
 
@@ -21,15 +23,16 @@ def test_the_kernel_suite_passes_in_the_interpreter():
     assert " passed" in python(*arguments, TRITON_INTERPRET="1").stdout
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
-@pytest.mark.parametrize("name", ["heads", "tails", "gather", "scatter", "update"])
-def test_compiles(name, architecture):
+@pytest.mark.parametrize(("architecture", "table"), [(80, "*fp32"), (90, "*bf16")])
+@pytest.mark.parametrize("name", ["heads", "tails", "gather", "scatter", "perturb", "update"])
+def test_compiles(name, architecture, table):
     from triton.backends.compiler import GPUTarget  # noqa: PLC0415
 
     from tgl_lightgcn.kernels.cuda import programs  # noqa: PLC0415
 
     program = getattr(programs, name)
-    signature = {arg: {**POINTERS, **SCALARS}.get(arg, "*fp32") for arg in program.arg_names}
+    types = {**POINTERS, **SCALARS, "x": table, "addend": table}
+    signature = {arg: types.get(arg, "*fp32") for arg in program.arg_names}
     source = triton.compiler.ASTSource(program, signature, {"COLUMNS": 64})
     compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), {"num_warps": 2})
     assert f"sm_{architecture}" in compiled.asm["ptx"]
