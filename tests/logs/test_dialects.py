@@ -42,6 +42,7 @@ def test_quotes_in_a_tsv_lose_no_row(read, notes, last):
         '"a@\n""b"""',
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_each_way_to_escape(read, separator, note, last):
     assert pairs(read(table({7: note.replace("@", separator)}, separator, last))) == ROWS
 

@@ -56,6 +56,7 @@ def test_parts_may_differ_in_format_and_gain_columns(folder):
 
 
 @pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.filterwarnings("ignore:Not read")
 def test_tables_that_do_not_belong_together(folder, zipped):
     path = folder(MOVIELENS, zipped)
     with pytest.raises(ValueError, match=r"together.*ratings\.csv.*tags\.csv"):
@@ -68,6 +69,11 @@ def test_tables_that_do_not_belong_together(folder, zipped):
         assert len(Interactions.read([f"{path}/ml/ratings.csv", f"{path}/ml/tags.csv"])) == 3
     with pytest.raises(ValueError, match=r"movies\.csv: Found no user"):
         Interactions.read([f"{path}/ml/ratings.csv", f"{path}/ml/movies.csv"])
+
+
+def test_data_with_a_name_like_a_notes_is_read(folder):
+    files = {"license-sales.csv": "user,item\n1,x\n", "_2023/_a.csv": "user,item\n2,y\n"}
+    assert pairs(Interactions.read(folder(files))) == BOTH
 
 
 def test_daily_files_belong_together_whatever_their_columns(folder):

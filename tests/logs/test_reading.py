@@ -42,6 +42,7 @@ SAVED = {
     "recbole": CLEAN.replace("userId,movieId,rating", "user_id:token,item_id:token,rating:float"),
     "concatenated": "\ufeff" + CLEAN + "\ufeff" + CLEAN,
     "title as wide as the header": "Shop,ratings,2024\n" + CLEAN,
+    "comments": "# a,b,c\n# d,e,f\n" + CLEAN.replace("userId,movieId", "customer,product"),
     "doubled line ends": CLEAN.replace("Émile", '"Émile"').replace("\n", "\r\r\n"),
     "other order": "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),
 }

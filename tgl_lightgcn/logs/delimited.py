@@ -33,8 +33,8 @@ def insert_delimited(db: Database, opened: Opener, layout: Layout, picks: Picks)
     quotes = _copy_as_utf8(opened, layout, copy)
     db.connection.begin()
     try:
-        rows = _insert(db, copy, layout.separator, width, picks, pad=not quotes)
-    except duckdb.InvalidInputException:
+        rows = _insert(db, copy, layout.separator, width, picks, pad=True)
+    except duckdb.Error:
         rows = None
     if rows is not None and (not quotes or rows == _count_lines(copy)):
         db.connection.commit()
@@ -110,7 +110,7 @@ def _checked_rows(text: IO[str], layout: Layout, dialect: dict[str, Any]) -> Ite
                 raise csv.Error(f"it has {len(row)} fields, and the header has {width}")
             if literal and not bare_quotes and any(map(_looks_quoted, row)):
                 raise csv.Error("it has quotes")
-            if bare_quotes and end > start + 1 and any(map(_holds_rows, row)):
+            if bare_quotes and end > start + 1 and any(_holds_rows(x, width) for x in row):
                 raise csv.Error("a quote there runs on into the next rows")
             start = end
             if row:
@@ -126,7 +126,8 @@ def _looks_quoted(field: str) -> bool:
     return field.startswith('"') and (field.endswith('"') or field.count('"') % 2 == 1)
 
 
-def _holds_rows(field: str) -> bool:
+def _holds_rows(field: str, width: int) -> bool:
     """Whether the lines in a field are rows that two unrelated quotes happen to enclose."""
     lines = re.split(r"[\r\n]+", field)
-    return 0 < len(lines) - 1 <= sum(bool(re.search(r"[^\t]\t", line)) for line in lines)
+    with_fields = sum(bool(re.search(r"[^\t]\t", line)) for line in lines)
+    return 0 < len(lines) - 1 <= with_fields and field.count("\t") >= width - 1

@@ -62,7 +62,7 @@ def open_source(db: Database, file: File, roles: Roles, spelling: Spelling) -> S
     if last in _UNREAD:
         raise WrongTable(_UNREAD[last])
     # pandas and Spark put Parquet's own compression last, as in log.parquet.gzip.
-    parquet = ".parquet" in suffixes and last != ".txt"
+    parquet = "parquet" in map(_BY_SUFFIX.get, suffixes) and last != ".txt"
     format = spelling.format or _BY_SUFFIX.get(last, "parquet" if parquet else None)
     if spelling.columns is not None and format not in (None, "csv"):
         raise ValueError(f"columns names the fields of a CSV file, and cannot apply to {format}.")
@@ -71,14 +71,14 @@ def open_source(db: Database, file: File, roles: Roles, spelling: Spelling) -> S
     opened = partial(open_text, file.path, spelling.encoding)
     # Whether the text is in that encoding matters only once the file has turned out to be data.
     with opened(errors="replace") as text:
-        head = list(islice(text, _HEAD + 1))
+        head = [text.readline().removeprefix("\ufeff"), *islice(text, _HEAD)]
     if "\0" in (start := "".join(head).lstrip()):
         raise UnicodeError if format or file.requested else WrongTable("It is not text.")
     if not start:
         raise EmptyFile("The file is empty.")
     if format == "jsonl" or (format is None and re.match(r'(\[\s*)?{\s*"', start)):
         return _json(db, opened, roles)
-    layout = find_layout(file.path.name, head, roles, spelling.columns, format == "lists")
+    layout = find_layout(file, head, roles, spelling.columns, format == "lists")
     above = head[: max(0, layout.first_row - 1)]
     skipped = Counter({"above the header": sum(bool(re.search(r"\w", line)) for line in above)})
     if layout.columns is None:

@@ -12,11 +12,14 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from .columns import Roles, WrongTable, listed, plain
+from .paths import File
 
 _SEPARATORS = (", ", "; ", ",", ";", "\t", "|", "::", " ")
 _MOVIELENS = ["user", "item", "rating", "timestamp"]
 _MOVIELENS_100K = re.compile(r"u\.data|u\w\.(base|test)")
 _DIGIT = re.compile(r"\d")
+_MISSING = ("", "na", "nan", "null", "none")
+_ROWS_COMPARED = 20
 
 
 class Layout(NamedTuple):
@@ -28,9 +31,9 @@ class Layout(NamedTuple):
 
 
 def find_layout(
-    name: str, lines: list[str], roles: Roles, columns: list[str] | None, lists: bool
+    file: File, lines: list[str], roles: Roles, columns: list[str] | None, lists: bool
 ) -> Layout:
-    """The layout of the file ``name``, from its first ``lines``, of which some are not empty."""
+    """The layout of ``file``, from its first ``lines``, of which some are not empty."""
     first = next(line for line in lines if line.strip())
     if lists:
         return _without_header(Layout(" ", None), lines, roles)
@@ -41,16 +44,17 @@ def find_layout(
         raise WrongTable(f"The first line does not have {len(columns)} fields: {first[:80]!r}.")
     if header := _header(lines, roles, all):
         return header
-    if first.count("::") == len(_MOVIELENS) - 1 and not name.startswith("tags."):
+    tags = file.path.name == "tags.dat" and not file.requested  # as wide as the ratings beside it
+    if first.count("::") == len(_MOVIELENS) - 1 and not tags:
         return _without_header(Layout("::", _MOVIELENS), lines, roles)
-    if _MOVIELENS_100K.match(name):
+    if _MOVIELENS_100K.match(file.path.name):
         return _without_header(Layout("\t", _MOVIELENS), lines, roles)
     if _has_lists(lines):
         return Layout(" ", None)
     if header := _header(lines, roles, any):
         return header  # choosing its columns will say which one is missing
     seen = max((_split(line, sep) for line in lines[:5] for sep in _SEPARATORS[:-1]), key=len)
-    problem = f"Found no {' and '.join(roles.ids)} column among {listed(seen)}."
+    problem = f"Found no {' and '.join(roles.ids)} column{'s' * (len(roles.ids) > 1)} among {listed(seen)}."
     raise WrongTable(
         f"{problem} Name them with user= and item= (--user-column, --item-column). With no header, "
         "give columns= (--columns user,item,...) or, for 'user item item ...' lines, "
@@ -87,15 +91,28 @@ def _header(lines: list[str], roles: Roles, enough: Callable[..., bool]) -> Layo
 
 def _is_a_row(rows: list[list[str]], number: int, names: list[str], roles: Roles) -> bool:
     """Whether ``names``, such as ``member`` and ``book``, are only values in row ``number``."""
-    if any(roles.named[role] for role in roles.ids) or any(plain(n)[-2:] == "id" for n in names):
-        return False
     row, below = rows[number], [other for other in rows[number + 1 :] if any(other)]
+    named = any(roles.named[role] for role in roles.ids)
+    if named or any(plain(name).endswith("id") for name in names) or not all(_numbered(row, below)):
+        return False
     width = sum(map(bool, row))
     table_above = list(takewhile(lambda other: sum(map(bool, other)) >= width, rows[:number][::-1]))
     title_lines = 1 if {plain(name) for name in names} <= {*roles.ids} else 0
-    recurs = any(other != row and {*names} <= {*other} for other in below)
-    numbered = bool(below and _DIGIT.search(row[0])) and _pattern(row[0]) == _pattern(below[0][0])
-    return len(table_above) > title_lines or (recurs and len(row) > 2) or numbered
+    places = [row.index(name) for name in names]
+    recurs = any(
+        other != row and [other[n:][:1] for n in places] == [[x] for x in names] for other in below
+    )
+    return len(table_above) > title_lines or recurs or bool(_numbered(row, below))
+
+
+def _numbered(row: list[str], below: list[list[str]]) -> list[bool]:
+    """For each column whose next cells all have digits, whether ``row`` has one there too."""
+    columns = zip(row, *below[:_ROWS_COMPARED], strict=False) if below else ()
+    return [
+        bool(_DIGIT.search(top))
+        for top, *cells in columns
+        if plain(top) not in _MISSING and all(map(_DIGIT.search, cells))
+    ]
 
 
 def _without_header(layout: Layout, lines: list[str], roles: Roles) -> Layout:
@@ -107,9 +124,7 @@ def _without_header(layout: Layout, lines: list[str], roles: Roles) -> Layout:
     names = [columns[0] for role in roles.ids if (columns := roles.candidates(first, role))]
     if len(names) == len(roles.ids) and not _is_a_row(rows, 0, names, roles):
         return layout._replace(first_row=number + 1)
-    columns = zip(first, *others, strict=False) if len(others) > 1 else ()
-    tops = [top for top, *cells in columns if top and all(map(_DIGIT.search, cells))]
-    if tops and not any(map(_DIGIT.search, tops)):
+    if len(others) > 1 and (numbered := _numbered(first, others)) and not any(numbered):
         raise ValueError(
             f"The first line looks like a header: {listed(first)}. Name its columns with user= and "
             "item= (--user-column, --item-column) alone, or else add the header 'user,item,...'."
@@ -126,7 +141,3 @@ def _has_lists(lines: list[str]) -> bool:
 
 def _split(line: str, separator: str) -> list[str]:
     return [field.strip() for field in next(records([line.rstrip("\n")[:100_000]], separator), [])]
-
-
-def _pattern(field: str) -> str:
-    return re.sub(r"\d+", "0", field)

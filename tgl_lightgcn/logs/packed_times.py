@@ -17,7 +17,7 @@ from .database import Database, scratch_database
 from .times import CALENDAR, Times, seconds
 from .values import Floats
 
-_SAME_IN_DUCKDB = re.compile(r"(%[YmdbBaHIMSfpz]|[^%])*")
+_SAME_IN_DUCKDB = re.compile(r"(%[YmdbBaHIMSfpz]|[^\w%]|T|Z|UTC|GMT)*")
 _SAMPLE = 2048
 
 

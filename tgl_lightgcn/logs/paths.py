@@ -15,7 +15,8 @@ Paths = StrPath | Iterable[StrPath]
 
 # What tools and people leave beside data. Each pattern is a whole name, of a file or a folder.
 _NOT_DATA = re.compile(
-    r"\..*|__MACOSX|_[^.]*|.*\.(md|rst|crc)|(readme|licen[sc]e)\b.*|thumbs\.db|desktop\.ini",
+    r"\..*|_+[a-z][^.]*|.*\.(md|rst|crc)|(readme[^.]*|licen[sc]e)(\.txt|\.html|\.pdf)?"
+    r"|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
 
@@ -60,7 +61,8 @@ def find_files(paths: list[Path], scratch: Path) -> list[File]:
                 unpacked[file] = _unpack(file, scratch)
             root = unpacked[file]
             inner = root / path.relative_to(file) if file in path.parents else root
-            members = on_disk(inner)
+            entries = list(inner.glob("*"))
+            members = entries if len(entries) == 1 and entries[0].is_file() else on_disk(inner)
             alone = len(members) == 1 and (file == path or file in path.parents)
             found += [File(one, str(file / one.relative_to(root)), alone) for one in members]
         if not found and path.exists():
