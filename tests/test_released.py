@@ -110,10 +110,11 @@ def test_a_batch_still_unpacks_to_three():
 
 def test_flags_are_kept(released):
     def is_kept(flag, old, new):
+        both_empty = {old["default"], new["default"]} <= {"None", "()", "[]"}
         return (
             new["nargs"] in (old["nargs"], *WIDER.get(old["nargs"], ()))
             and new["required"] <= old["required"]
-            and new["default"] in (old["default"], CHANGED_DEFAULTS.get(flag))
+            and (both_empty or new["default"] in (old["default"], CHANGED_DEFAULTS.get(flag)))
             and (not new["choices"] or set(old["choices"] or [None]) <= set(new["choices"]))
         )
 

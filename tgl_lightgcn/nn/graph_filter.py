@@ -81,7 +81,7 @@ class GraphFilter(torch.nn.Module):
         graph = prepare(edge_index, edge_weight, self.num_nodes, rows.device)
         if (weight := edges(graph)[1]) is not None:  # the polynomial is fitted to their spectrum
             check_finite(weight, "edge_weight", non_negative=True)
-        return self._filter(rows, graph, self.beta)
+        return self._filter(rows, graph)
 
     def scorer(
         self, edge_index: Adjacency, edge_weight: OptTensor = None
@@ -96,12 +96,11 @@ class GraphFilter(torch.nn.Module):
 
         return score
 
-    def _filter(self, rows: Tensor, graph: Graph, beta: float) -> Tensor:
-        """With ``-beta`` this is the transposed filter."""
+    def _filter(self, rows: Tensor, graph: Graph) -> Tensor:
         dtype = torch.promote_types(rows.dtype, torch.float32)
         to_items = matrix_of(graph, (0.5, 0.5), False, dtype)
         item_degree = degrees(graph, False, dtype)[1][:, None]
-        signal = rows.T.contiguous() * inverse_power(item_degree, beta, dtype)
+        signal = rows.T.contiguous() * inverse_power(item_degree, self.beta, dtype)
         # Clenshaw's recurrence: in powers of the matrix, float32 would cancel the sum away.
         last, before = self._coefficients[-1] * signal, torch.zeros_like(signal)
         for k in reversed(range(len(self._coefficients) - 1)):
@@ -109,7 +108,7 @@ class GraphFilter(torch.nn.Module):
             step = propagate(to_items, propagate(to_items.t(), last), (0.0, -2 * factor))
             step.add_(last, alpha=factor).sub_(before).add_(signal, alpha=self._coefficients[k])
             last, before = step, last
-        return (last * inverse_power(item_degree, -beta, dtype)).T.contiguous()
+        return (last * inverse_power(item_degree, -self.beta, dtype)).T.contiguous()
 
 
 @shortcuts.stock

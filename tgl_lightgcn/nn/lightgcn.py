@@ -19,6 +19,7 @@ from ..graph import (
     edges,
     is_eager,
     prepare,
+    sides,
     to_edges,
 )
 from ..graph.adjacency import stated_size
@@ -104,7 +105,7 @@ class LightGCN(torch.nn.Module):
         if name == "convs" and isinstance(getattr(self, "num_nodes", None), tuple):
             for conv in value:
                 if isinstance(conv, LGConv):
-                    conv._sides = self.num_nodes
+                    conv._sides = sides(self.num_nodes)
 
     def reset_parameters(self) -> None:
         """Draw the embeddings anew (Xavier, uniform), and put a learned alpha back to its start."""
