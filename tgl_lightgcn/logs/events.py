@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -36,11 +36,6 @@ class Events:
     @property
     def num_nodes(self) -> tuple[int, int]:
         return len(self.users), len(self.items)
-
-    @property
-    def time(self) -> pd.Series | None:
-        """Each row's time as it was written."""
-        return None if self.times is None else self.times.written()
 
     def keys(self) -> Positions:
         """One int64 for each row, which orders them by user and then by item."""
@@ -77,11 +72,6 @@ class Events:
         np.floor_divide(keys, max(1, len(self.items)), pairs[0])  # vectorised, unlike divmod
         np.subtract(keys, np.multiply(pairs[0], len(self.items), pairs[1]), pairs[1])
         return Pairs(pairs, weight, self.num_nodes)
-
-    def edges(self) -> Any:
-        from ..data import edges_of  # noqa: PLC0415
-
-        return edges_of(self)
 
     def in_core(self, least: int) -> Mask:
         """The rows of the largest part in which each user and item has ``least`` partners."""

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,7 +46,7 @@ class Interactions:
         self._events = events
         self.columns: dict[str, Any] = {}
         self.left_out: dict[str, int] = {}
-        self._split_by: str | None = None
+        self._split_by: str | None = None  # the kind of split that it is a half of
         self._reading: dict[str, Any] = {}  # the options that it was read with, fit for JSON
 
     @classmethod
@@ -247,10 +246,6 @@ class Interactions:
         users, items = self._events.num_nodes
         left_out = f", left_out={self.left_out}" if self.left_out else ""
         return f"Interactions(users={users}, items={items}, pairs={len(self)}{left_out})"
-
-    @cached_property
-    def _edges(self) -> Any:
-        return self._events.edges()
 
     def _seconds(self, time_format: str | None = None) -> Floats | None:
         """Each row in seconds since 1970, or NaN. Times that are unclear raise a ValueError."""

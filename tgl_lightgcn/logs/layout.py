@@ -54,13 +54,14 @@ def find_layout(
     if header := _header(lines, roles, any):
         return header  # choosing its columns will say which one is missing
     seen = max((_split(line, sep) for line in lines[:5] for sep in _SEPARATORS[:-1]), key=len)
-    problem = f"Found no {' and '.join(roles.ids)} column{'s' * (len(roles.ids) > 1)} among {listed(seen)}."
+    if len(roles.ids) == 1:
+        raise WrongTable(
+            f"Found no {roles.ids[0]} column among {listed(seen)}. Rename that column."
+        )
     raise WrongTable(
-        f"{problem} Name them with user= and item= (--user-column, --item-column). With no header, "
-        "give columns= (--columns user,item,...) or, for 'user item item ...' lines, "
-        "format='lists' (--format lists)."
-        if len(roles.ids) > 1
-        else f"{problem} Call it {roles.ids[0]!r}."
+        f"Found no user and item columns among {listed(seen)}. Name them with user= and item= "
+        "(--user-column, --item-column). With no header, give columns= (--columns user,item,...) "
+        "or, for 'user item item ...' lines, format='lists' (--format lists)."
     )
 
 
