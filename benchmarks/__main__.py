@@ -6,8 +6,10 @@ import torch
 
 from . import (
     chart,
+    default_fit,
     layer,
     limits,
+    losses,
     reading,
     results,
     runtime,
@@ -25,6 +27,7 @@ _ANY_DEVICE = (
     layer.product,
     layer.layer,
     layer.new_graph,
+    losses.losses,
     serving.evaluation,
     serving.latency,
 )
@@ -43,14 +46,21 @@ _CPU = (
     upkeep.small_update,
     scaling.sharding,
 )
-_ON_REQUEST = (serving.fold_in, upkeep.daily_updates, scaling.large)
+_ON_REQUEST = (
+    serving.fold_in,
+    default_fit.logs,
+    default_fit.default_fit,
+    default_fit.default_tenfold,
+    upkeep.daily_updates,
+    scaling.large,
+)
 PARTS = {part.__name__: part for part in (*_ANY_DEVICE, *_CPU, *_ON_REQUEST)}
 
 
 def main() -> None:
     parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
     names = ", ".join(PARTS)
-    parser.add_argument("parts", nargs="*", help=f"{names} (default: all but the last three)")
+    parser.add_argument("parts", nargs="*", help=f"{names} (default: those before fold_in)")
     add_folders(parser, "benchmarks")
     parser.add_argument(
         "--datasets",

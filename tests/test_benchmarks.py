@@ -58,7 +58,10 @@ def test_a_part_gives_figures(part):
 
 def test_the_command_writes_json_and_a_chart(tmp_path):
     python("-m", "benchmarks", "step", "--quick", "--out", tmp_path)
-    assert set(results.read(tmp_path / "results.json")["step"]["tiny"]) == {"ours", *peers.PEERS}
+    assert set(results.read(tmp_path / "results.json")["step"]["tiny"]) == {
+        *peers.OURS,
+        *peers.PEERS,
+    }
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -16,11 +16,13 @@ def related_groups(matrix: Any, size: int) -> list[Array]:
     Items are placed by the leading singular vectors, and cut in two along their widest direction
     until the parts are small enough.
     """
+    if matrix.shape[1] <= size:
+        return [np.arange(matrix.shape[1])] if matrix.shape[1] else []
     of_users, of_items = (sparse.diags(inverse_power(matrix.sum(side).A1, 0.5)) for side in (1, 0))
     normalized = of_users @ matrix @ of_items
     places = np.random.default_rng(0).standard_normal((matrix.shape[1], _WIDTH), np.float32)
     for _ in range(_ROUNDS):
-        places = np.linalg.qr(normalized.T @ (normalized @ places))[0]
+        places = normalized.T @ (normalized @ np.linalg.qr(places)[0])
     places *= inverse_power(lengths(places), 1)[:, None]
 
     def halved(items: Array) -> list[Array]:

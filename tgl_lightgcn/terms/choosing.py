@@ -18,8 +18,9 @@ DEFAULT_WEIGHTS: Chosen = {"tables": {"regression": {"weight": 10.0, "degree_pow
 _DECAYS = (0.0, 0.4, 0.8, 1.3)
 _CANDIDATES, _LIST_LENGTH = 150, 20
 _MOST_PAIRS = 8192  # held-out pairs: plenty for a dozen numbers
+_LATE_SHARE, _MOST_EMPHASIS = 0.1, 5  # late visits count up to as much as all others together
 _SCORES_AT_ONCE = 1 << 22
-_STEPS, _RATE = 50, 0.06
+_STEPS, _RATE = 40, 0.12
 _SOFTNESS = 0.2  # of the spread of a user's scores: closer items share their ranks
 _PRIOR = 0.3  # the pull towards the first weights, which decides where validation is small
 
@@ -52,7 +53,10 @@ def choose_weights(
         user_vectors[users], item_vectors, theirs, [*tables.values()], signals, decays
     )
     candidates = _Candidates(*(torch.cat(part, -2) for part in zip(*blocks, strict=True)))
-    objective = _SmoothNdcg(candidates, held.take(users), theirs.counts(), train, signals)
+    held = held.take(users)
+    objective = _SmoothNdcg(
+        candidates, held, _emphasis(train, held), theirs.counts(), train, signals
+    )
     fits = [objective.maximised(values) for values in candidates.tables]
     best = max(range(len(decays)), key=lambda n: fits[n][0])
     weights, powers, of_signals, length_power = fits[best][1]
@@ -71,6 +75,15 @@ def _sampled_users(train: History, held: History) -> Array:
     """Users with pairs on both sides, in random order, up to ``_MOST_PAIRS`` held-out pairs."""
     users = np.random.default_rng(0).permutation(np.flatnonzero(train.counts() * held.counts()))
     return users[: np.searchsorted(held.counts()[users].cumsum(), _MOST_PAIRS) + 1]
+
+
+def _emphasis(train: History, held: History) -> Array:
+    """Each user's weight. Visits at the log's end are most like the future, so they count more."""
+    if train.time is None or held.time is None:
+        return np.ones(len(held), np.float32)
+    late = held.time[held.rowptr[:-1]] >= np.quantile(train.time, 1 - _LATE_SHARE)
+    weight = np.clip((~late).sum() / max(1, late.sum()), 1, _MOST_EMPHASIS)
+    return np.where(late, weight, 1).astype(np.float32)
 
 
 def _candidates(
@@ -109,6 +122,7 @@ class _SmoothNdcg:
         self,
         candidates: _Candidates,
         held: History,
+        emphasis: Array,
         lengths: Array,
         train: History,
         signals: dict[str, Array],
@@ -120,7 +134,7 @@ class _SmoothNdcg:
         self._user, self._place = torch.isin(keys, wanted).nonzero().T
         ideal = (1 / np.log2(np.arange(_LIST_LENGTH) + 2)).cumsum()
         ideal = ideal[held.counts().clip(max=_LIST_LENGTH) - 1].astype(np.float32)
-        self._worth = torch.from_numpy(inverse_power(ideal, 1))[self._user]
+        self._worth = torch.from_numpy(emphasis / ideal)[self._user]
         log_degree = np.log(np.bincount(train.item, minlength=num_items).clip(1), dtype=np.float32)
         self._log_degree = torch.from_numpy(log_degree)[item]
         self._log_length = torch.from_numpy(np.log(lengths, dtype=np.float32))[:, None]

@@ -78,11 +78,14 @@ def _by_cooccurrence(matrix: Any, degrees: Array, width: int) -> dict[str, Table
     """
     by_item, num_items = matrix.T.tocsr(), matrix.shape[1]
     diagonal = by_item.power(2).sum(1).A1 * (1 + _RIDGE_PER_USER) + np.float32(_RIDGE)
-    groups = [np.arange(num_items)]
+    groups, rest = [np.arange(num_items)], np.arange(0)
     if num_items > SOLVED_AT_ONCE:
-        groups = related_groups(matrix, SOLVED_AT_ONCE // 2)
+        # An item with one user has nothing to tell that user, and is often half of a catalogue.
+        linking, rest = np.flatnonzero(degrees > 1), np.flatnonzero(degrees <= 1)
+        size = SOLVED_AT_ONCE if len(linking) <= SOLVED_AT_ONCE else SOLVED_AT_ONCE // 2
+        groups = [linking[group] for group in related_groups(by_item[linking].T.tocsr(), size)]
     of_source, of_target = (inverse_power(degrees, power) for power in _WALK_POWERS)
-    regression, walk, precision = [], [], np.empty(num_items, np.float32)
+    regression, walk, precision = [], [], 1 / diagonal
     for group in groups:
         relevance = np.zeros(num_items, np.float32)
         for items in np.array_split(group, -(-len(group) // 256)):
@@ -99,10 +102,12 @@ def _by_cooccurrence(matrix: Any, degrees: Array, width: int) -> dict[str, Table
         values = -np.take_along_axis(rows, columns, 1)
         regression.append(_as_table(block[columns], values, num_items))
         precision[group] = own[: len(group)]
-    place = np.concatenate(groups).argsort()
+    place = np.concatenate([*groups, rest]).argsort()
+    empty = sparse.csr_matrix((len(rest), num_items), dtype=np.float32)
     return {
-        "regression": sparse.vstack(regression, "csr")[place] @ sparse.diags(1 / precision),
-        "walk": sparse.diags(of_source) @ sparse.vstack(walk, "csr")[place],
+        "regression": sparse.vstack([*regression, empty], "csr")[place]
+        @ sparse.diags(1 / precision),
+        "walk": sparse.diags(of_source) @ sparse.vstack([*walk, empty], "csr")[place],
     }
 
 

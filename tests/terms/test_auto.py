@@ -1,0 +1,121 @@
+"""The default fit finds what is planted in a log, and its parts work together."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.serving.support import all_scores, dense_scores, log_of
+from tgl_lightgcn import Config, Interactions, Recommender, Trainer, evaluate
+from tgl_lightgcn.recommender.run import Run
+
+BRIEF = Config.preset("auto", embedding_dim=16, epochs=3, device="cpu")
+
+
+def walks(users=300, items=150, length=9):
+    """Each user goes through consecutive items, so only the latest tells what comes next."""
+    start = np.random.default_rng(0).integers(items, size=(users, 1))
+    user, time = np.divmod(np.arange(users * length), length)
+    item = ((start + np.arange(length)) % items).ravel()
+    return pd.DataFrame({"user": user, "item": item, "time": time})
+
+
+def fashions(users=600, items=200):
+    """Tastes are random, but the last days belong to ten items that are rare over all."""
+    random = np.random.default_rng(0)
+    early = pd.DataFrame({"user": np.arange(users).repeat(12), "item": 0, "time": 0})
+    early["item"] = (10 + (items - 10) * random.random(len(early)) ** 3).astype(int)
+    early["time"] = random.integers(0, 90, len(early))
+    late = pd.DataFrame(
+        {"user": random.integers(100, size=300), "item": random.integers(10, size=300)}
+    )
+    return pd.concat([early, late.assign(time=random.integers(95, 100, 300))])
+
+
+def fit(frame, config=BRIEF, **options):
+    return Recommender.fit(Interactions.from_frame(frame), config, progress=False, **options)
+
+
+@pytest.fixture(scope="module")
+def walked():
+    train, test = Interactions.from_frame(walks()).split("last")
+    return Recommender.fit(train, BRIEF, progress=False), train, test
+
+
+def test_validation_finds_that_the_latest_item_matters(walked):
+    rec, train, test = walked
+    timeless = Recommender.fit(train, replace(BRIEF, use_times=False), progress=False)
+    assert rec.terms["decay"] > 0 and timeless.terms["decay"] == 0
+    assert rec.evaluate(test, 1)["recall@1"] > 0.9 > 0.7 > timeless.evaluate(test, 1)["recall@1"]
+    assert rec.recommend_for([20, 21, 22], 1).item[0] == 23
+    assert rec.recommend_for([60, 100], 1).item[0] == 101
+
+
+def test_validation_finds_a_trend():
+    rec = fit(fashions())
+    assert rec.terms["short_trend"] + rec.terms["long_trend"] > 0
+    timeless = fit(fashions().drop(columns="time"))
+    shares = [(one.recommend(k=10).item < 10).mean() for one in (rec, timeless)]
+    assert shares[0] > 0.5 > 0.1 > shares[1]
+
+
+def test_an_update_moves_the_trend_at_once():
+    rec, pair = fit(fashions()), pd.DataFrame({"user": [0], "item": [199]})
+    before = rec.score(pair).score[0]
+    rush = log_of(*((user, 199, 101) for user in range(1, 150)), columns=("user", "item", "time"))
+    assert rec.update(rush, refit_after=None).score(pair).score[0] > before + 0.05
+
+
+def test_scores_follow_the_formula_and_explanations_sum_to_them(walked, tmp_path):
+    walked[0].save(tmp_path / "model")
+    rec = Recommender.load(tmp_path / "model")
+    scores = all_scores(rec)
+    np.testing.assert_allclose(scores, dense_scores(walked[0]._ranker.snapshot)[0], atol=1e-4)
+    assert rec.explain(7, 30).contribution.sum() == pytest.approx(scores.loc[7, 30], abs=1e-4)
+    assert rec.terms == walked[0].terms
+
+
+def test_lightgcn_alone_is_the_trainers_model_and_the_exported_vectors(data):
+    config = replace(BRIEF, neighbours=0)
+    rec, trainer = Recommender.fit(data, config, progress=False), Trainer(data, config)
+    trainer.fit(progress=False)
+    products = rec.embeddings("user") @ rec.embeddings("item").T
+    np.testing.assert_allclose(products, all_scores(rec), atol=1e-5)
+    served = rec.evaluate(Interactions.from_hetero_data(data, test=True))
+    assert served == pytest.approx(evaluate(trainer.model, data), abs=0.02)
+
+
+@pytest.mark.parametrize("epochs_done", [2, 4])
+def test_a_resumed_fit_has_the_terms_of_one_never_stopped(tmp_path, epochs_done):
+    def stop(record, seen=[]):  # noqa: B006
+        seen.append(record)
+        if len(seen) == epochs_done:
+            raise KeyboardInterrupt
+
+    frame = walks(60, 40)
+    with pytest.raises(KeyboardInterrupt):
+        fit(frame, checkpoint=tmp_path, callback=stop)
+    resumed, whole = fit(frame, checkpoint=tmp_path), fit(frame)
+    assert resumed.terms == whole.terms and all_scores(resumed).equals(all_scores(whole))
+
+
+def test_the_default_is_auto_unless_a_checkpoint_or_a_split_says_otherwise(tmp_path, monkeypatch):
+    log = Interactions.from_frame(walks(30, 20, 5))
+    Recommender.fit(log, Config.preset("fast"), checkpoint=tmp_path, progress=False)
+    again = []
+    assert (
+        Recommender.fit(log, checkpoint=tmp_path, callback=again.append).terms == {} and not again
+    )
+    monkeypatch.setattr(Run, "_finish_phase", lambda *_: None)
+    for part, use_times in ((log, True), (log.split("last")[0], True), (log.split()[0], False)):
+        assert Recommender.fit(part).config == Config.preset("auto", use_times=use_times)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(*[st.integers(0, 4)] * 3), min_size=1, max_size=20), st.booleans())
+def test_any_tiny_log_gives_finite_scores(rows, timed):
+    frame = pd.DataFrame(rows, columns=["user", "item", "time"]).iloc[:, : 2 + timed]
+    assert np.isfinite(all_scores(fit(frame, replace(BRIEF, epochs=1)))).all(axis=None)

@@ -1,0 +1,124 @@
+"""The item-to-item tables against dense float64 formulas."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tgl_lightgcn.serving import History
+from tgl_lightgcn.terms import item_tables, merged_table, tables
+
+
+def history_of(seen, time=None):
+    rowptr, item = np.append(0, seen.sum(1).cumsum()), seen.nonzero()[1].astype(np.int32)
+    return History(rowptr, item, None, None if time is None else time[seen].astype(float))
+
+
+def power(values, exponent):
+    return np.where(values > 0, np.maximum(values, 1e-9) ** -exponent, 0)
+
+
+def gram_of(seen):
+    share = power(seen.sum(1), 0.4)
+    share *= seen.sum() / (share @ seen.sum(1))
+    return seen.T @ (share[:, None] * seen)
+
+
+def ridge_regressions(seen):
+    """Each item's column, solved by itself."""
+    gram, count = gram_of(seen), seen.shape[1]
+    penalised, out = gram + np.diag(60 + 0.3 * gram.diagonal()), np.zeros((count, count))
+    for item in range(count):
+        others = np.arange(count) != item
+        out[others, item] = np.linalg.solve(penalised[others][:, others], gram[others, item])
+    return out
+
+
+def walk_of(seen):
+    steps = gram_of(seen) * (1 - np.eye(seen.shape[1]))
+    return power(seen.sum(0), 0.6)[:, None] * steps * power(seen.sum(0), 0.3)
+
+
+def communities(users=400, items=120, count=6, seed=0):
+    """Items of one community are ``count`` apart, so that their numbers give nothing away."""
+    same = np.arange(users)[:, None] % count == np.arange(items) % count
+    return np.random.default_rng(seed).random((users, items)) < np.where(same, 0.5, 0.004)
+
+
+@given(st.integers(1, 30), st.integers(1, 25), st.floats(0.05, 1), st.integers(0, 99))
+def test_a_small_catalogue_gets_the_exact_tables(users, items, density, seed):
+    seen = np.random.default_rng(seed).random((users, items)) < density
+    seen[0, 0] = True
+    found = item_tables(history_of(seen), items, 32)
+    assert set(found) == {"regression", "walk"}
+    np.testing.assert_allclose(found["regression"].toarray(), ridge_regressions(seen), atol=1e-6)
+    np.testing.assert_allclose(found["walk"].toarray(), walk_of(seen), atol=1e-5)
+
+
+def test_a_row_keeps_its_entries_of_most_magnitude():
+    seen = communities()
+    found, exact = item_tables(history_of(seen), 120, 5)["regression"], ridge_regressions(seen)
+    least = np.sort(abs(exact))[:, -5, None]
+    np.testing.assert_allclose(found.toarray(), exact * (abs(exact) >= least), atol=1e-6)
+
+
+def test_a_large_catalogue_is_solved_in_bounded_blocks_and_nearly_exactly(monkeypatch):
+    seen, sizes, factor = communities(), [], tables.lapack.spotrf
+    monkeypatch.setattr(tables, "SOLVED_AT_ONCE", 50)
+    monkeypatch.setattr(
+        tables.lapack, "spotrf", lambda a, **k: sizes.append(len(a)) or factor(a, **k)
+    )
+    found, exact = item_tables(history_of(seen), 120, 120), ridge_regressions(seen)
+    assert len(sizes) == 5 and max(sizes) == 50
+    assert np.linalg.norm(found["regression"] - exact) < 0.15 * np.linalg.norm(exact)
+    np.testing.assert_allclose(found["walk"].toarray(), walk_of(seen), atol=1e-5)
+
+
+@pytest.mark.parametrize("shared", [0, 1, 30])
+def test_a_large_catalogue_of_items_with_one_user(monkeypatch, shared):
+    monkeypatch.setattr(tables, "SOLVED_AT_ONCE", 20)
+    seen = np.eye(60, dtype=bool)
+    seen[:10, 60 - shared :] = True
+    walk = item_tables(history_of(seen), 60, 60)["walk"].toarray()
+    np.testing.assert_allclose(walk, walk_of(seen) * (seen.sum(0) > 1)[:, None], atol=1e-5)
+
+
+@given(st.integers(0, 99))
+def test_the_sequence_counts_what_came_after_and_half_of_what_came_before(seed):
+    random = np.random.default_rng(seed)
+    seen, time = random.random((12, 20)) < 0.6, random.random((12, 20))
+    time[0] = 0  # one visit, which says nothing of order
+    after = np.zeros((20, 20))
+    for row, times in zip(seen[1:], time[1:], strict=True):
+        items = sorted(np.flatnonzero(row), key=lambda item: times[item])
+        for n, item in enumerate(items):
+            for gap, later in enumerate(items[n + 1 : n + 9], 1):
+                after[item, later] += gap**-0.5
+    expected = power(seen.sum(0), 0.6)[:, None] * (after + after.T / 2) * power(seen.sum(0), 0.3)
+    found = item_tables(history_of(seen, time), 20, 20)["sequence"]
+    np.testing.assert_allclose(found.toarray(), expected, atol=1e-5)
+
+
+def test_only_the_latest_of_a_very_long_history_count(monkeypatch):
+    monkeypatch.setattr(tables, "_LONGEST_HISTORY", 4)
+    seen = np.ones((1, 10), bool)
+    for time in (np.arange(10)[None], None):
+        linked = item_tables(history_of(seen, time), 10, 10)["walk"].toarray().any(1)
+        assert linked.sum() == 4 and (time is None or linked[6:].all())
+
+
+@pytest.mark.parametrize("width", [3, 500])
+def test_the_merged_table_is_the_weighted_sum_cut_to_its_width(width):
+    history = history_of(seen := communities(60, 30, 2))
+    weights = {
+        "regression": {"weight": 7.0, "degree_power": 0.2},
+        "walk": {"weight": 0.5, "degree_power": -0.1},
+    }
+    neighbours, similarity = merged_table(item_tables(history, 30, 30), weights, history, width)
+    degrees = seen.sum(0)
+    expected = 7 * ridge_regressions(seen) * degrees**-0.2 + 0.5 * walk_of(seen) * degrees**0.1
+    assert neighbours.shape == (30, min(width, 30))
+    found = np.zeros((30, 30))
+    np.add.at(found, (np.arange(30)[:, None], neighbours), similarity)
+    least = np.sort(abs(expected))[:, -min(width, 30), None]
+    np.testing.assert_allclose(found, expected * (abs(expected) >= least), atol=1e-5)
