@@ -1,9 +1,12 @@
+import runpy
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch_geometric.nn import MessagePassing
 
 from tests.support import (
+    ROOT,
     adjacency,
     close,
     mirrored,
@@ -82,15 +85,28 @@ def test_mult_vae_loss_is_the_annealed_bound(monkeypatch):
         same_gradients(next(model.epoch_losses(edge_index)), bound / 5, parameters)
 
 
+def test_mult_vae_embeds_its_scores():
+    model, edge_index = MultVAE((5, 6), 7, 3, batch_size=2).eval(), random_edges(5, 6, 14)
+    users, items = model.get_embedding(edge_index).split([5, 6])
+    close(users @ items.T, model.scorer(edge_index)(torch.arange(5)))
+
+
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.filterwarnings("ignore:.* cannot apply: the model draws")
+@pytest.mark.filterwarnings("ignore:.* cannot apply. the model draws")
 def test_each_learns(data, name):
     config = Config(epochs=40, lr=0.01, batch_size=1024, l2=0.01, **SMALL)
     if name in METHODS:
-        config = Config.preset(name, epochs=15, lr=0.01, validation=0.0, **SMALL)
+        config = Config.preset(name, epochs=12, lr=0.03, batch_size=256, validation=0.0, **SMALL)
     options = {"hidden": 64, "latent": 16, "batch_size": 64} if name == "mult-vae" else {}
     model = fitted(data, config, build(name, data, config, **options))[0].model
     assert (
         evaluate(model, data)["recall@20"]
         > 1.25 * evaluate(MostPopular((240, 180)), data)["recall@20"]
     )
+
+
+def test_the_example_of_a_new_loss_and_method_learns(capsys):
+    data = runpy.run_path(str(ROOT / "examples/own_method.py"))["data"]
+    popular = evaluate(MostPopular((600, 400)), data)["recall@20"]
+    recalls = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
+    assert len(recalls) == 3 and min(recalls) > 1.5 * popular

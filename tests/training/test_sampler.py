@@ -58,3 +58,13 @@ def test_the_seed_and_the_epoch_fix_the_batches():
 
     assert negatives(0, 1) == negatives(0, 1)
     assert negatives(0, 0) != negatives(0, 1) != negatives(1, 0)
+
+
+def test_weighted_edges_are_drawn_by_their_summed_weights():
+    index, weight = torch.tensor([[0, 1, 0, 1], [1, 0, 1, 2]]), torch.tensor([1.0, 1, 2, 0])
+    user, positive, _ = drawn(Sampler(index, (2, 3), by="edge", edge_weight=weight), 1000)
+    shares = torch.bincount(user * 3 + positive, minlength=6) / len(user)
+    assert shares.tolist() == pytest.approx([0, 0.75, 0, 0.25, 0, 0], abs=0.03)
+    for wrong, by in ((weight, "user"), (0 * weight, "edge"), (-weight, "edge")):
+        with pytest.raises(ValueError, match="edge_weight"):
+            Sampler(index, (2, 3), by=by, edge_weight=wrong)

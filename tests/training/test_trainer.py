@@ -192,10 +192,9 @@ def test_mixed_precision_follows_float32_and_validates_exactly(data, backend):
     assert mixed._step.step.final().dtype == torch.float32
 
 
-def test_a_large_graph_validates_on_a_sample_of_its_users(data, monkeypatch):
-    monkeypatch.setattr("tgl_lightgcn.training.initialization.VALIDATED_USERS", 50)
+def test_a_large_graph_validates_on_a_sample_of_its_users(data):
     whole = train_edges(data)
-    train, held = validation_split(Config(validation=0.5), whole)
+    train, held = validation_split(Config(validation=0.5, validation_users=50), whole)
     assert 45 <= len(held.pairs[0].unique()) <= 50
     assert torch.equal(torch.cat([train.keys(), held.keys()]).sort().values, whole.keys())
 

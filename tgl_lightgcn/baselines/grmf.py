@@ -21,6 +21,10 @@ class GRMF(TableModel):
         embedding_dim: The width of the embeddings.
         strength: :math:`\lambda_g`.
         normalize: Whether this is GRMF-norm.
+
+    Example:
+        >>> GRMF((2, 3), 8).get_embedding(torch.tensor([[0, 1], [0, 2]])).shape
+        torch.Size([5, 8])
     """
 
     def __init__(

@@ -30,6 +30,11 @@ class MultVAE(torch.nn.Module):
         beta: The value that :math:`\beta` rises to, linearly from 0.
         anneal_steps: The number of steps that this takes.
         batch_size: Users in a step.
+
+    Example:
+        >>> score = MultVAE((2, 3), 8, 4).eval().scorer(torch.tensor([[0, 1], [0, 2]]))
+        >>> score(torch.tensor([1])).shape
+        torch.Size([1, 3])
     """
 
     steps: Tensor
@@ -81,6 +86,16 @@ class MultVAE(torch.nn.Module):
         """A function from users ``[B]`` to their scores ``[B, items]``."""
         rows_of = self._rows(edge_index, edge_weight)
         return lambda users: self(rows_of(users))[0]
+
+    def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
+        """``[users + items, hidden + 1]``, whose inner products are the scores with no sampling."""
+        rows_of, last = self._rows(edge_index, edge_weight), self.decoder[-1]
+        everyone = torch.arange(self.num_nodes[0], device=self.steps.device)
+        hidden = []
+        for users in everyone.split(self.batch_size):
+            mean = self.encoder(F.normalize(rows_of(users))).chunk(2, 1)[0]
+            hidden.append(F.pad(self.decoder[:-1](mean), (0, 1), value=1))
+        return torch.cat([*hidden, torch.column_stack([last.weight, last.bias])])
 
     def extra_repr(self) -> str:
         return f"beta={self.beta}, anneal_steps={self.anneal_steps}, batch_size={self.batch_size}"

@@ -33,6 +33,10 @@ class NGCFConv(LGConv):
     Shapes:
         - **input:** features ``[nodes, channels]``, ``edge_index``, ``edge_weight`` (optional)
         - **output:** ``[nodes, channels]``
+
+    Example:
+        >>> NGCFConv(8)(torch.randn(2, 8), torch.tensor([[0, 1], [1, 0]])).shape
+        torch.Size([2, 8])
     """
 
     def __init__(
@@ -78,6 +82,10 @@ class NGCF(TableModel):
         combine: ``"concat"``, or ``"sum"`` as in the LightGCN paper's ablation.
         message_dropout: As :class:`NGCFConv` takes it.
         **kwargs: Its other arguments. ``transform=False`` is NGCF-f, ``activation=False`` NGCF-n.
+
+    Example:
+        >>> NGCF((2, 3), 8, num_layers=2).get_embedding(torch.tensor([[0, 1], [0, 2]])).shape
+        torch.Size([5, 24])
     """
 
     def __init__(

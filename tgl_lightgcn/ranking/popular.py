@@ -13,6 +13,10 @@ class MostPopular(torch.nn.Module):
 
     Args:
         num_nodes: ``(users, items)``.
+
+    Example:
+        >>> MostPopular((2, 3)).scorer(torch.tensor([[0, 1, 1], [2, 2, 0]]))(torch.tensor([0]))
+        tensor([[1., 0., 2.]])
     """
 
     def __init__(self, num_nodes: tuple[int, int]) -> None:
