@@ -16,8 +16,9 @@ import pytest
 from tgl_lightgcn.cli.parser import make_parser
 
 MODULES = ("", ".datasets", ".nn", ".training", ".ranking", ".baselines", ".analysis")
-# Defaults that were changed on purpose. The old values can still be passed.
-CHANGED_DEFAULTS = {"train --preset": "'auto'", "tune --preset": "'auto'"}
+# Defaults that were changed on purpose; the old values can still be passed. The parser leaves
+# these flags unset, as each one's default follows from the other, and tests/cli tests the outcome.
+CHANGED_DEFAULTS = dict.fromkeys(("train --preset", "train --model", "tune --preset"), "None")
 CHANGED_ARGUMENTS = {("tgl_lightgcn:Recommender.update", "epochs=3"): "epochs=None"}
 # The counts of values that a flag may come to take, beside its own.
 WIDER = {None: ("?", "+", "*"), "?": ("*",), "+": ("*",)}
