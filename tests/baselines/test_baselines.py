@@ -98,6 +98,8 @@ def test_each_learns(data, name):
     if name in METHODS:
         config = Config.preset(name, epochs=12, lr=0.03, batch_size=256, validation=0.0, **SMALL)
     options = {"hidden": 64, "latent": 16, "batch_size": 64} if name == "mult-vae" else {}
+    if name == "simgcl":  # its published strength is too much for so few nodes
+        options = {"strength": 0.1}
     model = fitted(data, config, build(name, data, config, **options))[0].model
     assert (
         evaluate(model, data)["recall@20"]
