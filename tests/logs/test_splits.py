@@ -71,7 +71,7 @@ def test_a_seed_holds_out_the_pairs_that_it_did_in_version_0_1(by, held):
 @given(st.lists(st.integers(0, 9)), st.sampled_from([1, 2**59]))
 def test_keys_of_any_size_are_sorted_stably(keys, scale):
     keys = np.array(keys, np.int64) * scale
-    order, ordered = _sorted(keys)
+    order, ordered = _sorted(keys.copy())
     assert order.tolist() == sorted(range(len(keys)), key=keys.__getitem__)
     assert ordered.tolist() == sorted(keys)
 

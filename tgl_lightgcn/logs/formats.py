@@ -201,9 +201,9 @@ def _insert_lists(
             fields = (re.sub(r":(\s|(?=[^:]*$))", " ", line, count=1) if marked else line).split()
             skipped["user with no item"] += len(fields) == 1
             file.writelines(f"{fields[0]} {item}\n" for item in fields[1:])
-    fields = ", ".join(f'c{n} AS "{role}"' for role, n in picks.items())
+    picked = ", ".join(f'c{n} AS "{role}"' for role, n in picks.items())
     db.connection.execute(
-        f"INSERT INTO log BY NAME SELECT {fields} FROM read_csv($1, sep = ' ', quote = '', "
+        f"INSERT INTO log BY NAME SELECT {picked} FROM read_csv($1, sep = ' ', quote = '', "
         "auto_detect = false, header = false, columns = {c0: 'VARCHAR', c1: 'VARCHAR'})",
         [str(pairs)],
     )

@@ -21,7 +21,7 @@ class Rows(Protocol):
     def num_nodes(self) -> tuple[int, int]: ...
 
     def keys(self) -> Any:
-        """One int64 for each row, which orders them by user and then by item."""
+        """A new int64 for each row, which orders them by user and then by item."""
 
 
 class _Pairs:
@@ -31,8 +31,20 @@ class _Pairs:
         self._order, keys = _sorted(np.asarray(rows.keys()))
         self._starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
         num_users, num_items = rows.num_nodes
-        self.user = (keys[self._starts] // max(1, num_items)).astype(np.int32)
-        self.degree = np.bincount(self.user, minlength=num_users).astype(np.int64)
+        firsts = keys.searchsorted(np.arange(num_users + 1, dtype=np.int64) * num_items)
+        self.degree = np.diff(self._starts.searchsorted(firsts)).astype(np.int64)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def first(self, ranks: NDArray, quota: Any) -> Mask:
+        """Each user's ``quota`` pairs of the lowest ranks, but never all of them."""
+        users = np.arange(len(self.degree), dtype=np.int64)
+        keys = (users * (len(self) + 1)).repeat(self.degree)
+        keys += ranks
+        stops = self.degree.cumsum() - self.degree + np.minimum(quota, self.degree - 1)
+        some = self.degree > 0
+        return keys < np.sort(keys)[stops[some]].repeat(self.degree[some])
 
     def reduce(self, operation: np.ufunc, of_rows: NDArray) -> NDArray:
         """One value for each pair."""
@@ -52,13 +64,10 @@ def random_rows(rows: Rows, fraction: float, seed: int) -> Mask:
     if not 0 < fraction < 1:
         raise ValueError(f"The fraction to hold out must be between 0 and 1, not {fraction}.")
     pairs, generator = _Pairs(rows), torch.Generator().manual_seed(seed)
-    degree = pairs.degree
     # Rounding at random holds out the right share of users with few items too.
-    quota = torch.from_numpy(degree) * fraction + torch.rand(len(degree), generator=generator)
-    shuffled = _permutation(len(pairs.user), generator)
-    return pairs.spread(
-        _first(pairs.user, shuffled, degree, np.minimum(quota.long().numpy(), degree - 1))
-    )
+    rounding = torch.rand(len(pairs.degree), generator=generator)
+    quota = (torch.from_numpy(pairs.degree) * fraction + rounding).long().numpy()
+    return pairs.spread(pairs.first(_random_ranks(len(pairs), generator), quota))
 
 
 def last_rows(rows: Rows, time: Floats, seed: int, keep_repeats: bool) -> Mask:
@@ -72,9 +81,8 @@ def last_rows(rows: Rows, time: Floats, seed: int, keep_repeats: bool) -> Mask:
     when = pairs.reduce(np.maximum if keep_repeats else np.minimum, time)
     counts = pairs.degree[pairs.degree > 0]
     latest = when == np.maximum.reduceat(when, counts.cumsum() - counts).repeat(counts)
-    shuffled = _permutation(len(when), torch.Generator().manual_seed(seed))
-    ties = np.bincount(pairs.user[latest], minlength=len(pairs.degree)).astype(np.int64)
-    held = pairs.spread(_first(pairs.user, shuffled[latest[shuffled]], ties, pairs.degree > 1))
+    ranks = _random_ranks(len(pairs), torch.Generator().manual_seed(seed))
+    held = pairs.spread(pairs.first(np.where(latest, ranks, len(pairs)), 1))
     return held & (time == pairs.spread(when)) if keep_repeats else held
 
 
@@ -84,30 +92,25 @@ def new_pairs(rows: Rows, later: Mask) -> Mask:
     return pairs.spread(pairs.reduce(np.logical_and, later))
 
 
-def _permutation(count: int, generator: Any) -> NDArray:
+def _random_ranks(count: int, generator: Any) -> NDArray:
+    """Where each of ``count`` things stands after a shuffle."""
     import torch  # noqa: PLC0415
 
     dtype = torch.int32 if count < 2**31 else torch.int64  # the order is the same in both
-    return torch.randperm(count, generator=generator, dtype=dtype).numpy()
+    shuffled = torch.randperm(count, generator=generator, dtype=dtype).numpy()
+    ranks = np.empty_like(shuffled)
+    ranks[shuffled] = np.arange(count, dtype=ranks.dtype)
+    return ranks
 
 
-def _first(user: NDArray, order: NDArray, counts: Indices, quota: NDArray) -> Mask:
-    """A mask of each user's first ``quota`` pairs in ``order``, which has ``counts`` of them."""
-    by_user, _ = _sorted(user[order])
-    stop = counts.cumsum() - counts + quota
-    mask = np.zeros(len(user), bool)
-    mask[order[by_user[np.arange(len(order), dtype=np.int64) < stop.repeat(counts)]]] = True
-    return mask
-
-
-def _sorted(keys: NDArray) -> tuple[Indices, Indices]:
-    """A stable argsort, and the keys in that order."""
+def _sorted(keys: Indices) -> tuple[Indices, Indices]:
+    """A stable argsort, and the keys in that order. It may overwrite ``keys``."""
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:
         order = keys.argsort(kind="stable").astype(np.int64)
         return order, keys[order]
     # Sorting values is many times as fast as an argsort, which reads memory at random.
-    packed = np.left_shift(keys, bits, dtype=np.int64)
-    packed |= np.arange(len(keys), dtype=np.int64)
-    packed.sort()
-    return packed & ((1 << bits) - 1), np.right_shift(packed, bits, packed)
+    keys <<= bits
+    keys |= (order := np.arange(len(keys), dtype=np.int64))
+    keys.sort()
+    return np.bitwise_and(keys, (1 << bits) - 1, order), np.right_shift(keys, bits, keys)
