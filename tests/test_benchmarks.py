@@ -1,6 +1,7 @@
 """The benchmarks run, and their peers do the same sums as we do. Nothing here judges a time."""
 
 import json
+import math
 from argparse import Namespace
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
 
-from benchmarks import accuracy, peers, results, serving
+from benchmarks import accuracy, peers, results, serving, timing
 from benchmarks.__main__ import PARTS
 from benchmarks.data import both_ways
 from benchmarks.study import plan, report
@@ -46,14 +47,44 @@ def test_the_ranking_peer_gives_our_lists():
     assert torch.equal(torch.cat(lists), model.recommend(seen, k=20))
 
 
+def figures(found):
+    """Each number in nested dicts, with its own key."""
+    for key, value in found.items():
+        yield from figures(value) if isinstance(value, dict) else [(key, value)]
+
+
 # The other parts start processes, each of which takes seconds to import torch.
 @pytest.mark.parametrize(
-    "part",
-    ["drop_in", "product", "layer", "new_graph", "evaluation", "latency", "reading", "fold_in"],
+    ("part", "contestants"),
+    [
+        ("drop_in", {"ours", "PyG"}),
+        ("product", {"ours", "torch CSR"}),
+        ("layer", {"ours", "PyG"}),
+        ("new_graph", {"ours", "PyG"}),
+        ("losses", {"ours", "autograd"}),
+        ("evaluation", {"ours", "mm and topk by 128"}),
+        ("latency", {"recommend", "mv and topk"}),
+        ("reading", {"ours", "pandas.read_csv"}),
+    ],
 )
-def test_a_part_gives_figures(part):
+def test_a_part_measures_us_and_a_peer(part, contestants):
     options = Namespace(datasets=["tiny"], root="", device="cpu", rounds=1, burst=0, quick=True)
-    assert len(json.dumps(PARTS[part](options), allow_nan=False).split(",")) > 1
+    found = list(figures(PARTS[part](options)))
+    assert contestants <= dict(found).keys()
+    assert all(0 < value < math.inf for _, value in found)
+
+
+def test_a_race_gives_each_call_its_own_median(monkeypatch):
+    clock, costs = [0.0], {"slow": iter([9, 3, 50, 4]), "quick": iter([9, 1, 2, 1])}
+    monkeypatch.setattr(timing, "perf_counter", lambda: clock[-1])
+    calls = {k: lambda v=v: clock.append(clock[-1] + next(v) / 1000) for k, v in costs.items()}
+    assert timing.race(calls, 3, 0) == {"slow": 4, "quick": 1}
+
+
+def test_folded_in_users_are_scored_beside_trained_ones():
+    options = Namespace(datasets=["tiny"], root="", device="cpu", rounds=1, burst=0, quick=True)
+    recalls = [value for _, value in figures(PARTS["fold_in"](options))]
+    assert len(set(recalls)) == 2 and all(0.1 < recall < 1 for recall in recalls)
 
 
 def test_the_command_writes_json_and_a_chart(tmp_path):

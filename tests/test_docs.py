@@ -1,6 +1,8 @@
 """Each page's Python and ``tgl-lightgcn`` commands run, in order, in a folder with small data."""
 
+import doctest
 import importlib
+import inspect
 import re
 import shlex
 
@@ -44,7 +46,8 @@ def test_snippets_run(page, data, tmp_path, monkeypatch):
         for line in re.findall(r"^tgl-lightgcn (.*)", code, re.MULTILINE):
             arguments = shlex.split(line, comments=True)
             make_parser().parse_args(arguments)
-            if not {"--dataset", "--seconds"} & {*arguments}:  # these need a network, or minutes
+            # These need a network or minutes, or never end.
+            if not {"--dataset", "--seconds", "serve"} & {*arguments}:
                 assert main(arguments) == 0, line
 
 
@@ -54,10 +57,25 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def public_things():
+    modules = [importlib.import_module(f"tgl_lightgcn{module}") for module in PUBLIC]
+    return {name: getattr(module, name) for module in modules for name in module.__all__}
+
+
+def quoted(page):
+    return set(re.findall(r"`(\w+)`", (ROOT / f"docs/{page}.md").read_text("utf-8")))
+
+
 def test_every_public_name_and_setting_is_listed():
-    api, training = ((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("api", "training"))
-    names = [
-        n for module in PUBLIC for n in importlib.import_module(f"tgl_lightgcn{module}").__all__
-    ]
-    assert [name for name in names if f"`{name}" not in api] == []
-    assert [name for name in vars(Config()) if f"`{name}`" not in training] == []
+    assert public_things().keys() - quoted("api") == set()
+    assert vars(Config()).keys() - quoted("training") == set()
+
+
+@pytest.mark.parametrize("name", sorted(public_things()))
+def test_examples_in_docstrings_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    thing, runner = public_things()[name], doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    for test in doctest.DocTestFinder().find(thing, name) if callable(thing) else ():
+        runner.run(test)
+    assert not runner.failures
+    assert not inspect.isclass(thing) or ">>>" in thing.__doc__, "A public class needs an example."
