@@ -17,7 +17,7 @@ Chosen = dict[str, Any]
 DEFAULT_WEIGHTS: Chosen = {"tables": {"regression": {"weight": 10.0, "degree_power": 0.1}}}
 _DECAYS = (0.0, 0.4, 0.8, 1.3)
 _CANDIDATES, _LIST_LENGTH = 150, 20
-_MOST_PAIRS = 8192  # held-out pairs: plenty for a dozen numbers
+_MOST_USERS, _MOST_PAIRS = 4096, 8192  # held out: plenty for a dozen numbers
 _LATE_SHARE, _MOST_EMPHASIS = 0.1, 5  # late visits count up to as much as all others together
 _SCORES_AT_ONCE = 1 << 22
 _STEPS, _RATE = 40, 0.12
@@ -72,9 +72,9 @@ def choose_weights(
 
 
 def _sampled_users(train: History, held: History) -> Array:
-    """Users with pairs on both sides, in random order, up to ``_MOST_PAIRS`` held-out pairs."""
+    """Users with pairs on both sides, in random order, as many as are needed."""
     users = np.random.default_rng(0).permutation(np.flatnonzero(train.counts() * held.counts()))
-    return users[: np.searchsorted(held.counts()[users].cumsum(), _MOST_PAIRS) + 1]
+    return users[: np.searchsorted(held.counts()[users].cumsum(), _MOST_PAIRS) + 1][:_MOST_USERS]
 
 
 def _emphasis(train: History, held: History) -> Array:

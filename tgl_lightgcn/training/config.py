@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
+from ..datasets import PUBLISHED
 from .presets import DATASETS, METHODS, PRESETS
 
 
@@ -130,13 +131,13 @@ class Config:
         """
         if name not in PRESETS:
             raise ValueError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
-        if dataset is not None and dataset not in DATASETS:
-            raise ValueError(f"dataset must be one of {', '.join(DATASETS)}, not {dataset!r}.")
+        if dataset is not None and dataset not in PUBLISHED:
+            raise ValueError(f"dataset must be one of {', '.join(PUBLISHED)}, not {dataset!r}.")
         known = [field.name for field in fields(cls)]
         for key in changes.keys() - known:
             near = difflib.get_close_matches(key, known) or known
             raise ValueError(f"There is no setting {key!r}. Did you mean {' or '.join(near)}?")
-        chosen = DATASETS[dataset].get(name, {}) if dataset else {}
+        chosen = DATASETS.get(dataset or "", {}).get(name, {})
         depth = chosen.get("num_layers", cls.num_layers)
         if changes.get("num_layers", depth) != depth:
             chosen = {**chosen, "alpha": None}  # the chosen weights are for the chosen depth
