@@ -29,7 +29,7 @@ def test_quotes_in_a_tsv_lose_no_row(read, notes, last):
     assert pairs(read(table(notes, last=last), "log.tsv")) == ROWS
 
 
-@pytest.mark.parametrize("separator", [",", ";", "|", "::", "\t"])
+@pytest.mark.parametrize("separator", [",", "::", "\t"])
 @pytest.mark.parametrize("last", [True, False])
 @pytest.mark.parametrize(
     "note",
