@@ -84,4 +84,7 @@ def _product(width: int, name: str, root: str, device: str, rounds: int, burst: 
         "torch CSR": partial(torch.zeros_like(out).addmm_, theirs, x, beta=0),
     }
     torch.testing.assert_close(*(call() for call in calls.values()), rtol=1e-4, atol=1e-4)
+    backend = kernels.backend(x)
+    rounded, rounded_out = (backend.empty(len(x), x, torch.bfloat16).copy_(x) for _ in range(2))
+    calls["ours, bfloat16"] = partial(backend.product, ours, rounded, 1.0, None, 0.0, rounded_out)
     return race(calls, 2 * rounds, burst / 3)

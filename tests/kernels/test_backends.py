@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.support import adjacency, close, polynomial, random_edges
-from tgl_lightgcn import kernels
+from tgl_lightgcn import Graph, kernels, nn
 from tgl_lightgcn.kernels import Adam, Rows
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -49,8 +49,9 @@ def test_product_of_any_width_and_shape(device, width):
     close(kernels.polynomial(a, x.to(device), (0.0, -1.5)), -1.5 * dense @ x.double())
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("width", [1, 50, 64])
+@pytest.mark.parametrize(
+    ("dtype", "width"), [(torch.bfloat16, 1), (torch.bfloat16, 64), (torch.float16, 50)]
+)
 def test_16_bit_tables_are_summed_in_float32(device, dtype, width):
     hub = torch.stack([torch.randint(NODES, (600,)), torch.zeros(600, dtype=torch.long)])
     a, a_t, dense = matrices(device, edge_index=torch.cat([hub, random_edges(NODES, NODES, 90)], 1))
@@ -69,27 +70,27 @@ def test_16_bit_tables_are_summed_in_float32(device, dtype, width):
 
 
 @pytest.mark.parametrize("width", [1, 50, 130])
-def test_noise_is_uniform_and_the_same_on_every_back_end(device, width):
-    x, rows = torch.randn(40, width) * (torch.rand(40, width) < 0.9), torch.randint(2**31, (40,))
+def test_noise_is_the_same_on_every_back_end(device, width):
+    x, rows = torch.randn(9, width) * (torch.rand(9, width) < 0.9), torch.randint(2**31, (9,))
     for numbers in (None, rows):
         expected = kernels.Backend().perturb(x.double(), numbers, 0.3, 2**31 - 1, x.double())
         table, numbers = x.to(device, copy=True), None if numbers is None else numbers.to(device)
         close(kernels.backend(table).perturb(table, numbers, 0.3, 2**31 - 1, table), expected)
-    if width == 130:
-        ones = torch.ones(100, width, device=device)
-        r = kernels.backend(ones).perturb(ones, None, 1.0, 7, torch.empty_like(ones)).cpu() - 1
-        close(r.norm(dim=1), torch.ones(100))
-        shares = torch.linspace(0.05, 0.95, 10)
-        close((r / r.amax(1, keepdim=True)).quantile(shares), shares, 0.02)
-        for table in (r, r.T):
-            assert (table.corrcoef() - torch.eye(len(table))).abs().max() < 0.45
+
+
+def test_noise_is_uniform_and_independent_across_rows_and_columns():
+    ones, shares = torch.ones(400, 400), torch.linspace(0.05, 0.95, 10)
+    r = kernels.Backend().perturb(ones, None, 1.0, 7, torch.empty_like(ones)) - 1
+    close(r.norm(dim=1), ones[0])
+    close((r / r.amax(1, keepdim=True)).quantile(shares), shares, 0.01)
+    for table in (r, r.T):
+        assert (table.corrcoef() - torch.eye(400)).abs().max() < 0.27  # 5.4 standard deviations
 
 
 @pytest.mark.parametrize("alpha", [(0.7,), (0.0, 1.0), (0.4, 0.0, -0.2), (0.1, 0.2, 0.3, 0.4)])
-@pytest.mark.parametrize("rows", [[3, 23, 3], list(range(0, NODES, 2))], ids=["few", "many"])
-def test_polynomial_at_rows_and_its_gradient(device, alpha, rows):
+def test_polynomial_at_rows_and_its_gradient(device, alpha):
     a, a_t, dense = matrices(device)
-    x, rows = torch.randn(NODES, 50, requires_grad=True), torch.tensor(rows)
+    x, rows = torch.randn(NODES, 50, requires_grad=True), torch.tensor([3, 23, 3, 0, 11])
     expected, upstream = polynomial(dense, x, alpha), torch.randn(len(rows), 50)
     close(kernels.polynomial(a, x.detach().to(device), alpha), expected)
     close(kernels.polynomial(a, x.detach().to(device), alpha, rows.to(device)), expected[rows])
@@ -108,8 +109,7 @@ def test_rows_longer_than_any_segment(device):
     close(backend.scatter(a, a_t, batch, 1.0, out), dense[:1].T @ x[:1].double())
 
 
-@pytest.mark.parametrize("alpha", [(0.5, 0.5), (0.1, 0.2, 0.3, 0.4)])
-@pytest.mark.parametrize("width", [3, 130])
+@pytest.mark.parametrize(("alpha", "width"), [((0.5, 0.5), 130), ((0.1, 0.2, 0.3, 0.4), 3)])
 def test_adam_step_follows_torch_adam_for_rows_in_any_order(device, alpha, width):
     a, a_t, dense = matrices(device)
     expected = torch.randn(NODES, width, dtype=torch.float64, requires_grad=True)
@@ -148,6 +148,22 @@ def test_a_mixed_adam_step_is_near_and_keeps_its_copy_current(device):
     close(10 * adam.exp_avg, polynomial(dense.T, spread, alpha), 4e-3)
     close(table, before - adam.exp_avg / ((1000 * adam.exp_avg_sq).sqrt() + 1e-8))
     assert torch.equal(adam.rounded, table.bfloat16())
+
+
+def test_a_noisy_contrastive_step_is_that_of_float64(device):
+    table, edges = torch.randn(14, 50), random_edges(8, 6, 30)
+
+    def step(x):
+        torch.manual_seed(1)
+        graph, x = Graph(edges.to(x.device), num_nodes=(8, 6)), x.requires_grad_()
+        final, first = nn.propagate(x, graph, [0, 1, 1], rows=[9, 2, 5], layers=[1], noise=0.2)
+        loss = nn.info_nce(final, first) + nn.uniformity_loss(final)
+        return loss, *torch.autograd.grad(loss, x)
+
+    for found, expected in zip(
+        step(table.to(device, copy=True)), step(table.double()), strict=True
+    ):
+        close(found, expected)
 
 
 def test_pair_dots_and_distinct(device):

@@ -1,4 +1,4 @@
-"""Ranking losses: PyG's on scores, and the papers' on embeddings."""
+"""Losses: PyG's on scores, and the papers' on embeddings."""
 
 import math
 from collections.abc import Callable
@@ -26,6 +26,10 @@ class BPRLoss(torch.nn.Module):
     Shapes:
         - **input:** positive scores ``[B]``, negative scores ``[B]``, parameters (any shape)
         - **output:** a scalar
+
+    Example:
+        >>> round(BPRLoss()(torch.tensor([2.0]), torch.tensor([1.0])).item(), 4)
+        0.3133
     """
 
     __constants__ = ("lambda_reg",)

@@ -142,7 +142,7 @@ class NumbaBackend(Backend):
         outs, each = [np.empty(shape, np.float32) for shape in shapes], np.empty(groups * parts)
         args, tasks = (*inputs, temperature, skip_own, each, *outs), len(each)
         work = 3 * groups * run * count * width
-        losses.softmax(tasks, work, _panel_lanes(), args, lambda _: _every(1, tasks))
+        losses.softmax(tasks, work, _panel_lanes(), args, lambda n: _every(-(-parts // n), tasks))
         for_user, for_positive, shares = (torch.from_numpy(out)[..., :width] for out in outs)
         for_negative = shares[0] if parts == 1 else shares.sum(0)
         return user.new_tensor(each.sum()), for_user, for_positive, for_negative

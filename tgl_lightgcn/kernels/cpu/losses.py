@@ -143,7 +143,8 @@ def softmax(start: int, stop: int, lanes: Any, args: Any) -> None:
     of_users, of_positives, share, others = np.empty((4, _BLOCK), np.float32)
     for task in range(start, stop):
         group, part = divmod(task, parts)
-        keys, of_keys, columns, logits = _keys(negative[group], scale, lanes)
+        if task == start or part == 0:
+            keys, of_keys, columns, logits = _keys(negative[group], scale, lanes)
         on_keys, end, loss = _table(count + 3, width), (part + 1) * run // parts, 0.0
         for first in range(part * run // parts, end, _BLOCK):
             last = min(first + _BLOCK, end)

@@ -122,9 +122,6 @@ def adam_step(start: int, stop: int, lanes: Any, args: Any) -> None:
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
         for row in range(start, stop):
-            prefetch(table, row, span, zero)
-            prefetch(exp_avg, row, span, zero)
-            prefetch(exp_avg_sq, row, span, zero)
             gradient = in_order(_row_sum(rowptr, col, value, row, x, span, zeros_for(x, zero)))
             if slot[row] >= 0:
                 gradient = gradient + load(addend, slot[row], span, zero)
