@@ -66,7 +66,7 @@ def test_chunks_run_at_once_and_a_failure_is_raised(pool, threads):
     begun, go = np.zeros(9), np.zeros(2, np.int64)
     with ThreadPoolExecutor(1) as caller:
         caller.submit(_meet, 9, 10**9, (0,), (begun, go, 1))
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 60
         while not begun.all() and time.monotonic() < deadline:
             time.sleep(0.001)
         at_once, go[0] = begun.tolist(), 1

@@ -103,7 +103,7 @@ class _Polynomial(Function):
         if rows is not None and adjoint:
             matrices = matrix.t().csr, matrix.csr
             return kernels.polynomial_of_rows(*matrices, Rows(rows, x), alpha, None, inner_dtype)
-        rounded = inner_dtype and kernels.backend(x).empty(len(x), x, inner_dtype).copy_(x)
+        rounded = kernels.backend(x).empty(len(x), x, inner_dtype).copy_(x) if inner_dtype else None
         return kernels.polynomial(matrix.csr, x, alpha, rows, None, rounded)
 
     @staticmethod

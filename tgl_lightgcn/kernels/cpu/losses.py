@@ -16,9 +16,9 @@ from .simd import exp2, fma, max_lane, maximum, sum_lanes, zeros
 from .tables import load, store
 from .threads import Threaded
 
-_BLOCK = np.int64(
-    64
-)  # rows whose logits are held at a time, and terms of a sum that are added in one go
+# Rows whose logits are held at a time, and terms of a sum that are added in one go. A plain int
+# would make Numba compile each function that gets it a second time.
+_BLOCK: Any = np.int64(64)
 _TO_BASE_2 = 1 / math.log(2)
 
 

@@ -108,14 +108,14 @@ def maximum(_: Any, first: Any, second: Any) -> Any:
 @intrinsic
 def max_lane(_: Any, vector: Any) -> Any:
     """The greatest lane."""
-    return types.float32(vector), lambda _, builder, __, args: _fold(builder, *args, _greater)
+    return types.float32(vector), lambda _, builder, __, args: _fold(builder, args[0], _greater)
 
 
 @intrinsic
 def sum_lanes(_: Any, vector: Any) -> Any:
     """The sum of the lanes."""
     add = ir.IRBuilder.fadd
-    return types.float32(vector), lambda _, builder, __, args: _fold(builder, *args, add)
+    return types.float32(vector), lambda _, builder, __, args: _fold(builder, args[0], add)
 
 
 @intrinsic

@@ -89,8 +89,8 @@ def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
         count += np.uint64(slot[col[edge]] >= 0)
     kept[count] = last
     places, values = np.empty(count, np.uint32), np.empty(count, np.float32)
-    for n in range(count):
-        places[n], values[n] = slot[col[kept[n]]], value[kept[n]]
+    for entry in range(count):
+        places[entry], values[entry] = slot[col[kept[entry]]], value[kept[entry]]
     for tile in range(tiles(x, lanes)):
         span, n = span_of(tile, x, lanes), np.uint64(0)
         for row in range(start, stop):

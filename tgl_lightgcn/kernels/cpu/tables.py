@@ -44,7 +44,7 @@ def zeros_for(_: Any, table: Any, like: Any) -> Any:
 def in_order(_: Any, vector: Any) -> Any:
     """``vector`` with its lanes in the order of the columns."""
     plain = Vector(vector.half, vector.whole)
-    return plain(vector), lambda context, builder, signature, args: _unpair(builder, *args, vector)
+    return plain(vector), lambda _, builder, __, args: _unpair(builder, args[0], vector)
 
 
 @intrinsic

@@ -82,7 +82,7 @@ def _openmp(pid: int) -> int:
     flags = int(stat.read_bytes().rpartition(b")")[2].split()[6]) if stat.exists() else 0
     if pid != _FIRST_PID or flags & _FORKED_WITHOUT_EXEC:
         return 0
-    function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0)
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
