@@ -190,3 +190,24 @@ def test_a_console_that_lacks_an_ids_letters_shows_their_codes(tmp_path, monkeyp
     monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))
     assert main(["recommend", str(tmp_path / "m"), "--all"]) == 0
     assert {b"\xe9", rb"\u732b"} < set(console.buffer.getvalue().split())
+
+
+def test_items_come_from_a_file_and_show_their_titles(run, tmp_path):
+    (tmp_path / "items.csv").write_text("movieId,title\njazz-001,Blue Night\nfresh,=Blue Day\n")
+    (tmp_path / "more.csv").write_text("item;name\nlater;Night Train\n")
+    assert run("train log.csv --preset fast --epochs 1 --items-file items.csv --out m")[0] == 0
+    assert "(+1), " in run("update m --items-file more.csv")[1]
+    assert run("update m --refit-after never test.csv")[0] == 0
+    found = json.loads(run("similar m --item fresh -k 3 --json")[1])
+    assert {row["title"] for row in found} == {"Blue Night", "Night Train", ""}
+    assert run("recommend m --all --allow fresh --out a.csv")[0] == 0
+    assert "'=Blue Day" in (tmp_path / "a.csv").read_text("utf-8")
+    assert run("explain m --user jazz-fan-001 --item fresh")[1].count("own embedding") == 1
+
+
+def test_a_model_is_compared_with_baselines_and_other_lists(run):
+    assert run("train log.csv --preset fast --epochs 1 --out m")[0] == 0
+    assert run("recommend m --all -k 20 --out own.csv")[0] == 0
+    table = json.loads(run("evaluate m test.csv --lists own.csv --json")[1])
+    assert table["own.csv"] == pytest.approx(table["model"]) and "most popular" in table
+    assert "buy again" in run("evaluate m test.csv --compare --include-seen")[1]

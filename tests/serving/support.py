@@ -1,5 +1,7 @@
 """Snapshots of random values, and their scores by a dense formula."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from tgl_lightgcn import Config, Interactions
 from tgl_lightgcn.logs.vocabulary import Vocabulary
 from tgl_lightgcn.recommender.fitting import settings
 from tgl_lightgcn.serving import History, Layers, Snapshot, Terms
+from tgl_lightgcn.serving.catalogue import Catalogue
 
 CHOSEN = {
     "decay": 0.7,
@@ -44,7 +47,7 @@ def random_snapshot(users=30, items=40, parts=("table", "bias"), chosen=CHOSEN, 
         history,
         Layers(values(users + items, width), np.full(4, 0.25, "f4"), values(1, items, width), 0.5),
         Terms(*table, values(items) if "bias" in parts else None, chosen) if parts else None,
-        np.array([f"Title of {n}." for n in range(items)], object),
+        replace(Catalogue.blank(items), titles=[f"Title of {n}." for n in range(items)]),
         settings(Config.preset("fast", embedding_dim=width, epochs=1, validation=0.0)),
         {"count_repeats": False},
     ).checked()

@@ -23,6 +23,7 @@ path, old_path = sys.argv[1:]
 rec, pairs = Recommender.load(path), pd.DataFrame({"user": ["ada"], "item": ["item-1"]})
 with pytest.warns(UserWarning, match="never trained on"):
     rec.update(Interactions.from_frame(pairs), refit_after=0)
+rec.add_items(pd.DataFrame({"item": ["debut"], "title": ["Title of 3."]}))
 rec.forget("user-2").save(path)
 assert rec.config.epochs == 1 and len(rec.score(pairs)) == 1
 for command in (

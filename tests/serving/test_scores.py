@@ -100,7 +100,7 @@ def test_a_saved_snapshot_is_whole(snapshot, tmp_path):
     loaded = Recommender.load(tmp_path / "m")
     assert_allclose(all_scores(loaded), dense_scores(snapshot)[0], atol=1e-4)
     assert loaded.terms == (snapshot.terms.chosen if snapshot.terms else {})
-    assert loaded._ranker.snapshot.titles.tolist() == snapshot.titles.tolist()
+    assert list(loaded.titles.values()) == snapshot.catalogue.titles
 
 
 def test_many_lists_go_to_the_kernels_and_are_the_same(monkeypatch):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from tests.serving.support import all_scores, dense_scores, log_of, random_snapshot
-from tgl_lightgcn import Config, Interactions, Recommender, _storage
+from tgl_lightgcn import Config, Interactions, Recommender
 from tgl_lightgcn.recommender import fitting
 
 CONFIG = Config.preset("fast", epochs=1, embedding_dim=4, validation=0.0, device="cpu")
@@ -64,7 +64,7 @@ def test_a_small_update_trains_nothing_and_moves_only_its_own_users(monkeypatch)
     terms = rec.explain("user-1", "item-2")
     assert set(terms.item) == {*own.index, "item-39"}
     assert terms.contribution.sum() == pytest.approx(after.loc["user-1", "item-2"], abs=1e-4)
-    assert rec.similar_users("bo", 1).score[0] > 0 and rec._ranker.snapshot.titles[-1] is None
+    assert rec.similar_users("bo", 1).score[0] > 0 and len(rec.titles) == 40
 
 
 def test_a_known_user_keeps_their_own_term():
@@ -169,7 +169,7 @@ def test_nothing_of_the_forgotten_is_saved(tmp_path):
     Recommender(snapshot).save(tmp_path / "before")
     assert all(trace in (tmp_path / "before").read_bytes() for trace in traces)
     assert not any(trace in (tmp_path / "m").read_bytes() for trace in traces)
-    assert _storage.load(tmp_path / "m", "recommender")[1]["titles"][23] == "Title of 24."
+    assert Recommender.load(tmp_path / "m").titles["item-24"] == "Title of 24."
 
 
 def test_forgetting_leaves_the_others_scores():

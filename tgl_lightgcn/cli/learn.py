@@ -14,6 +14,7 @@ from .. import baselines, training
 from ..data import edges_of
 from ..datasets import PUBLISHED
 from ..logs.interactions import Interactions
+from ..logs.tables import read_table
 from ..ranking.models import Embeds, implements
 from ..recommender import Recommender
 from ..recommender.comparison import Comparison
@@ -110,7 +111,8 @@ def _check_training(options: Namespace) -> None:
         raise ValueError("--hold-out needs a FILE: a data set has its own test pairs.")
     if options.keep_repeats and options.hold_out in (None, "random"):
         raise ValueError("--keep-repeats needs --hold-out last, or a date.")
-    sources.refuse_overwriting(options.file, options.out, options.plot)
+    for source in (options.file, options.items_file):
+        sources.refuse_overwriting(source, options.out, options.plot)
 
 
 def _fit(
@@ -131,7 +133,8 @@ def _fit(
             raise ValueError(f"{name} has no vectors to serve. Leave out --out to compare it.")
         held = None if test is None else edges_of(test)
         return *fit_and_compare(model, config, edges_of(log), held, unseen, **how), {}
-    recommender = Recommender.fit(log, config, model=model, **how)
+    items = options.items_file and read_table(options.items_file)
+    recommender = Recommender.fit(log, config, model=model, items=items, **how)
     if options.out and first:
         recommender.save(options.out)
     comparison = recommender._comparison(test, 20, {}, unseen, group)

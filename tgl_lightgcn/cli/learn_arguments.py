@@ -6,6 +6,7 @@ from typing import Any
 from ..training.presets import PRESETS
 from .argument_types import count, output, plot, setting
 from .data_arguments import add_data
+from .serve_arguments import add_items_file
 
 
 def add_train(train: Any) -> None:
@@ -16,6 +17,7 @@ def add_train(train: Any) -> None:
     train.add_argument(
         "--hold-out", metavar="HOW", help="keep a test part of FILE: random, last or a date"
     )
+    add_items_file(train)
     train.add_argument("--keep-repeats", action="store_true", help="test on items bought again too")
     train.add_argument("--checkpoint", metavar="DIR", type=Path, help="save to, and resume from")
     train.add_argument("--plot", metavar="PNG", type=plot, help="draw the learning curve")

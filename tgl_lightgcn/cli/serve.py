@@ -4,6 +4,8 @@ from argparse import Namespace
 from importlib import import_module
 from typing import Any
 
+import pandas as pd
+
 from ..recommender import Recommender
 from . import sources
 from .output import emit, metrics_text, show
@@ -19,7 +21,7 @@ def evaluate(options: Namespace) -> None:
         metrics = recommender.evaluate(test, options.k, exclude_seen=unseen)
         show(options, metrics, metrics_text("test", {"model": metrics}))
         return
-    lists = {str(file): _tables().read_table(file) for file in options.lists or ()}
+    lists = {str(file): tables().read_table(file) for file in options.lists or ()}
     table = recommender.compare(test, options.k, lists=lists, exclude_seen=unseen).to_dict("index")
     show(options, table, metrics_text("test", table))
 
@@ -31,21 +33,23 @@ def recommend(options: Namespace) -> None:
     how = {**_lists(options), "exclude_seen": not options.include_seen, "unknown": options.unknown}
     recommender = _open(options)
     ask = recommender.recommend_for if options.items else recommender.recommend
-    emit(options, ask(options.items or options.user, options.k, **how))
+    _emit(options, recommender, ask(options.items or options.user, options.k, **how))
 
 
 def similar(options: Namespace) -> None:
     lists = _lists(options)
-    if options.item:
-        emit(options, _open(options).similar_items(options.item, options.k, **lists))
-    elif any(ids is not None for ids in lists.values()):
+    if options.user and any(ids is not None for ids in lists.values()):
         raise ValueError("--allow and --deny need --item.")
+    recommender = _open(options)
+    if options.item:
+        _emit(options, recommender, recommender.similar_items(options.item, options.k, **lists))
     else:
-        emit(options, _open(options).similar_users(options.user, options.k))
+        emit(options, recommender.similar_users(options.user, options.k))
 
 
 def explain(options: Namespace) -> None:
-    emit(options, _open(options).explain(options.user, options.item))
+    recommender = _open(options)
+    _emit(options, recommender, recommender.explain(options.user, options.item))
 
 
 def export(options: Namespace) -> None:
@@ -58,15 +62,23 @@ def listed_ids(options: Namespace, name: str, role: str) -> list[str] | None:
     if files is None:
         return ids
     sources.refuse_overwriting(files, options.out)
-    return [*(ids or []), *(one for file in files for one in _tables().read_ids(file, role))]
+    return [*(ids or []), *(one for file in files for one in tables().read_ids(file, role))]
+
+
+def _emit(options: Namespace, recommender: Recommender, table: pd.DataFrame) -> None:
+    """A table of items, with their titles if the model has any."""
+    if titles := recommender.titles:
+        table["title"] = [titles.get(item, "") for item in table["item"].tolist()]
+    emit(options, table)
 
 
 def _lists(options: Namespace) -> dict[str, Any]:
     return {name: listed_ids(options, name, "item") for name in ("allow", "deny")}
 
 
-def _tables() -> Any:
-    return import_module("..logs.tables", __package__)  # only on use, since it loads DuckDB
+def tables() -> Any:
+    """The reader of tables, imported only on use since it loads DuckDB."""
+    return import_module("..logs.tables", __package__)
 
 
 def _open(options: Namespace) -> Recommender:

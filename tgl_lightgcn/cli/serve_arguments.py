@@ -58,9 +58,11 @@ def add_export(parser: Any) -> None:
 
 
 def add_update(parser: Any) -> None:
-    parser.add_argument(
+    files = parser.add_argument(
         "file", metavar="FILE", nargs="+", type=Path, help="new rows, read as the first log was"
     )
+    files.required = False  # with nargs="*", argparse would refuse a FILE that follows a flag
+    add_items_file(parser)
     add_reading(parser)
     training = parser.add_mutually_exclusive_group()
     training.add_argument("--epochs", type=whole, help="train on all pairs for this many")
@@ -90,6 +92,15 @@ def add_serve(parser: Any) -> None:
         "--host", default="127.0.0.1", help="(default: 127.0.0.1, this machine only)"
     )
     parser.add_argument("--port", type=port, default=8000, help="0 is any free one (default: 8000)")
+
+
+def add_items_file(parser: Any) -> None:
+    parser.add_argument(
+        "--items-file",
+        metavar="FILE",
+        type=Path,
+        help="a table of items with a title, tags or a vector; adds those that nobody has used",
+    )
 
 
 def _add_lists(parser: Any) -> None:

@@ -7,36 +7,41 @@ from contextlib import contextmanager
 from ..recommender import Recommender
 from . import sources
 from .output import show
-from .serve import listed_ids
+from .serve import listed_ids, tables
 from .watching import identity
 
 
 def update(options: Namespace) -> None:
-    sources.refuse_overwriting(options.file, options.out)
+    if not (options.file or options.items_file):
+        raise ValueError("Give a FILE of new rows, or --items-file.")
+    if not options.file and options.epochs is not None:
+        raise ValueError("--epochs needs a FILE.")
+    for source in (options.file, options.items_file):
+        sources.refuse_overwriting(source, options.out)
     with _changing(options) as recommender:
-        reading = recommender.reading
-        # Each file by itself, so that one that was counted before is noticed among others.
-        groups = (
-            [[file] for file in options.file] if reading.get("count_repeats") else [options.file]
-        )
-        *first, last = (
-            sources.read(Namespace(**{**vars(options), "file": files}), reading) for files in groups
-        )
-        for log in first:
-            recommender.update(log, refit_after=None, again=options.again)
-        recommender.update(
-            last,
-            epochs=options.epochs,
-            refit_after=options.refit_after,
-            again=options.again,
-            progress=not options.quiet,
-        )
+        if options.items_file:
+            recommender.add_items(tables().read_table(options.items_file))
+        if options.file:
+            _add_rows(recommender, options)
 
 
 def forget(options: Namespace) -> None:
     users, items = (listed_ids(options, role, role) for role in ("user", "item"))
     with _changing(options) as recommender:
         recommender.forget(users, items, unknown=options.unknown)
+
+
+def _add_rows(recommender: Recommender, options: Namespace) -> None:
+    reading = recommender.reading
+    # Each file by itself, so that one that was counted before is noticed among others.
+    groups = [[file] for file in options.file] if reading.get("count_repeats") else [options.file]
+    *first, last = (
+        sources.read(Namespace(**{**vars(options), "file": files}), reading) for files in groups
+    )
+    for log in first:
+        recommender.update(log, refit_after=None, again=options.again)
+    how = {name: getattr(options, name) for name in ("epochs", "refit_after", "again")}
+    recommender.update(last, **how, progress=not options.quiet)
 
 
 @contextmanager

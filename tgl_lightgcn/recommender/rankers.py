@@ -3,7 +3,9 @@
 import os
 import sys
 from functools import cached_property
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from ..serving import Query, Ranked, Ranker, Snapshot
 from ..serving.arrays import Array
@@ -59,6 +61,12 @@ def require_torch(subject: str) -> None:
         )
     if _forked_with_torch:  # its pool of threads did not survive, and would be awaited for ever
         sys.modules["torch"].set_num_threads(1)
+
+
+def with_torch(module: str, subject: str) -> Any:
+    """A module of this package that imports torch."""
+    require_torch(subject)
+    return import_module(f".{module}", __package__)
 
 
 def _repays_kernels(query: Query, keys: Array) -> bool:

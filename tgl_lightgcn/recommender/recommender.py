@@ -1,41 +1,31 @@
 """From a log in your own ids to recommendations in them."""
 
-import os
-import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
-import numpy as np
 import pandas as pd
 
 from .._storage import StrPath
 from ..logs.interactions import Interactions
-from ..serving import Queries, Snapshot, model_file
-from ..serving.ids import Ids, positions, several, tolerates, whole_number
+from ..serving import Snapshot, model_file
+from ..serving.catalogue import described
+from ..serving.placing import with_items
 from ..training.config import Config
 from . import updating
 from .defaults import default_preset, fitted_to
 from .given_vectors import from_vectors
-from .rankers import HostRanker, has_torch, ranker_for, require_torch
+from .rankers import ranker_for, with_torch
+from .upkeep import Record, Upkeep, as_log
 from .verdict import defeat
 
 if TYPE_CHECKING:
     import torch
     from torch_geometric.data import HeteroData
 
-Record = dict[str, Any]
-# Kept apart from the recommenders, which can then be copied, and dropped in a forked child, where
-# the thread that held one no longer exists.
-_WRITE_LOCKS: "WeakKeyDictionary[Recommender, threading.Lock]" = WeakKeyDictionary()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_WRITE_LOCKS.clear)
 
-
-class Recommender(Queries):
+class Recommender(Upkeep):
     """A trained model with its ids and its graph. Make one with :meth:`fit` or :meth:`load`.
 
     Methods take one id or several, and match ids as text. Lists come best first, with ranks from 1,
@@ -52,14 +42,12 @@ class Recommender(Queries):
     1     0     0    0.5     2
     """
 
-    _ranker: HostRanker
-
     def __init__(self, snapshot: Snapshot, device: str | None = None) -> None:
         if not isinstance(snapshot, Snapshot):
             raise TypeError("Use Recommender.fit(log) or Recommender.load(path).")
         self._ranker = ranker_for(snapshot, device)
-        self._user_model: torch.nn.Module | None = None
-        self.history: list[Record] = []
+        self._user_model = None
+        self.history = []
 
     @classmethod
     def fit(
@@ -68,6 +56,7 @@ class Recommender(Queries):
         config: Config | None = None,
         *,
         model: "torch.nn.Module | None" = None,
+        items: pd.DataFrame | None = None,
         checkpoint: StrPath | None = None,
         callback: Callable[[Record], object] | None = None,
         progress: bool = True,
@@ -78,9 +67,10 @@ class Recommender(Queries):
 
         ``model`` is any model with ``get_embedding``, built for ``log.to_hetero_data()``. Only its
         final embeddings are kept, so :meth:`explain`, :meth:`recommend_for` and :meth:`update`
-        refuse it.
+        refuse it. ``items`` is a table for :meth:`add_items`.
         """
-        fitting, log = _with_torch("fitting", "Training"), _as_log(log)
+        fitting, log = with_torch("fitting", "Training"), as_log(log)
+        content = None if items is None else described(items)
         if config is None:
             config = fitted_to(log, Config.preset(default_preset(model is not None, checkpoint)))
         events = log._events.compact() if model is None else log._events
@@ -90,6 +80,7 @@ class Recommender(Queries):
             events.users, events.items, history, config, model, **options
         )
         snapshot = snapshot.keeping(*snapshot.with_history())  # an id with no row is an unknown one
+        snapshot = snapshot if content is None else with_items(snapshot, *content)
         recommender = cls(updating.remembering(snapshot, log), config.device)
         recommender.history, recommender._user_model = records, model
         return recommender
@@ -106,79 +97,7 @@ class Recommender(Queries):
             items: ``[items, F]``, likewise.
             seen: The pairs that lists leave out.
         """
-        return cls(from_vectors(users, items, None if seen is None else _as_log(seen)))
-
-    def update(
-        self,
-        log: "Interactions | HeteroData",
-        *,
-        epochs: int | None = None,
-        refit_after: float | None = 0.03,
-        again: bool = False,
-        progress: bool = True,
-    ) -> "Recommender":
-        """Add interactions, with any new users and items. Returns this recommender.
-
-        By default nothing is trained: the users in ``log`` get new embeddings, and all others keep
-        theirs. Queries see the old model until the new one is whole, and a failure changes nothing.
-
-        Args:
-            log: The new rows. Repeats count if they did in the first log.
-            epochs: Train the present model for this many epochs on all pairs. With 0, only
-                propagate over them.
-            refit_after: Without ``epochs``, fit from the start once this share of the pairs has
-                never been trained on. None never does.
-            again: Where repeats count, add a log although the same rows were added before.
-            progress: Whether training shows a progress bar.
-        """
-        epochs = None if epochs is None else whole_number(epochs, "epochs", 0)
-        if refit_after is not None and not 0 <= refit_after <= 1:
-            raise ValueError(f"refit_after must be from 0 to 1, or None, not {refit_after!r}.")
-        log, device, records = _as_log(log), self._ranker.device, []
-        with self._writing():
-            snapshot = updating.with_log(self._ranker.snapshot, log, again)
-            untrained = snapshot.untrained_pairs / max(1, len(snapshot.history.item))
-            due = refit_after is not None and untrained >= refit_after
-            if epochs is not None:
-                fitting = _with_torch("fitting", "An update with epochs")
-                snapshot, records = fitting.train_on(snapshot, epochs, device, progress)
-            elif due and has_torch():
-                snapshot, records = _refit(snapshot, device, progress)
-            elif due:
-                warnings.warn(
-                    f"{untrained:.0%} of the pairs were never trained on. Make the next update "
-                    "where torch is installed, and it will fit the model again.",
-                    stacklevel=2,
-                )
-            self._ranker, self.history = ranker_for(snapshot, device), records
-        return self
-
-    def forget(
-        self, users: Ids = None, items: Ids = None, *, unknown: str = "error"
-    ) -> "Recommender":
-        """Remove users and items, with their ids, vectors and pairs. Returns this recommender.
-
-        What they taught the others' embeddings stays until the next fit. ``unknown="ignore"``
-        passes over unknown ids; otherwise one is a ``KeyError``, and nothing is removed.
-        """
-        if users is None and items is None:
-            raise ValueError("Give the users or the items to forget.")
-        advice = (
-            None if tolerates(unknown) else "Leave it out, or pass unknown='ignore' (--unknown)."
-        )
-        with self._writing():
-            snapshot, kept = self._ranker.snapshot, []
-            for role, known, ids in (
-                ("user", snapshot.users, users),
-                ("item", snapshot.items, items),
-            ):
-                rows = positions(known, [] if ids is None else several(ids, role), role, advice)
-                kept.append(~np.isin(np.arange(len(known)), rows))
-                if not kept[-1].any():
-                    raise ValueError(f"This would forget every {role}. Delete the model instead.")
-            self._ranker = ranker_for(snapshot.keeping(*kept), self._ranker.device)
-            self._user_model = None
-        return self
+        return cls(from_vectors(users, items, None if seen is None else as_log(seen)))
 
     def evaluate(
         self,
@@ -194,7 +113,7 @@ class Recommender(Queries):
         An unknown item counts as a miss. Pairs of unknown users are left out, with a warning, and
         so are pairs that were trained on unless ``exclude_seen=False``.
         """
-        evaluation = _with_torch("evaluation", "Evaluation")
+        evaluation = with_torch("evaluation", "Evaluation")
         return evaluation.evaluate(
             self._ranker, test, k, group, exclude_seen, popularity=popularity
         )
@@ -246,7 +165,7 @@ class Recommender(Queries):
         device = Config(device=device).device  # type: ignore[arg-type]
 
         def from_version_1(*parts: Any) -> Snapshot:
-            return _with_torch("fitting", f"{path}, of format version 1,").from_version_1(*parts)
+            return with_torch("fitting", f"{path}, of format version 1,").from_version_1(*parts)
 
         return cls(model_file.read(path, from_version_1), device)
 
@@ -272,7 +191,7 @@ class Recommender(Queries):
         """
         ranker = self._ranker
         if ranker.snapshot.layers is not None:
-            return _with_torch("fitting", "The model").scoring_model(ranker.snapshot, ranker.device)
+            return with_torch("fitting", "The model").scoring_model(ranker.snapshot, ranker.device)
         if self._user_model is None:
             raise AttributeError("This recommender has only the vectors of its model.")
         return self._user_model
@@ -284,31 +203,4 @@ class Recommender(Queries):
     def _comparison(self, test: Interactions | None, *options: Any) -> dict[str, Any] | None:
         if test is None:
             return self._ranker.snapshot.validation
-        return _with_torch("evaluation", "Evaluation").compare(self._ranker, test, *options)
-
-    def _writing(self) -> threading.Lock:
-        return _WRITE_LOCKS.setdefault(self, threading.Lock())
-
-
-def _refit(old: Snapshot, device: str | None, progress: bool) -> tuple[Snapshot, list[Record]]:
-    old, config = old.keeping(*old.with_history()), Config(**old.config or {}, device=device)
-    fitting = _with_torch("fitting", "Training")
-    fresh, records = fitting.fit(old.users, old.items, old.history, config, progress=progress)
-    return updating.refitted(old, fresh), records
-
-
-def _with_torch(module: str, subject: str) -> Any:
-    """A module of this package that imports torch."""
-    require_torch(subject)
-    return import_module(f".{module}", __package__)
-
-
-def _as_log(log: "Interactions | HeteroData") -> Interactions:
-    if isinstance(log, Interactions):
-        return log
-    if not hasattr(log, "edge_types"):
-        raise TypeError(
-            f"log must be Interactions, not a {type(log).__name__}. "
-            "Use Interactions.read(path) or Interactions.from_frame(frame)."
-        )
-    return Interactions.from_hetero_data(log)
+        return with_torch("evaluation", "Evaluation").compare(self._ranker, test, *options)

@@ -62,11 +62,6 @@ def with_log(old: Snapshot, log: Interactions, again: bool) -> Snapshot:
     return replace(folded, counted_logs=counted, untrained_pairs=old.untrained_pairs + added)
 
 
-def refitted(old: Snapshot, fresh: Snapshot) -> Snapshot:
-    """A ``fresh`` fit on the pairs and ids of ``old``, with all else that ``old`` knew."""
-    return replace(fresh, titles=old.titles, reading=old.reading, counted_logs=old.counted_logs)
-
-
 def _as_the_model_reads(log: Interactions, reading: dict[str, Any] | None) -> Events:
     """The log's rows under the model's options, or an error if it is too late to apply one."""
     events = log._events

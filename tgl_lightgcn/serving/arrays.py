@@ -40,3 +40,8 @@ def inverse_power(values: Array, power: float) -> Array:
 def lengths(vectors: Array) -> Array:
     """The Euclidean norm of each row."""
     return np.sqrt(np.einsum("...f,...f->...", vectors, vectors))
+
+
+def units(vectors: Array) -> Array:
+    """Each row at length 1, or zero if it is zero."""
+    return vectors / np.maximum(lengths(vectors), 1e-20)[:, None]

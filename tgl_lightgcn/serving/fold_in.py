@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..logs.vocabulary import Vocabulary
-from .arrays import Array, lengths, padded
+from .arrays import Array, lengths, padded, units
 from .history import History
 from .layers import Layers
 from .snapshot import Snapshot
@@ -27,23 +27,25 @@ def fold_in(
     own = padded(old.user_vectors[known], len(touched))
     own[: len(known)] -= old.layers.received(old.history.take(known), known)
 
+    catalogue = old.catalogue and old.catalogue.grown(len(items))
+    is_new = np.arange(len(items)) >= old_items
+    if catalogue is not None:  # an item's first users say more than its content
+        is_new[theirs.item] |= catalogue.placed[theirs.item]
+        catalogue.placed[is_new] = False
     of_users = history.take(np.arange(old_users, len(users)))
-    of_items = history.where(history.item >= old_items).transposed(len(items))
-    of_items = of_items.take(np.arange(old_items, len(items)))
-    layers = _grown(old, old.layers, of_users, of_items)
+    by_item = history.where(is_new[history.item]).transposed(len(items))
+    layers = _grown(old, old.layers, of_users, by_item.take(np.arange(old_items, len(items))))
     user_vectors = padded(old.user_vectors, len(users))
-    item_vectors = old.item_vectors
+    item_vectors = padded(old.item_vectors, len(items))
     if len(of_users) and not layers.depth:  # there are no messages
-        own[len(known) :] = _placed(
-            of_users, padded(item_vectors, len(items)), old.user_vectors, old.history.counts()
-        )
+        own[len(known) :] = _placed(of_users, item_vectors, old.user_vectors, old.history.counts())
     user_vectors[touched] = own + layers.received(theirs, touched)
-    if len(of_items):
+    if is_new.any():
         counts = np.bincount(old.history.item, minlength=old_items)
-        placed = _placed(of_items, user_vectors, item_vectors, counts)
-        item_vectors = np.concatenate([item_vectors, placed])
-        for messages in layers.messages:
-            messages[old_items:] = _placed(of_items, user_vectors, messages[:old_items], counts)
+        layers = replace(layers, messages=layers.messages.copy())
+        of_items = by_item.take(np.flatnonzero(is_new))
+        for table in (item_vectors, *layers.messages):
+            table[is_new] = _placed(of_items, user_vectors, table[:old_items], counts)
         user_vectors[touched] = own + layers.received(theirs, touched)
     return replace(
         old,
@@ -54,7 +56,7 @@ def fold_in(
         history=history,
         layers=layers,
         terms=old.terms and old.terms.grown(len(items)).with_bias(history, len(items)),
-        titles=None if old.titles is None else padded(old.titles, len(items), None),
+        catalogue=catalogue,
     )
 
 
@@ -64,8 +66,7 @@ def _placed(neighbours: History, vectors: Array, peers: Array, peer_counts: Arra
     direction[~direction.any(1)] = peers.mean(0)  # all its neighbours are new too
     counts, group = np.unique(peer_counts, return_inverse=True)
     typical = np.bincount(group, lengths(peers)) / np.bincount(group)
-    scale = np.interp(neighbours.counts(), counts, typical) / np.maximum(lengths(direction), 1e-30)
-    return (direction * scale[:, None]).astype(np.float32)
+    return units(direction) * np.interp(neighbours.counts(), counts, typical)[:, None]
 
 
 def _grown(old: Snapshot, layers: Layers, of_users: History, of_items: History) -> Layers:

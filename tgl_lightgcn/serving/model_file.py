@@ -9,6 +9,7 @@ from .. import _storage
 from .._storage import StrPath
 from ..logs.vocabulary import given
 from .arrays import Array
+from .catalogue import Catalogue
 from .history import History
 from .layers import Layers
 from .snapshot import Snapshot
@@ -16,7 +17,7 @@ from .terms import Terms
 
 Arrays = dict[str, Array]
 Content = dict[str, Any]
-_PARTS = {"history": History, "layers": Layers, "terms": Terms}
+_PARTS = {"history": History, "layers": Layers, "terms": Terms, "catalogue": Catalogue}
 
 
 def write(path: StrPath, snapshot: Snapshot) -> None:
@@ -25,7 +26,6 @@ def write(path: StrPath, snapshot: Snapshot) -> None:
     content = {
         "user_ids": snapshot.users.ids.tolist(),
         "item_ids": snapshot.items.ids.tolist(),
-        "titles": None if snapshot.titles is None else snapshot.titles.tolist(),
         "config": snapshot.config,
         "reading": snapshot.reading,
         "counted_logs": snapshot.counted_logs,
@@ -68,7 +68,7 @@ def _from_version_2(arrays: Arrays, content: Content) -> Snapshot:
         part("history"),
         part("layers") if "layers" in content else None,
         part("terms") if "terms" in content else None,
-        None if content["titles"] is None else np.array(content["titles"], object),
+        part("catalogue") if "catalogue" in content else None,
         content["config"],
         content["reading"],
         tuple(content["counted_logs"]),

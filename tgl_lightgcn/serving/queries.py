@@ -156,6 +156,17 @@ class Queries:
         return {} if terms is None else deepcopy(terms.chosen)
 
     @property
+    def titles(self) -> dict[Any, str]:
+        """The title of each item that has one."""
+        snapshot = self._ranker.snapshot
+        titles = snapshot.catalogue.titles if snapshot.catalogue else ()
+        return {
+            item: title
+            for item, title in zip(snapshot.items.ids.tolist(), titles, strict=False)
+            if title
+        }
+
+    @property
     def user_ids(self) -> list[Any]:
         """The known users."""
         return self._ranker.snapshot.users.ids.tolist()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Array, lengths
+from .arrays import Array, units
 from .history import History
 from .layers import Layers
 from .selection import Ranked, best
@@ -65,9 +65,9 @@ class Ranker:
 
     def similar(self, of_items: bool, rows: Array, k: int, allowed: Array | None) -> Ranked:
         """The nearest others by the cosine of the final embeddings."""
-        units = self._unit_items if of_items else self._unit_users
+        keys = self._unit_items if of_items else self._unit_users
         itself = History(np.arange(len(rows) + 1), rows.astype(np.int32))
-        return self._nearest(Query(units[rows], itself), units, k, allowed)
+        return self._nearest(Query(keys[rows], itself), keys, k, allowed)
 
     def pair_scores(self, users: Array, items: Array) -> Array:
         """The score of each pair."""
@@ -129,11 +129,11 @@ class Ranker:
 
     @cached_property
     def _unit_items(self) -> Array:
-        return _units(self.snapshot.item_vectors)
+        return units(self.snapshot.item_vectors)
 
     @cached_property
     def _unit_users(self) -> Array:
-        return _units(self.snapshot.user_vectors)
+        return units(self.snapshot.user_vectors)
 
 
 def top_of(
@@ -157,10 +157,6 @@ def top_of(
             scores[some.history.owners(), some.history.item] = -np.inf
         values[block], found[block] = best(scores, k)
     return values, found
-
-
-def _units(vectors: Array) -> Array:
-    return vectors / np.maximum(lengths(vectors), 1e-12)[:, None]
 
 
 def _blocks(count: int, width: int) -> Iterator[Array]:

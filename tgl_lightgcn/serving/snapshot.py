@@ -7,6 +7,7 @@ import numpy as np
 
 from ..logs.vocabulary import Vocabulary
 from .arrays import Array, check
+from .catalogue import Catalogue
 from .history import History
 from .layers import Layers
 from .terms import Terms
@@ -26,7 +27,7 @@ class Snapshot:
     history: History
     layers: Layers | None = None  # None for any model but the LightGCN of `config`
     terms: Terms | None = None
-    titles: Array | None = None  # [items] objects, each a str or None
+    catalogue: Catalogue | None = None
     config: dict[str, Any] | None = None  # the fields of Config
     reading: dict[str, Any] | None = None  # the options that the log was read with, if known
     counted_logs: tuple[str, ...] = ()  # fingerprints of the logs whose repeats were counted
@@ -50,7 +51,7 @@ class Snapshot:
             history=self.history.keeping(users, items),
             layers=self.layers and self.layers.keeping(users, items),
             terms=self.terms and self.terms.keeping(items),
-            titles=None if self.titles is None else self.titles[items],
+            catalogue=self.catalogue and self.catalogue.keeping(items),
         )
 
     def with_history(self) -> tuple[Array, Array]:
@@ -69,6 +70,7 @@ class Snapshot:
             self.layers.check(num_users, num_items, width)
         if self.terms is not None:
             self.terms.check(num_items)
-        if self.titles is not None and self.titles.shape != (num_items,):
-            raise ValueError(f"titles must have one entry for each of {num_items} items")
+        if self.catalogue is not None:
+            table = self.terms.neighbours if self.terms else None
+            self.catalogue.check(num_items, 0 if table is None else table.shape[1])
         return self

@@ -1,0 +1,131 @@
+"""What is known of the items besides their users: titles, tags and content vectors."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..logs.columns import candidates, listed
+from ..logs.vocabulary import Vocabulary, encode
+from .arrays import Array, check, padded
+from .ids import column
+
+_TITLES = "title name productname itemname producttitle description"  # the first that there is
+_TAGS = "tags tag genres genre categories category keywords brand"  # all that there are
+_VECTORS = "vector embedding"
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """One entry for each item. An empty text, or a vector of zeros, is one that nobody gave."""
+
+    titles: list[str]
+    tags: list[str]  # joined by "|"
+    vectors: Array  # [items, D] float32, in any space; D may be 0
+    placed: Array  # [items] bool: whose embedding comes from this content, for want of users
+    table_columns: int = 0  # how many of the item table's last columns lead to placed items
+
+    @classmethod
+    def blank(cls, count: int) -> "Catalogue":
+        return cls([""] * count, [""] * count, np.zeros((count, 0), "f4"), np.zeros(count, bool))
+
+    def grown(self, count: int) -> "Catalogue":
+        more = [""] * (count - len(self.titles))
+        arrays = padded(self.vectors, count), padded(self.placed, count)
+        return Catalogue(self.titles + more, self.tags + more, *arrays, self.table_columns)
+
+    def keeping(self, items: Array) -> "Catalogue":
+        titles, tags = list(compress(self.titles, items)), list(compress(self.tags, items))
+        return Catalogue(titles, tags, self.vectors[items], self.placed[items], self.table_columns)
+
+    def overlaid(self, rows: Array, new: "Catalogue") -> "Catalogue":
+        """With whatever ``new`` gives for the items at ``rows``."""
+        titles, tags, vectors = list(self.titles), list(self.tags), self.vectors
+        for row, title, own_tags in zip(rows.tolist(), new.titles, new.tags, strict=True):
+            titles[row], tags[row] = title or titles[row], own_tags or tags[row]
+        if (given := new.vectors.any(1)).any():
+            if vectors.shape[1] not in (0, width := new.vectors.shape[1]):
+                raise ValueError(
+                    f"These vectors have {width} values, and earlier ones have {vectors.shape[1]}."
+                )
+            vectors = padded(vectors, width, axis=1)
+            vectors[rows[given]] = new.vectors[given]
+        return replace(self, titles=titles, tags=tags, vectors=vectors)
+
+    def check(self, num_items: int, table_width: int) -> None:
+        check("catalogue.vectors", self.vectors, np.float32, num_items, None)
+        check("catalogue.placed", self.placed, np.bool_, num_items)
+        if not len(self.titles) == len(self.tags) == num_items:
+            raise ValueError("the catalogue must have a title and tags for each item")
+        if not 0 <= self.table_columns <= table_width:
+            raise ValueError("catalogue.table_columns is out of range")
+
+
+def described(frame: pd.DataFrame) -> tuple[Vocabulary, Catalogue]:
+    """The items of a user's table, and their content. Of an item's several rows, the last holds."""
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"items must be a pandas DataFrame, not a {type(frame).__name__}.")
+    if frame.index.name is not None and not candidates(list(frame.columns), "item", None):
+        frame = frame.reset_index()
+    rows, items = encode(column(frame, "item"))
+    if not len(items):
+        raise ValueError("The table of items has no row with an id.")
+    last = pd.Series(np.arange(len(rows)))[rows >= 0].groupby(rows[rows >= 0]).max()
+    frame = frame.iloc[last.to_numpy()]
+    titles, tags = _named(frame, _TITLES)[:1], _named(frame, _TAGS)
+    vectors = _vectors(frame, items)
+    if not (titles or tags or vectors.size):
+        raise ValueError(
+            "The table of items needs a column called title, tags or vector, and has "
+            f"{listed(list(frame.columns))}."
+        )
+    blank = Catalogue.blank(len(items))
+    return items, Catalogue(
+        ["" if _is_empty(cell) else str(cell).strip() for cell in titles[0]]
+        if titles
+        else blank.titles,
+        ["|".join(tag for cell in row for tag in _parts(cell)) for row in zip(*tags, strict=True)]
+        or blank.tags,
+        vectors,
+        blank.placed,
+    )
+
+
+def _named(frame: pd.DataFrame, names: str) -> list[pd.Series]:
+    columns = list(frame.columns)
+    return [frame[found] for name in names.split() for found in candidates(columns, "item", name)]
+
+
+def _vectors(frame: pd.DataFrame, items: Vocabulary) -> Array:
+    """From one column of lists, or from the columns ``e0``, ``e1``, ..."""
+    numbered = [name for name in frame.columns if re.fullmatch(r"e\d+", str(name))]
+    whole = _named(frame, _VECTORS)
+    cells = whole[0] if whole else frame[numbered].to_numpy()
+    vectors = np.zeros((len(frame), 0), np.float32)
+    for row, cell in enumerate(cells if whole or numbered else ()):
+        try:
+            vector = np.array(_parts(cell, r"[\s,;|]"), np.float32)
+            if vector.size and not vectors.size:
+                vectors = padded(vectors, vector.size, axis=1)
+            if vector.size:
+                check("it", vector, np.float32, vectors.shape[1])
+                vectors[row] = vector
+        except ValueError as error:
+            raise ValueError(f"The vector of item {str(items.ids[row])!r}: {error}.") from error
+    return vectors
+
+
+def _parts(cell: Any, separator: str = r"[|;,]") -> list[str]:
+    """The entries of a list, or of the text that a file keeps of one."""
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if isinstance(cell, (list, tuple, set)):
+        return [str(part) for part in cell if not _is_empty(part)]
+    parts = [] if _is_empty(cell) else re.split(separator, str(cell))
+    return list(filter(None, (part.strip(" \t[]'\"") for part in parts)))
+
+
+def _is_empty(cell: Any) -> bool:
+    return pd.isna(cell) is True
