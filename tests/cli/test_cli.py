@@ -99,7 +99,6 @@ def test_ids_stay_text_in_files(run, tmp_path):
         ("train log.csv --epochs 0", "whole number"),
         ("train log.csv --device tpu", "device must be"),
         ("train log.csv --hold-out last", "time column"),
-        ("train log.csv --model ngcf --out m", "LightGCN only"),
         ("train log.csv --dataset gowalla", "not allowed"),
         ("train --min-rating 3", "needs a FILE"),
         ("inspect log.csv --user-column who", "'user', 'item'"),

@@ -44,6 +44,18 @@ def test_version_1_opens_whole(tmp_path, saved_again):
     )
 
 
+def test_version_2_opens_whole():
+    rec = Recommender.load(ROOT / "tests/stored/recommender-v2.safetensors")
+    assert rec.user_ids[:3] == ["007", "=1+1", "u0"] and rec.item_ids == [*ITEMS]
+    assert rec.titles[99] == "Café noir" and rec.reading["count_repeats"]
+    assert rec.config.scoring == "cosine" and rec.terms == TERMS
+    assert rec.compare().loc["model", "ndcg@20"] == pytest.approx(NDCG, abs=1e-4)
+    lists = rec.recommend("007", 3), rec.recommend_for([3, 1], 3), rec.recommend("é", allow=99)
+    assert pd.concat(lists).item.tolist() == LISTS
+    assert pd.concat(lists).score.tolist() == pytest.approx(SCORES, abs=1e-4)
+    assert rec.explain("007", 1).contribution[0] == pytest.approx(EXPL, abs=1e-4)
+
+
 @given(st.integers(0, STORED.stat().st_size - 1), st.integers(0, 255))
 def test_a_cut_or_altered_file_is_refused(tmp_path, place, flipped):
     content = bytearray(STORED.read_bytes())
@@ -66,10 +78,10 @@ def test_inconsistent_files_are_refused(tmp_path, monkeypatch, version):
             Recommender.load(path)
 
     for name, array in arrays.items():
-        refused(name, array[..., 1:], "consistent")
-        if array.dtype.kind == "f":
+        refused(name, array[..., 1:] if array.size else array[1:], "consistent")
+        if array.dtype.kind == "f" and array.size:
             refused(name, array * np.nan, "consistent")
-        elif name != "history.rowptr":
+        elif array.dtype == np.int32:
             refused(name, array + 9, "out of range")
             refused(name, array - 1, "out of range")
 

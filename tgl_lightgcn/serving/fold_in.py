@@ -8,6 +8,7 @@ from ..logs.vocabulary import Vocabulary
 from .arrays import Array, lengths, padded, units
 from .history import History
 from .layers import Layers
+from .placing import with_lowest_bias
 from .snapshot import Snapshot
 
 _NOISE = 0.1  # of a fresh start: lets training tell apart new nodes that have the same neighbours
@@ -47,6 +48,7 @@ def fold_in(
         for table in (item_vectors, *layers.messages):
             table[is_new] = _placed(of_items, user_vectors, table[:old_items], counts)
         user_vectors[touched] = own + layers.received(theirs, touched)
+    terms = old.terms and old.terms.grown(len(items)).with_bias(history, len(items))
     return replace(
         old,
         users=users,
@@ -55,7 +57,7 @@ def fold_in(
         item_vectors=item_vectors,
         history=history,
         layers=layers,
-        terms=old.terms and old.terms.grown(len(items)).with_bias(history, len(items)),
+        terms=with_lowest_bias(terms, catalogue),
         catalogue=catalogue,
     )
 
@@ -64,8 +66,9 @@ def _placed(neighbours: History, vectors: Array, peers: Array, peer_counts: Arra
     """For each row, its neighbours' mean direction at the length of ``peers`` with as many."""
     direction = neighbours.sums(neighbours.weights(), vectors)
     direction[~direction.any(1)] = peers.mean(0)  # all its neighbours are new too
-    counts, group = np.unique(peer_counts, return_inverse=True)
-    typical = np.bincount(group, lengths(peers)) / np.bincount(group)
+    used = peer_counts >= min(1, peer_counts.max())
+    counts, group = np.unique(peer_counts[used], return_inverse=True)
+    typical = np.bincount(group, lengths(peers)[used]) / np.bincount(group)
     return units(direction) * np.interp(neighbours.counts(), counts, typical)[:, None]
 
 

@@ -42,7 +42,7 @@ def with_items(old: Snapshot, ids: Vocabulary, content: Catalogue) -> Snapshot:
             items=items,
             item_vectors=padded(old.item_vectors, count),
             layers=layers,
-            terms=old.terms and old.terms.grown(count).with_bias(old.history, count),
+            terms=old.terms and old.terms.grown(count),
             catalogue=catalogue.overlaid(items.find(ids.ids), content),
         )
     )
@@ -74,7 +74,15 @@ def placed_anew(old: Snapshot) -> Snapshot:
             table[rows] = mean_of_peers(table)
     terms, columns = _linked(old.terms, catalogue.table_columns, peers, rows)
     catalogue = replace(catalogue, table_columns=columns)
+    terms = with_lowest_bias(terms, catalogue)
     return replace(old, item_vectors=vectors, layers=layers, terms=terms, catalogue=catalogue)
+
+
+def with_lowest_bias(terms: Terms | None, catalogue: Catalogue | None) -> Terms | None:
+    """Placed items get the least bias of all: a model that favours rare items would lift them."""
+    if terms is None or terms.bias is None or catalogue is None:
+        return terms
+    return replace(terms, bias=np.where(catalogue.placed, terms.bias.min(), terms.bias))
 
 
 def _peers(catalogue: Catalogue) -> History:

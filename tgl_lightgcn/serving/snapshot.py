@@ -68,6 +68,8 @@ class Snapshot:
         self.history.check(num_users, num_items)
         if self.layers is not None:
             self.layers.check(num_users, num_items, width)
+            if self.config is None or self.config["num_layers"] != self.layers.depth:
+                raise ValueError("layers.alpha does not fit the settings' num_layers")
         if self.terms is not None:
             self.terms.check(num_items)
         if self.catalogue is not None:
