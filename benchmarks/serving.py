@@ -1,17 +1,13 @@
-"""Reading a log, ranking for everyone, and answering one user."""
+"""Ranking for everyone, and answering one user."""
 
-import tempfile
 from argparse import Namespace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
-from tgl_lightgcn import Config, Graph, Interactions, Recommender, Trainer, evaluate
+from tgl_lightgcn import Config, Interactions, Recommender, Trainer, evaluate
 
 from .data import PUBLISHED, RATES, load, sizes
 from .timing import race
@@ -48,26 +44,6 @@ def latency(options: Namespace) -> dict[str, Any]:
         "mv and topk": lambda: torch.mv(items, items[0]).topk(10),
     }
     return race(calls, 2 * options.rounds, options.burst / 2)
-
-
-def reading(options: Namespace) -> dict[str, Any]:
-    """Milliseconds from 10 million CSV rows to a graph, and for ``pandas.read_csv`` alone."""
-    rows, random = 1000 if options.quick else 10_000_000, np.random.default_rng(0)
-    columns = {
-        "userId": random.integers(rows // 100, size=rows),
-        "movieId": (random.random(rows) ** 3 * (rows // 200)).astype(int),
-        "rating": random.integers(1, 11, rows) / 2,
-        "timestamp": random.integers(10**9, 2 * 10**9, rows),
-    }
-
-    def to_graph() -> Graph:
-        data = Interactions.read(path).to_hetero_data()
-        return Graph(data[RATES].edge_index, num_nodes=sizes(data))
-
-    with tempfile.TemporaryDirectory() as folder:
-        pd.DataFrame(columns).to_csv(path := Path(folder, "ratings.csv"), index=False)
-        calls = {"ours": to_graph, "pandas.read_csv": partial(pd.read_csv, path)}
-        return race(calls, max(1, options.rounds // 2), 0)
 
 
 def fold_in(options: Namespace) -> dict[str, Any]:

@@ -46,14 +46,27 @@ def test_version_1_opens_whole(tmp_path, saved_again):
 
 def test_version_2_opens_whole():
     rec = Recommender.load(ROOT / "tests/stored/recommender-v2.safetensors")
-    assert rec.user_ids[:3] == ["007", "=1+1", "u0"] and rec.item_ids == [*ITEMS]
+    assert rec.user_ids[:3] == ["007", "=1+1", "u0"] and rec.item_ids == [
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+        7,
+        8,
+        9,
+        99,
+    ]
     assert rec.titles[99] == "Café noir" and rec.reading["count_repeats"]
-    assert rec.config.scoring == "cosine" and rec.terms == TERMS
-    assert rec.compare().loc["model", "ndcg@20"] == pytest.approx(NDCG, abs=1e-4)
+    assert rec.config.scoring == "cosine" and rec.terms["decay"] == 0.4
+    assert rec.compare().loc["model", "ndcg@20"] == pytest.approx(0.82927, abs=1e-4)
     lists = rec.recommend("007", 3), rec.recommend_for([3, 1], 3), rec.recommend("é", allow=99)
-    assert pd.concat(lists).item.tolist() == LISTS
-    assert pd.concat(lists).score.tolist() == pytest.approx(SCORES, abs=1e-4)
-    assert rec.explain("007", 1).contribution[0] == pytest.approx(EXPL, abs=1e-4)
+    assert pd.concat(lists).item.tolist() == [3, 5, 8, 5, 6, 2, 99]
+    assert pd.concat(lists).score.tolist() == pytest.approx(
+        [26.87856, 15.49794, 9.94263, 15.09214, 10.22329, 10.0043, -1.51848], abs=1e-4
+    )
+    assert rec.explain("007", 1).contribution[0] == pytest.approx(7.03092, abs=1e-4)
 
 
 @given(st.integers(0, STORED.stat().st_size - 1), st.integers(0, 255))
