@@ -75,8 +75,8 @@ def _to_graph(path: str, use_times: bool = False) -> Graph:
 def _rows(options: Namespace, divisor: int = 1) -> pd.DataFrame:
     rows, random = (10_000 if options.quick else 10_000_000) // divisor, np.random.default_rng(0)
     columns = {
-        "userId": random.integers(rows // 100, size=rows),
-        "movieId": (random.random(rows) ** 3 * (rows // 200)).astype(np.int64),
+        "userId": random.integers(max(100, rows // 100), size=rows),
+        "movieId": (random.random(rows) ** 3 * max(50, rows // 200)).astype(np.int64),
         "rating": random.integers(1, 11, rows) / 2,
         "timestamp": random.integers(10**9, 2 * 10**9, rows),
     }
