@@ -10,6 +10,7 @@ from . import (
     layer,
     limits,
     losses,
+    new_items,
     reading,
     results,
     runtime,
@@ -52,6 +53,7 @@ _ON_REQUEST = (
     default_fit.default_fit,
     default_fit.default_tenfold,
     upkeep.daily_updates,
+    new_items.new_items,
     scaling.large,
 )
 PARTS = {part.__name__: part for part in (*_ANY_DEVICE, *_CPU, *_ON_REQUEST)}

@@ -22,7 +22,7 @@ _LATE_SHARE, _MOST_EMPHASIS = 0.1, 5  # late visits count up to as much as all o
 _SCORES_AT_ONCE = 1 << 22
 _STEPS, _RATE = 40, 0.12
 _SOFTNESS = 0.2  # of the spread of a user's scores: closer items share their ranks
-_PRIOR = 0.3  # the pull towards the first weights, which decides where validation is small
+_PRIOR = 2.0  # the pull towards the first weights, which decides where validation is small
 
 
 class _Candidates(NamedTuple):
