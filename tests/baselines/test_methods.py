@@ -2,15 +2,19 @@
 
 import ast
 import inspect
+from argparse import Namespace
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 import tgl_lightgcn
+from benchmarks import methods
+from benchmarks.data import both_ways
+from benchmarks.usual_methods import USUAL
 from tests.support import RATES, close, mirrored, normalized, polynomial, same_gradients
 from tests.training.test_trainer import SMALL, fitted
-from tgl_lightgcn import Config, Graph, Trainer, baselines, nn, training
+from tgl_lightgcn import Config, Graph, Trainer, baselines, evaluate, nn, training
 from tgl_lightgcn.training import Sampler
 from tgl_lightgcn.training.presets import METHODS
 
@@ -156,3 +160,25 @@ def test_a_method_uses_public_names_only(name):
             assert {alias.name for alias in node.names} <= public
         if isinstance(node, ast.Attribute):
             assert node.attr == "__init__" or not node.attr.startswith("_")
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_the_benchmarks_usual_form_computes_the_same_loss(data, name):
+    ours = {"sgl": {"edge_dropout": 0.0}, "directau": {}}.get(name, {"noise": 0.0})
+    model = baselines.build(name, data, Config.preset(name, **SMALL), **ours)
+    index, table = data[RATES].edge_index, model.embedding.weight
+    batch = next(Sampler(index, SIDES, 200).epoch(0))
+    usual = USUAL[name](table, both_ways(data), *ours.values())(torch.stack(batch.rows(240)))
+    same_gradients(model.batch_loss(batch, Graph(index, None, SIDES)), usual, [table], 1e-4)
+
+
+def test_the_benchmark_times_steps_and_scores_the_best_validated_epoch(data, tmp_path):
+    run = {"epochs": 3, "patience": 9, "precision": "float32"}
+    options = Namespace(**run, dataset="tiny", out=tmp_path, rounds=1, burst=0)
+    assert methods.speed("directau", data, options)["usual / mixed"] > 0
+    assert set(methods.own_loss(data, options)) == {"built in", "function", "module"}
+    config = Config.preset("sgl", **run, validation=0.01, refit=False)
+    model = fitted(data, config, baselines.build("sgl", data, config))[0].model
+    found = methods.train("sgl", data, options)
+    assert found["best epoch"] < found["epochs"] == 3
+    assert found["ndcg@20"] == round(evaluate(model, data)["ndcg@20"], 4)

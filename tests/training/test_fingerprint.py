@@ -3,6 +3,7 @@
 from argparse import Namespace
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch_geometric import nn as pyg
@@ -40,6 +41,18 @@ def weighted(*parts, weight):
     return weight * hinge(*parts)
 
 
+class Installed:
+    """Stands for another package's loss, whose code is not read."""
+
+    __module__ = "json"
+
+    def __init__(self, weight):
+        self.strength = weight
+
+    def __call__(self, *parts):
+        return self.strength * hinge(*parts)
+
+
 def with_buffer(values):
     torch.manual_seed(0)
     model = LightGCN(SIDES, 16)
@@ -50,6 +63,12 @@ def with_buffer(values):
 LOSSES = {
     "attribute": Learned,
     "private attribute": lambda w: script(PRIVATE, w=w),
+    "another package's": Installed,
+    "decorated": lambda w: torch.enable_grad()(lambda *parts: w * hinge(*parts)),
+    "array": lambda w: partial(lambda *parts, c: c[0] * hinge(*parts), c=np.full(99, w)),
+    "sparse": lambda w: partial(
+        lambda *parts, c: c.sum() * hinge(*parts), c=torch.full((99,), w).to_sparse()
+    ),
     "closure": lambda w: lambda *parts: w * hinge(*parts),
     "default": lambda w: lambda u, p, n, weight=w: weight * hinge(u, p, n),
     "partial": lambda w: partial(weighted, weight=w),

@@ -99,6 +99,17 @@ def test_a_change_gives_the_result_of_pygs_model_in_a_plain_loop(
     assert trainer._step.is_fused == (change not in (override, add_penalty, parametrise))
 
 
+def test_a_model_changed_after_the_trainer_was_made_resumes_with_its_adam_state(data, tmp_path):
+    def run(epochs, folder):
+        trainer = Trainer(data, Config(epochs=epochs, **SMALL))
+        parametrise(trainer.model)
+        trainer.fit(folder, progress=False)
+        return trainer.model.embedding.weight
+
+    run(1, tmp_path)
+    assert torch.equal(run(2, tmp_path), run(2, None))
+
+
 def test_a_parameter_that_is_thawed_later_is_trained(data):
     model = LightGCN((240, 180), 16, alpha="learned")
     trainer = Trainer(data, CONFIG, model)

@@ -89,13 +89,13 @@ class MultVAE(torch.nn.Module):
 
     def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """``[users + items, hidden + 1]``, whose inner products are the scores with no sampling."""
-        rows_of, last = self._rows(edge_index, edge_weight), self.decoder[-1]
+        rows_of = self._rows(edge_index, edge_weight)
         everyone = torch.arange(self.num_nodes[0], device=self.steps.device)
         hidden = []
         for users in everyone.split(self.batch_size):
             mean = self.encoder(F.normalize(rows_of(users))).chunk(2, 1)[0]
             hidden.append(F.pad(self.decoder[:-1](mean), (0, 1), value=1))
-        return torch.cat([*hidden, torch.column_stack([last.weight, last.bias])])
+        return torch.cat([*hidden, torch.column_stack([*self.decoder[-1].parameters()])])
 
     def extra_repr(self) -> str:
         return f"beta={self.beta}, anneal_steps={self.anneal_steps}, batch_size={self.batch_size}"

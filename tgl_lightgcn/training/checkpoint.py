@@ -95,7 +95,7 @@ class Checkpoint:
                 f"{self._path} belongs to another run, with {', '.join(differences)}. "
                 "Use that run's data and settings, or another folder."
             )
-        start = {name: content[name] for name in ("start", "buffers") if name in content}
+        start: dict[str, Any] = {k: content[k] for k in ("start", "buffers") if k in content}
         if not start.items() <= self._identity.content.items():
             warnings.warn(
                 f"The run in {self._path} began from other weights than those given, as happens "

@@ -51,7 +51,7 @@ def refers_to(root: object, model: Module) -> bool:
 
 
 class _Walk:
-    """Visits each part once. Of a plain object it follows only attributes that the code names."""
+    """Visits each part once. Of an object that is not called, it follows what the code names."""
 
     def __init__(self) -> None:
         self._visited: dict[int, Any] = {}  # the values keep their ids from being used again
@@ -93,7 +93,7 @@ class _Walk:
             )
 
     def _reads(self, owner: Any, name: str) -> bool:
-        if isinstance(owner, Module):
+        if callable(owner):
             # A library's private floats and tuples are settings; its flags and caches are not.
             is_setting = isinstance(vars(owner).get(name), (float, tuple))
             return name[0] != "_" or name in self._names or is_setting

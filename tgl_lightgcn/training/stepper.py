@@ -59,6 +59,11 @@ class Stepper:
         self._choose()
         return self.step.losses(sampler, epoch, rates)
 
+    def restore(self, state: State) -> None:
+        """Take over a checkpoint's Adam state, for the model as it is now."""
+        self._choose()
+        self.step.restore(state)
+
     def trained(self) -> Module:
         """What to rank with straight after an epoch, with every shard's columns."""
         return Computed(self.step.final()) if isinstance(self.step, TableStep) else self._model

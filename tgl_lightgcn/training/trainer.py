@@ -101,6 +101,7 @@ class Trainer:
         self._progress, self._interrupted = Progress(), False
         self._identity: Identity | None = None
         self._best: State = {}
+        self._whole: Module | None = None
         self._begin(train)
         validates = bool(config.validation) or validation is not None
         warn_of_unused(config, model, loss, validates, self._step.is_fused)
@@ -167,7 +168,7 @@ class Trainer:
         config = self.config
         for name in ("_step", "_model", "_sampler"):  # free them before their successors
             vars(self).pop(name, None)
-        self._whole: Module | None = None
+        self._whole = None
         size = batch_size(config, self._all.pairs.size(1))
         self._sampler = sampler_for(train, size, config.sample_by, self._negatives, config.seed)
         if self._progress.phase == "refit":
@@ -253,7 +254,7 @@ class Trainer:
             if changes_phase:
                 self._begin(self._all)
             self._load(states["model"])
-            self._step.step.restore(states["optimizer"])
+            self._step.restore(states["optimizer"])
             self._best = {name: value.to(self._device) for name, value in states["best"].items()}
             self._start, self._interrupted = states["start"] or self._start, False
         return store
