@@ -62,7 +62,7 @@ def train(options: Namespace) -> None:
     label = f"{name} + filter" if config.filter_weight and test is not None else name
     scores = {label if row == "model" else row: metrics for row, metrics in comparison.items()}
     lines = [metrics_text(part, scores), defeat(comparison)] if scores else []
-    lines += [terms and facts_text({"terms": terms})]
+    lines += [facts_text({"terms": terms})] if terms else []
     lines += [f"Saved {options.out}" if options.out else "Not saved: there is no --out."]
     result |= {"epochs": history[-1]["epoch"], "out": options.out and str(options.out)}
     show(options, {**result, "terms": terms, part: scores}, "\n".join(filter(None, lines)))
@@ -126,7 +126,7 @@ def _fit(
 ) -> tuple[list[Record], Comparison, dict[str, Any]]:
     """Train and save. Gives the history, the model beside the baselines, and its terms."""
     how = {"checkpoint": options.checkpoint, "progress": not options.quiet}
-    model = None if name == "lightgcn" else baselines.build(name, edges_of(log), config)
+    model: Any = None if name == "lightgcn" else baselines.build(name, edges_of(log), config)
     unseen = not options.keep_repeats
     if model is not None and not implements(model, Embeds):
         if options.out:

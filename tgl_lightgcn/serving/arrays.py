@@ -1,11 +1,20 @@
 """Small operations on the arrays that a snapshot is made of."""
 
+import os
+import threading
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+# OpenBLAS is ten times slower when several threads call it at once, and a fork must not cut a call.
+_BLAS = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_BLAS.acquire, after_in_parent=_BLAS.release, after_in_child=_BLAS.release
+    )
 
 
 def check(name: str, array: Array, dtype: type, *shape: int | None) -> None:
@@ -35,6 +44,12 @@ def padded(array: Array, length: int, value: Any = 0, axis: int = 0) -> Array:
 def inverse_power(values: Array, power: float) -> Array:
     """``values ** -power`` as float32, with zero in place of infinity."""
     return (np.where(values == 0, np.inf if power > 0 else 0.0, values) ** -power).astype("float32")
+
+
+def inner_products(queries: Array, keys: Array) -> Array:
+    """``[queries, keys]``."""
+    with _BLAS:
+        return queries @ keys.T
 
 
 def lengths(vectors: Array) -> Array:

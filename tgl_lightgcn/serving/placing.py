@@ -53,7 +53,7 @@ def placed_anew(old: Snapshot) -> Snapshot:
     catalogue, layers = old.catalogue, old.layers
     if catalogue is None or not catalogue.placed.any() or catalogue.placed.all():
         return old
-    rows, peers = np.flatnonzero(catalogue.placed), _peers(catalogue)
+    rows, used, peers = np.flatnonzero(catalogue.placed), ~catalogue.placed, _peers(catalogue)
     if alone := int((peers.counts() == 0).sum()):
         warnings.warn(
             f"{alone:,} of the items that nobody has used are like none that somebody has, so they "
@@ -63,10 +63,10 @@ def placed_anew(old: Snapshot) -> Snapshot:
 
     def mean_of_peers(table: Array) -> Array:
         means = peers.sums(peers.weights(), table)
-        means[peers.counts() == 0] = table[~catalogue.placed].mean(0)
+        means[peers.counts() == 0] = table[used].mean(0)
         return means
 
-    vectors, typical = old.item_vectors.copy(), lengths(old.item_vectors[~catalogue.placed]).mean()
+    vectors, typical = old.item_vectors.copy(), lengths(old.item_vectors[used]).mean()
     vectors[rows] = units(mean_of_peers(units(vectors))) * (_LENGTH * typical)
     if layers is not None:
         layers = replace(layers, table=layers.table.copy(), messages=layers.messages.copy())
@@ -106,8 +106,8 @@ def _likenesses(catalogue: Catalogue) -> Iterator[Array]:
     vectors, given = catalogue.vectors, catalogue.vectors.any(1, keepdims=True)
     # Centred, since the vectors of a text model have much in common.
     vectors = units((vectors - vectors.sum(0) / max(1, given.sum())) * given)
-    for row in np.flatnonzero(catalogue.placed):
-        own = words.take(row[None])
+    for row in np.flatnonzero(catalogue.placed).tolist():
+        own = words.take(np.array([row]))
         sharing = holders.take(own.item)
         products = sharing.weights() * own.weights()[sharing.owners()]
         yield np.bincount(sharing.item, products, count) + (vectors @ vectors[row]).clip(0)

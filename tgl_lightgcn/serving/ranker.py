@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Array, units
+from .arrays import Array, inner_products, units
 from .history import History
 from .layers import Layers
 from .selection import Ranked, best
@@ -49,8 +49,8 @@ class Ranker:
         """``[rows, items]``."""
         vectors, items, terms = query.vectors, self.snapshot.item_vectors, self.snapshot.terms
         if terms is None:
-            return vectors @ items.T
-        scores = (vectors * terms.embedding_scale(vectors)[:, None]) @ items.T
+            return inner_products(vectors, items)
+        scores = inner_products(vectors * terms.embedding_scale(vectors)[:, None], items)
         terms.add_to(scores, query.history)
         return scores
 
@@ -112,7 +112,9 @@ class Ranker:
         return by_item, own
 
     def _nearest(self, query: Query, keys: Array, k: int, allowed: Array | None) -> Ranked:
-        return top_of(lambda some: some.vectors @ keys.T, query, k, len(keys), allowed, True)
+        return top_of(
+            lambda some: inner_products(some.vectors, keys), query, k, len(keys), allowed, True
+        )
 
     def _layers(self, purpose: str) -> Layers:
         if self.snapshot.layers is None:
