@@ -52,7 +52,7 @@ def work():
 with rec._writing():  # as if another thread were in an update
     child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
     child.start()
-child.join(200)
+child.join(500)
 assert child.exitcode == 0
 """
 

@@ -75,7 +75,8 @@ def test_explanations_sum_to_the_score(snapshot, filter_weight):
 
 
 def test_an_explanation_credits_the_item_whose_neighbour_it_is():
-    snapshot = random_snapshot(parts=("table",), chosen={"embedding_weight": 0})
+    snapshot = random_snapshot(parts=("table",), chosen={})
+    snapshot.item_vectors[:] = 0
     target, value = snapshot.terms.neighbours[0, 0], snapshot.terms.similarity[0, 0]
     terms = Recommender(snapshot).explain("user-3", f"item-{target}").set_index("item")
     assert value and terms.contribution["item-0"] == pytest.approx(value)
