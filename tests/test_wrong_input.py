@@ -11,13 +11,14 @@ from tgl_lightgcn.training import Sampler
 
 LIKED, SIDES = torch.tensor([[0, 0, 1], [0, 1, 1]]), (2, 3)
 MISTAKES = {
-    "num_layers is": [
+    "num_layers is": [lambda _: LightGCN(4, 8, 10**6), lambda _: appnp_alpha(10**6, 0.1)],
+    "num_layers must": [
         lambda _: Config(num_layers=10**6),
-        lambda _: LightGCN(4, 8, 10**6),
-        lambda _: appnp_alpha(10**6, 0.1),
+        lambda _: sgcn_alpha(-1),
+        lambda _: appnp_alpha(1.5, 0.1),
     ],
-    "num_layers must": [lambda _: sgcn_alpha(-1), lambda _: appnp_alpha(1.5, 0.1)],
-    "order is": [lambda _: Config(filter_order=2000), lambda _: GraphFilter(SIDES, 2000)],
+    "order is": [lambda _: GraphFilter(SIDES, 2000)],
+    "filter_order must": [lambda _: Config(filter_order=2000)],
     "k is": [lambda _: LightGCN(SIDES).recommend(LIKED, k=10**6)],
     "as_tensor": [
         lambda _: LightGCN(SIDES, 2, embeddings=np.ones((5, 2))),

@@ -101,6 +101,11 @@ def test_a_layer_of_the_users_sees_the_mirrored_edges_as_tensors():
     assert seen == [(2, 12)]
 
 
+def test_compiling_something_else_costs_no_shortcut():
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+    assert shortcuts.fused_form(LightGCN((4, 5), WIDTH, 2)) is not None
+
+
 def test_sizes_that_no_longer_fit_are_named():
     model = LightGCN((4, 5), WIDTH, 2)
     model.num_layers = 3

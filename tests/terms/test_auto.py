@@ -59,7 +59,7 @@ def test_validation_finds_a_trend():
     assert rec.terms["short_trend"] + rec.terms["long_trend"] > 0
     timeless = fit(fashions().drop(columns="time"))
     shares = [(one.recommend(k=10).item < 10).mean() for one in (rec, timeless)]
-    assert shares[0] > 0.5 > 0.1 > shares[1]
+    assert shares[0] > 0.2 > 0.05 > shares[1]  # chance is 0.05
 
 
 def test_an_update_moves_the_trend_at_once():

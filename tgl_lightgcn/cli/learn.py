@@ -128,7 +128,8 @@ def _fit(
     how = {"checkpoint": options.checkpoint, "progress": not options.quiet}
     model: Any = None if name == "lightgcn" else baselines.build(name, edges_of(log), config)
     unseen = not options.keep_repeats
-    if model is not None and not implements(model, Embeds):
+    servable = model is None or implements(model, Embeds)
+    if not servable:
         if options.out:
             raise ValueError(f"{name} has no vectors to serve. Leave out --out to compare it.")
         held = None if test is None else edges_of(test)

@@ -62,7 +62,8 @@ class Edges(NamedTuple):
 
 def edges_of(log: "Interactions | Events") -> Edges:
     """A log's distinct pairs. The tensors share the log's memory, so do not write to them."""
-    index, weight, num_nodes = getattr(log, "_events", log).pairs
+    events: Any = getattr(log, "_events", log)
+    index, weight, num_nodes = events.pairs
     return Edges(
         torch.from_numpy(index), None if weight is None else torch.from_numpy(weight), num_nodes
     )

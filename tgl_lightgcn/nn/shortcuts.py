@@ -40,8 +40,7 @@ class Form(NamedTuple):
 
 def stock(cls: _Class) -> _Class:
     """Record a class's methods as they are shipped, so that any later replacement shows."""
-    methods = dict(inspect.getmembers(cls, inspect.isfunction))
-    cls._stock_methods = methods  # type: ignore[attr-defined]
+    cls._stock_methods = _methods(cls)  # type: ignore[attr-defined]
     return cls
 
 
@@ -143,8 +142,7 @@ def is_stock(model: Any) -> bool:
     cls = type(model)
     if "_stock_methods" not in vars(cls) or is_hooked(model):
         return False
-    methods = dict(inspect.getmembers(cls, inspect.isfunction))
-    return methods == cls._stock_methods and not any(map(callable, vars(model).values()))
+    return _methods(cls) == cls._stock_methods and not any(map(callable, vars(model).values()))
 
 
 def graph_arguments(model: Any, graph: Graph) -> tuple[Any, ...]:
@@ -171,6 +169,12 @@ def fused_form(model: Any) -> Form | None:
         return None
     with torch.enable_grad():
         return _form(model, table)
+
+
+def _methods(cls: type) -> dict[str, Any]:
+    # No shortcut skips making a module, and torch.compile replaces those methods on all modules.
+    found = inspect.getmembers(cls, inspect.isfunction)
+    return {name: method for name, method in found if name not in ("__init__", "__setstate__")}
 
 
 def _form(model: Any, x: Tensor) -> Form | None:

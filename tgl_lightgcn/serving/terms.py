@@ -96,7 +96,7 @@ class Terms:
         signals = item_signals(history, num_items)
         signals["embedding_popularity"] = signals["popularity"]
         parts = [self.chosen[name] * signals[name] for name in signals if name in self.chosen]
-        return replace(self, bias=np.sum(parts, 0, np.float32)) if parts else self
+        return replace(self, bias=np.array(parts, np.float32).sum(0)) if parts else self
 
     def grown(self, num_items: int) -> "Terms":
         """With further items, which have no neighbours and the lowest bias."""

@@ -4,7 +4,10 @@ from ..base import PublishedDataset
 
 
 class AmazonBook(PublishedDataset):
-    """Reviews: 52,643 users, 91,599 books, 2,380,730 training and 603,378 test edges."""
+    """Reviews: 52,643 users, 91,599 books, 2,380,730 training and 603,378 test edges.
+
+    >>> data = AmazonBook("data/amazon-book")[0]  # doctest: +SKIP
+    """
 
     _folder = "amazon-book"
     _counts = (2_380_730, 603_378, 52_643, 91_599)

@@ -4,7 +4,10 @@ from ..base import PublishedDataset
 
 
 class Gowalla(PublishedDataset):
-    """Check-ins: 29,858 users, 40,981 places, 810,128 training and 217,242 test edges."""
+    """Check-ins: 29,858 users, 40,981 places, 810,128 training and 217,242 test edges.
+
+    >>> data = Gowalla("data/gowalla")[0]  # doctest: +SKIP
+    """
 
     _folder = "gowalla"
     _counts = (810_128, 217_242, 29_858, 40_981)

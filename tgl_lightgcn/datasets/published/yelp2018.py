@@ -4,7 +4,10 @@ from ..base import PublishedDataset
 
 
 class Yelp2018(PublishedDataset):
-    """Reviews: 31,668 users, 38,048 businesses, 1,237,259 training and 324,147 test edges."""
+    """Reviews: 31,668 users, 38,048 businesses, 1,237,259 training and 324,147 test edges.
+
+    >>> data = Yelp2018("data/yelp2018")[0]  # doctest: +SKIP
+    """
 
     _folder = "yelp2018"
     _counts = (1_237_259, 324_147, 31_668, 38_048)
