@@ -113,6 +113,12 @@ def test_a_header_is_never_a_row(read, name, separator, options):
     assert "guest" in read("guest,5,5,5\n".replace(",", separator) + rows, name, **options).user_ids
 
 
+def test_one_odd_cell_in_the_first_row_only_warns(read):
+    with pytest.warns(UserWarning, match="read as a row"):
+        log = read("guest,apple\n1,pear\n2,fig\n", "a.csv", columns=["user", "item"])
+    assert log.user_ids == ["1", "2", "guest"]
+
+
 @pytest.mark.parametrize(
     "text", ["1:5 6\n2:5\n", "1: 5 6\n2: 5\n", "1 : 5 6\n2 :5\n", "1: 5\n1: 6\n2: 5"]
 )

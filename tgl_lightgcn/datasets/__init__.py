@@ -3,10 +3,10 @@
 Classes load on first use, so that the command line can list ``PUBLISHED`` without torch.
 """
 
-from importlib import import_module
 from pkgutil import iter_modules
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from .._lazy import lazy_names
 from . import published
 
 if TYPE_CHECKING:
@@ -23,13 +23,4 @@ _HOMES["Synthetic"] = "synthetic"
 PUBLISHED = {module.replace("_", "-"): name for module, name in _CLASSES.items()}
 
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -7,6 +7,7 @@ comment, strips apostrophes from ids, and passes over rows that it finds irregul
 
 import csv
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -126,10 +127,14 @@ def _without_header(layout: Layout, lines: list[str], roles: Roles) -> Layout:
     if len(names) == len(roles.ids) and not _is_a_row(rows, 0, names, roles):
         return layout._replace(first_row=number + 1)
     if len(others) > 1 and (numbered := _numbered(first, others)) and not any(numbered):
-        raise ValueError(
+        doubt = (
             f"The first line looks like a header: {listed(first)}. Name its columns with user= and "
             "item= (--user-column, --item-column) alone, or else add the header 'user,item,...'."
         )
+        if len(numbered) > 1:
+            raise ValueError(doubt)
+        # One cell is too little to go by: a user may well be called "guest".
+        warnings.warn(f"{doubt} It is read as a row.", stacklevel=2)
     return layout
 
 
