@@ -46,7 +46,7 @@ class Curve:
 
 def preset(name: str, dataset: str, data: HeteroData, seed: int, options: Namespace) -> list[Point]:
     """Train, and read the scores and times from the history, which a checkpoint keeps."""
-    changes = {"epochs": options.epochs} if options.epochs else {}
+    changes = {key: value for key in ("epochs", "precision") if (value := getattr(options, key))}
     start = perf_counter()
     trainer = Trainer(data, Config.preset(name, dataset, seed=seed, **changes))
     set_up = perf_counter() - start
@@ -130,6 +130,7 @@ def main() -> None:
     parser.add_argument("--datasets", nargs="+", choices=PUBLISHED, default=["gowalla", "yelp2018"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--epochs", type=int, help="in place of the preset's")
+    parser.add_argument("--precision", choices=["float32", "mixed"], help="likewise")
     parser.add_argument("--every", type=int, help="epochs between a preset's points")
     parser.add_argument(
         "--resume", action="store_true", help="keep checkpoints, and go on from them"

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tgl_lightgcn.serving import History
-from tgl_lightgcn.terms import item_tables, merged_table, tables
+from tgl_lightgcn.terms import item_tables, merged_table, regression, tables
 
 
 def history_of(seen, time=None):
@@ -63,10 +63,11 @@ def test_a_row_keeps_its_entries_of_most_magnitude():
 
 
 def test_a_large_catalogue_is_solved_in_bounded_blocks_and_nearly_exactly(monkeypatch):
-    seen, sizes, factor = communities(), [], tables.lapack.spotrf
-    monkeypatch.setattr(tables, "SOLVED_AT_ONCE", 50)
+    seen, sizes, factor = communities(), [], regression.lapack.spotrf
+    monkeypatch.setattr(regression, "SOLVED_AT_ONCE", 50)
+    monkeypatch.setattr(regression, "FEW_USERS", 100)
     monkeypatch.setattr(
-        tables.lapack, "spotrf", lambda a, **k: sizes.append(len(a)) or factor(a, **k)
+        regression.lapack, "spotrf", lambda a, **k: sizes.append(len(a)) or factor(a, **k)
     )
     found, exact = item_tables(history_of(seen), 120, 120), ridge_regressions(seen)
     assert len(sizes) == 5 and max(sizes) == 50
@@ -74,9 +75,19 @@ def test_a_large_catalogue_is_solved_in_bounded_blocks_and_nearly_exactly(monkey
     np.testing.assert_allclose(found["walk"].toarray(), walk_of(seen), atol=1e-5)
 
 
+@pytest.mark.parametrize(("users", "items"), [(1, 30), (12, 90), (300, 280)])
+def test_a_large_catalogue_with_few_users_gets_the_exact_regression(monkeypatch, users, items):
+    monkeypatch.setattr(regression, "SOLVED_AT_ONCE", 20)
+    seen = communities(users, items, 3)
+    found = item_tables(history_of(seen), items, items)["regression"].toarray()
+    np.testing.assert_allclose(found, ridge_regressions(seen) * (seen.sum(0) > 1)[:, None], 0, 1e-6)
+
+
+@pytest.mark.parametrize("few_users", [0, 60])
 @pytest.mark.parametrize("shared", [0, 1, 30])
-def test_a_large_catalogue_of_items_with_one_user(monkeypatch, shared):
-    monkeypatch.setattr(tables, "SOLVED_AT_ONCE", 20)
+def test_a_large_catalogue_of_items_with_one_user(monkeypatch, shared, few_users):
+    monkeypatch.setattr(regression, "SOLVED_AT_ONCE", 20)
+    monkeypatch.setattr(regression, "FEW_USERS", few_users)
     seen = np.eye(60, dtype=bool)
     seen[:10, 60 - shared :] = True
     walk = item_tables(history_of(seen), 60, 60)["walk"].toarray()

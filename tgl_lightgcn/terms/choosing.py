@@ -10,7 +10,8 @@ from torch import Tensor
 from ..serving import History
 from ..serving.arrays import Array, inverse_power
 from ..serving.terms import item_signals
-from .tables import Table, history_matrix
+from .sparse_rows import Table
+from .tables import history_matrix
 
 Chosen = dict[str, Any]
 # For a log that has nothing to validate on. A regression's scores are about a tenth of a cosine.
