@@ -56,9 +56,8 @@ def _rank(name: str, root: str, folder: str, steps: int, count: int, rank: int) 
     # Every process must take the same number of steps, so a turn is one step.
     found |= race({"ms": step}, steps, 0)
     found["sent_kb"] = sum(call.args[1].nbytes for call in spy.call_args_list) * (count - 1) / 1e3
-    found["table_and_adam_mb"] = round(
-        sum(part.nbytes for part in trainer._step.step._adam) / 1e6, 1
-    )
+    parts = [part for part in trainer._step.step._adam if part is not None]
+    found["table_and_adam_mb"] = round(sum(part.nbytes for part in parts) / 1e6, 1)
     dist.destroy_process_group()
     return found
 

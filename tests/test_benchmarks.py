@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
 
-from benchmarks import accuracy, peers, results, serving, timing
+from benchmarks import accuracy, peers, results, scaling, serving, timing
 from benchmarks.__main__ import PARTS
 from benchmarks.data import both_ways
 from benchmarks.study import plan, report
@@ -72,6 +72,11 @@ def test_a_part_measures_us_and_a_peer(part, contestants):
     found = list(figures(PARTS[part](options)))
     assert contestants <= dict(found).keys()
     assert all(0 < value < math.inf for _, value in found)
+
+
+def test_a_rank_of_the_sharding_part_counts_its_table_and_adam(tmp_path):
+    found = scaling._rank("tiny", "", tmp_path, 1, 1, 0)
+    assert found["table_and_adam_mb"] == round(3 * 420 * 64 * 4 / 1e6, 1)
 
 
 def test_a_race_gives_each_call_its_own_median(monkeypatch):
