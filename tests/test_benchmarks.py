@@ -104,7 +104,7 @@ def test_the_command_writes_json_and_a_chart(tmp_path):
 @pytest.mark.parametrize("stops", [[2], [3], [1, 4], [5]])
 def test_a_resumed_run_keeps_its_curve_and_its_clock(data, tmp_path, stops):
     def points(epochs, resume):
-        options = Namespace(epochs=epochs, every=2, resume=resume, out=tmp_path)
+        options = Namespace(epochs=epochs, precision=None, every=2, resume=resume, out=tmp_path)
         return accuracy.preset("paper", "gowalla", data, 0, options)
 
     for epochs in stops:
