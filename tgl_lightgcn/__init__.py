@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .recommender import Recommender
     from .training import Config, Trainer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BPRLoss",
     "Config",
