@@ -54,6 +54,19 @@ def test_validation_finds_that_the_latest_item_matters(walked):
     assert rec.recommend_for([60, 100], 1).item[0] == 101
 
 
+@pytest.mark.parametrize(("items", "expected"), [(50, 0.18), (3000, 0.162), (20_000, 0.131)])
+def test_the_temperature_falls_with_the_entropy_of_the_items(items, expected):
+    frame = pd.DataFrame({"user": np.arange(3 * items) % 7, "item": np.arange(3 * items) // 3})
+    data = Interactions.from_frame(frame).to_hetero_data()
+    assert Trainer(data, BRIEF).config.temperature == expected
+    assert Trainer(data, replace(BRIEF, temperature=0.3)).config.temperature == 0.3
+
+
+def test_a_saved_model_keeps_the_temperature_that_it_was_trained_with(walked, tmp_path):
+    walked[0].save(tmp_path / "model")
+    assert Recommender.load(tmp_path / "model").config.temperature == 0.18
+
+
 def test_validation_finds_a_trend():
     rec = fit(fashions())
     assert rec.terms["short_trend"] + rec.terms["long_trend"] > 0
@@ -111,7 +124,8 @@ def test_the_default_is_auto_unless_a_checkpoint_or_a_split_says_otherwise(tmp_p
     )
     monkeypatch.setattr(Run, "_finish_phase", lambda *_: None)
     for part, use_times in ((log, True), (log.split("last")[0], True), (log.split()[0], False)):
-        assert Recommender.fit(part).config == Config.preset("auto", use_times=use_times)
+        expected = Config.preset("auto", use_times=use_times, temperature=0.18)
+        assert Recommender.fit(part).config == expected
 
 
 @settings(max_examples=15)

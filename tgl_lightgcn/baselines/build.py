@@ -55,7 +55,7 @@ def build(name: str, data: HeteroData | Edges, config: Config, **options: Any) -
     # Another preset's temperature is meant for another loss.
     chosen = vars(config) if config.model == name else changed_settings(config)
     offered = {"embedding_dim", "num_layers", "precision"}
-    offered |= {"temperature", "edge_dropout"} & chosen.keys()
+    offered |= {key for key in ("temperature", "edge_dropout") if chosen.get(key) is not None}
     fixed = getattr(make, "keywords", {}) | options
     taken = [k for k in inspect.signature(make).parameters if k in offered and k not in fixed]
     with torch.random.fork_rng([]), torch.no_grad():

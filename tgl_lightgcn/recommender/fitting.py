@@ -45,7 +45,7 @@ def fit(
             )
     train = edges_of_history(history, len(items))
     trainer = Run(_with_times(train, history, config), config, model)
-    records = trainer.fit(**options)
+    config, records = trainer.config, trainer.fit(**options)
     terms, comparison = trainer.terms(history), trainer.comparison
     trained: Any = trainer.model
     trained = trained.model if config.filter_weight or config.scoring == "cosine" else trained

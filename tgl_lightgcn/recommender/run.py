@@ -14,6 +14,7 @@ from ..serving import History, Ranker, Snapshot, Terms
 from ..terms import DEFAULT_WEIGHTS, choose_weights, item_tables, merged_table
 from ..training import Config, Trainer
 from ..training.history import Record
+from ..training.initialization import popularity_weight
 from .comparison import Comparison, compare_model, compare_ranker
 
 _COMPARED_USERS = 4096  # enough to tell the models apart
@@ -33,8 +34,7 @@ class Run(Trainer):
         history = history if config.use_times else replace(history, time=None)
         chosen: dict[str, Any] = {}
         if config.scoring == "cosine":
-            popularity = round(config.temperature * config.negative_power, 9)
-            chosen = {"norm_power": 1, "embedding_popularity": popularity}
+            chosen = {"norm_power": 1, "embedding_popularity": popularity_weight(config)}
         if not config.neighbours:
             return Terms(chosen=chosen).with_bias(history, num_items) if chosen else None
         chosen |= self._progress.chosen.get("terms", DEFAULT_WEIGHTS)

@@ -37,6 +37,7 @@ class Config:
         negatives: Softmax only. Each run of this many edges shares this many negatives.
         negative_power: Softmax only. Negatives are drawn by their degree to this power.
         temperature: Divides the cosines, in the softmax loss or a method's contrastive one.
+            None scales it with the data: the more items share the edges, the lower it is.
         scoring: ``"inner"``, the inner product; or ``"cosine"``, what the softmax loss estimates:
             the cosine plus ``temperature * negative_power`` times the log of the item's degree.
         lr: Adam's learning rate.
@@ -79,7 +80,7 @@ class Config:
     candidates: int = 1
     negatives: int = 256
     negative_power: float = 0.5
-    temperature: float = 0.1
+    temperature: float | None = 0.1
     scoring: str = "inner"
     lr: float = 1e-3
     lr_decay: float = 0.0
@@ -215,7 +216,8 @@ _RULES: dict[str, _Rule] = {
     "num_layers": _number("a whole number from 0 to 1000", lambda v: 0 <= v <= 1000, Integral),
     "filter_order": _number("a whole number from 1 to 1000", lambda v: 1 <= v <= 1000, Integral),
     **dict.fromkeys(("batch_size", "patience"), _optional(_COUNT)),
-    **dict.fromkeys(("init_scale", "temperature", "lr", "filter_flatness"), _POSITIVE),
+    **dict.fromkeys(("init_scale", "lr", "filter_flatness"), _POSITIVE),
+    "temperature": _optional(_POSITIVE),
     **dict.fromkeys(("l2", "negative_power"), _NOT_NEGATIVE),
     **dict.fromkeys(("edge_dropout", "lr_decay", "validation"), _SHARE),
     "filter_weight": _number("from 0 to 1", lambda v: 0 <= v <= 1),

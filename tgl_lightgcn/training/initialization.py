@@ -129,7 +129,13 @@ def scored(config: Config, num_nodes: tuple[int, int], model: torch.nn.Module) -
     """``model``, ranking as ``config.scoring`` says."""
     if config.scoring == "inner":
         return model
-    return CosineScore(model, num_nodes, config.temperature * config.negative_power)
+    return CosineScore(model, num_nodes, popularity_weight(config))
+
+
+def popularity_weight(config: Config) -> float:
+    """The weight of an item's log degree beside the cosine, for a ``Trainer.config``."""
+    assert config.temperature is not None
+    return round(config.temperature * config.negative_power, 9)
 
 
 def blended(config: Config, num_nodes: tuple[int, int], model: torch.nn.Module) -> torch.nn.Module:

@@ -41,7 +41,7 @@ PRESETS: dict[str, Settings] = {
         "embedding_dim": 128,
         "negatives": 128,
         "negative_power": 0.75,
-        "temperature": 0.18,
+        "temperature": None,
         "scoring": "cosine",
         "l2": 0.05,
         "lr": 0.05,

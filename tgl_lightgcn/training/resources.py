@@ -1,9 +1,10 @@
-"""Sizes that follow from the data: the batch, and the memory that a run needs."""
+"""What follows from the data: the batch, the temperature, and the memory that a run needs."""
 
 import math
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,7 @@ from .sharding import Shard
 if sys.platform != "win32":
     import resource
 
+_HIGHEST_TEMPERATURE, _COSINE_MARGIN = 0.18, 1.3  # both chosen on validation edges
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller, a hierarchy's folder and its limit's file. Version 2 names no controller.
 _CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
@@ -30,6 +32,20 @@ def batch_size(config: Config, num_edges: int) -> int:
     """
     scaled = 2 ** round(math.log2(max(1, num_edges / config.steps_per_epoch)))
     return config.batch_size or min(max(scaled, 1024), 1 << 19)
+
+
+def with_temperature(config: Config, edges: Edges) -> Config:
+    """``config``, with a temperature that suits the items if it names none.
+
+    To single out one of ``n`` items, a logit must lead by ``log(n)``, and cosines are bounded. The
+    entropy of the items' popularity is that logarithm, with rare items counting for little.
+    """
+    if config.temperature is not None:
+        return config
+    counts = torch.bincount(edges.pairs[1]).double()
+    entropy = float(torch.special.entr(counts / counts.sum()).sum())
+    temperature = _COSINE_MARGIN / max(entropy, _COSINE_MARGIN / _HIGHEST_TEMPERATURE)
+    return replace(config, temperature=round(temperature, 3))
 
 
 def training_bytes(

@@ -31,7 +31,7 @@ from .objective import Objective, choose_loss
 from .optimizer import State
 from .progress_bar import ProgressBar
 from .protocols import Loss
-from .resources import batch_size, require_memory
+from .resources import batch_size, require_memory, with_temperature
 from .sampler import derived_seed, sampler_for, seeded
 from .sharding import Shard, choose_device
 from .stepper import Stepper
@@ -77,15 +77,16 @@ class Trainer:
         loss: Loss | None = None,
         validation: Tensor | None = None,
     ) -> None:
-        self.config = config = Config.preset("fast") if config is None else config
+        config = given = Config.preset("fast") if config is None else config
         check_run(config, model)
         self._device = device = choose_device(config.device)
         self._shard = shard = Shard(config.embedding_dim)
         if model is not None and shard.count > 1:
             raise ValueError("A process group shards the model of config only. Leave out model=.")
         self._user_model, self._user_loss = model, loss
-        self._loss, self._negatives = choose_loss(config, model, loss)
         self._all = training_edges(data).to(device)
+        self.config = config = with_temperature(config, self._all)
+        self._loss, self._negatives = choose_loss(config, model, loss)
         require_memory(config, self._all, self._negatives, shard, device)
         train, self._held = validation_split(config, self._all, validation)
         self._held_by_user = None if validation is None else self._held
@@ -104,7 +105,7 @@ class Trainer:
         self._whole: Module | None = None
         self._begin(train)
         validates = bool(config.validation) or validation is not None
-        warn_of_unused(config, model, loss, validates, self._step.is_fused)
+        warn_of_unused(given, model, loss, validates, self._step.is_fused)
 
     @property
     def model(self) -> Module:

@@ -12,6 +12,8 @@ from torch_geometric.data import HeteroData
 from ..data import Edges
 from .config import Config
 from .history import Record
+from .initialization import training_edges
+from .resources import with_temperature
 from .trainer import Trainer
 
 # (low, high, whether the scale is logarithmic)
@@ -54,7 +56,7 @@ def tune(
 
     if not 0 < seconds < math.inf:
         raise ValueError(f"seconds must be above 0, not {seconds}.")
-    config = config or Config.preset("fast")
+    config = with_temperature(config or Config.preset("fast"), training_edges(data))
     config = replace(config, validation=config.validation or 0.1, refit=False)
     deadline, space = monotonic() + seconds, _SPACES.get(config.loss, _SPACES["bpr"])
     study = optuna.create_study(
