@@ -163,3 +163,23 @@ def test_a_stored_checkpoint_resumes(tmp_path, name):
     trainer, history = fitted(*stored_run(name), checkpoint=tmp_path, callback=new.append)
     assert (len(history), len(new)) == (3, 1)
     close(table(trainer), table(fitted(*stored_run(name))[0]))
+
+
+@pytest.mark.parametrize("changes", [{}, {"lr": 0.02}, {"epochs": 5}])
+def test_a_run_that_began_with_gowallas_earlier_preset_resumes_with_it(data, tmp_path, changes):
+    earlier = {"epochs": 12, "negative_power": 0.75, "l2": 0.01, "lr": 0.015, "lr_decay": 0.9}
+    began = Config.preset("fast", "gowalla", **earlier | changes, precision="float32", **SMALL)
+
+    def stop(record):
+        if record["epoch"] == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Trainer(data, began).fit(tmp_path, callback=stop, progress=False)
+    resumed = Trainer(data, Config.preset("fast", "gowalla", **changes, **SMALL))
+    with pytest.warns(UserWarning, match="earlier version of its preset"):
+        history = resumed.fit(tmp_path, progress=False)
+    assert resumed.config == began
+    assert without_times(history) == without_times(Trainer(data, began).fit(progress=False))
+    with pytest.raises(ValueError, match=r"another run, with l2=0\.01"):
+        Trainer(data, replace(began, l2=0.02)).fit(tmp_path)

@@ -3,7 +3,7 @@
 import json
 import math
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from .config import Config
 from .fingerprint import fingerprint
 from .history import Progress, write_history
 from .optimizer import State
+from .presets import RETUNED
 from .sharding import Shard
 from .weights import named_parameters
 
@@ -64,11 +65,14 @@ class Identity:
 
 
 class Checkpoint:
-    """The file in ``folder`` for a run of this model on these edges with these settings."""
+    """The file in ``folder`` for a run of this model on these edges with these settings.
+
+    After :meth:`load`, ``config`` has the settings to go on with.
+    """
 
     def __init__(self, folder: Path, config: Config, identity: Identity, shard: Shard) -> None:
         self._path, self._history = folder / "checkpoint.safetensors", folder / "history.jsonl"
-        self._config, self._identity, self._shard = config, identity, shard
+        self.config, self._identity, self._shard = config, identity, shard
         folder.mkdir(parents=True, exist_ok=True)
 
     def save(self, progress: Progress, states: dict[str, State]) -> None:
@@ -78,7 +82,7 @@ class Checkpoint:
             for group, state in states.items()
             for name, value in state.items()
         }
-        content = {"config": asdict(self._config), "progress": asdict(progress)}
+        content = {"config": asdict(self.config), "progress": asdict(progress)}
         if self._shard.rank == 0:
             _storage.save(self._path, "checkpoint", tensors, content | self._identity.content)
             write_history(progress.history, self._history)
@@ -88,12 +92,19 @@ class Checkpoint:
         if not self._path.exists():
             return None
         tensors, content = _storage.load(self._path, "checkpoint")
-        progress = Progress(**content["progress"])
-        settings = self._other_settings(Config(**content["config"]), progress)
+        progress, saved = Progress(**content["progress"]), Config(**content["config"])
+        given, self.config = self.config, _as_begun(self.config, saved)
+        settings = self._other_settings(saved, progress)
         if differences := settings or self._identity.differences(content):
             raise ValueError(
                 f"{self._path} belongs to another run, with {', '.join(differences)}. "
                 "Use that run's data and settings, or another folder."
+            )
+        if self.config != given:
+            warnings.warn(
+                f"The run in {self._path} began with an earlier version of its preset, and resumes "
+                "with that. To train with the present one, use another folder.",
+                stacklevel=4,
             )
         start: dict[str, Any] = {k: content[k] for k in ("start", "buffers") if k in content}
         if not start.items() <= self._identity.content.items():
@@ -113,16 +124,27 @@ class Checkpoint:
         return progress, states
 
     def _other_settings(self, saved: Config, progress: Progress) -> list[str]:
-        ours, theirs = asdict(self._config), asdict(saved)
+        ours, theirs = asdict(self.config), asdict(saved)
         free = {"device"}
         if progress.phase == "train":  # a longer run may then begin as the shorter one did
-            if (self._config.patience or math.inf) >= (saved.patience or math.inf):
+            if (self.config.patience or math.inf) >= (saved.patience or math.inf):
                 free.add("patience")
             validates = ours["validation"] or self._identity.content["validation edges"]
             depends_on_end = ours["lr_decay"] or (validates and ours["eval_every"] > 1)
             if not depends_on_end and progress.epoch <= ours["epochs"]:
                 free.add("epochs")
         return [f"{k}={theirs[k]!r}" for k in ours if k not in free and ours[k] != theirs[k]]
+
+
+def _as_begun(config: Config, saved: Config) -> Config:
+    """``config``, with the earlier values of a retuned preset if ``saved`` has those."""
+    earlier = {
+        name: values[0]
+        for name, values in RETUNED.items()
+        if (getattr(saved, name), getattr(config, name)) == values
+    }
+    # One such difference alone is more likely the user's own change.
+    return replace(config, **earlier) if len(earlier) > 1 else config
 
 
 def data_digest(edges: Edges) -> str:

@@ -70,6 +70,15 @@ PRESETS: dict[str, Settings] = {
 # These were chosen on validation edges, the epochs included, so a run needs no validation again.
 _CHOSEN: Settings = {"epochs": 12, "validation": 0.0}
 _YELP = {**_CHOSEN, "temperature": 0.12, "negative_power": 1.0}
+# Gowalla's "fast" in version 0.1, and now. A run that began with the former resumes with them.
+RETUNED: dict[str, tuple[Any, Any]] = {
+    "epochs": (12, 20),
+    "negative_power": (0.75, 0.7),
+    "l2": (0.01, 0.02),
+    "lr": (0.015, 0.01),
+    "lr_decay": (0.9, 0.98),
+    "precision": ("float32", "mixed"),
+}
 
 DATASETS: dict[str, dict[str, Settings]] = {
     "gowalla": {
@@ -78,8 +87,7 @@ DATASETS: dict[str, dict[str, Settings]] = {
             "num_layers": 4,
             "alpha": (0.3, 0.175, 0.175, 0.175, 0.175),
             "temperature": 0.11,
-            "negative_power": 0.75,
-            "lr": 0.015,
+            **{name: now for name, (_, now) in RETUNED.items()},
         },
         "best": {
             **_CHOSEN,

@@ -85,8 +85,7 @@ class Trainer:
             raise ValueError("A process group shards the model of config only. Leave out model=.")
         self._user_model, self._user_loss = model, loss
         self._all = training_edges(data).to(device)
-        self.config = config = with_temperature(config, self._all)
-        self._loss, self._negatives = choose_loss(config, model, loss)
+        self._configure(config := with_temperature(config, self._all))
         require_memory(config, self._all, self._negatives, shard, device)
         train, self._held = validation_split(config, self._all, validation)
         self._held_by_user = None if validation is None else self._held
@@ -96,9 +95,6 @@ class Trainer:
             run = data_digest(train), replace(config, device=None), self._negatives
             shard.require_same(repr(run), "data and config", device)
         self._start = copied(weights_of(model, loss))
-        self._stopping = StoppingRule(
-            config.epochs, config.eval_every, config.patience, config.lr_plateau
-        )
         self._progress, self._interrupted = Progress(), False
         self._identity: Identity | None = None
         self._best: State = {}
@@ -163,6 +159,13 @@ class Trainer:
 
     def _validated(self) -> None:
         """Called with the best epoch's weights loaded, before any refit sees the held-out edges."""
+
+    def _configure(self, config: Config) -> None:
+        self.config = config
+        self._loss, self._negatives = choose_loss(config, self._user_model, self._user_loss)
+        self._stopping = StoppingRule(
+            config.epochs, config.eval_every, config.patience, config.lr_plateau
+        )
 
     def _begin(self, train: Edges) -> None:
         """Set up a phase: its graph, sampler, first weights and optimiser."""
@@ -252,8 +255,9 @@ class Trainer:
         if saved:
             progress, states = saved
             changes_phase, self._progress = progress.phase != self._progress.phase, progress
-            if changes_phase:
-                self._begin(self._all)
+            if changes_phase or store.config != self.config:
+                self._configure(store.config)
+                self._begin(self._all if changes_phase else self._train)
             self._load(states["model"])
             self._step.restore(states["optimizer"])
             self._best = {name: value.to(self._device) for name, value in states["best"].items()}
