@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--dataset", choices=[*PUBLISHED, *SYNTHETIC], default="yelp2018")
     parser.add_argument("--precision", choices=["float32", "mixed"], default="float32")
     parser.add_argument("--epochs", type=int, default=20, help="the most; a later call may add")
-    parser.add_argument("--patience", type=int, default=10, help="epochs to wait for a new best")
+    parser.add_argument("--patience", type=int, default=15, help="epochs to wait for a new best")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contestant")
     parser.add_argument("--burst", type=float, default=1.0, help="seconds of a turn")
     options = parser.parse_args()

@@ -26,7 +26,7 @@ _METHOD: Settings = {
     "sample_by": "edge",
     "epochs": 100,
     "validation": 0.1,
-    "patience": 15,  # XSimGCL's validation score falls for its first epochs
+    "patience": 15,  # SimGCL's validation score takes 12 epochs to pass its first
     "refit": True,
 }
 METHODS: dict[str, Settings] = {
