@@ -59,7 +59,8 @@ assert child.exitcode == 0
 
 def test_serving_and_upkeep_need_no_torch(tmp_path):
     Recommender(random_snapshot()).save(tmp_path / "m")
-    errors = python("-c", WITHOUT_TORCH, tmp_path / "m", STORED).stderr.splitlines()
+    quiet = "-Wignore::DeprecationWarning"  # pandas 2.2.0 gives one as it is imported
+    errors = python(quiet, "-c", WITHOUT_TORCH, tmp_path / "m", STORED).stderr.splitlines()
     assert len(errors) == 2 and all("Install tgl_lightgcn with" in line for line in errors)
 
 

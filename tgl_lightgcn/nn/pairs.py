@@ -1,5 +1,6 @@
 """From the pairs that a user names to rows of the table, and from rows to scores."""
 
+from collections.abc import Sized
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ def label_rows(
 
     As in PyG, ``pairs[0]`` and ``pairs[1]`` are any two indices that broadcast together.
     """
-    is_pair = getattr(pairs, "ndim", 1) > 0 and hasattr(pairs, "__len__") and len(pairs) == 2
+    is_pair = isinstance(pairs, Sized) and getattr(pairs, "ndim", 1) > 0 and len(pairs) == 2
     if not is_pair:
         raise ValueError(f"{name} must have shape [2, n]. Transpose a list of pairs.")
     num_sources, num_targets = sides(num_nodes)
