@@ -9,7 +9,7 @@ import torch
 
 from tests.support import RATES, ROOT, close, python
 from tests.training.test_trainer import SMALL, fitted, table
-from tgl_lightgcn import Config, Trainer, baselines
+from tgl_lightgcn import Config, Recommender, Trainer, baselines
 from tgl_lightgcn.data import Edges
 from tgl_lightgcn.nn import bpr_loss
 from tgl_lightgcn.training import Sampler
@@ -183,3 +183,12 @@ def test_a_run_that_began_with_gowallas_earlier_preset_resumes_with_it(data, tmp
     assert without_times(history) == without_times(Trainer(data, began).fit(progress=False))
     with pytest.raises(ValueError, match=r"another run, with l2=0\.01"):
         Trainer(data, replace(began, l2=0.02)).fit(tmp_path)
+
+
+def test_a_recommender_keeps_the_settings_that_its_run_resumed_with(data, tmp_path):
+    present = Config.preset("fast", "gowalla", epochs=1, **SMALL)
+    began = replace(present, l2=0.01, lr=0.015)
+    Recommender.fit(data, began, checkpoint=tmp_path, progress=False)
+    with pytest.warns(UserWarning, match="earlier version of its preset"):
+        resumed = Recommender.fit(data, present, checkpoint=tmp_path, progress=False)
+    assert (resumed.config.l2, resumed.config.lr) == (0.01, 0.015)

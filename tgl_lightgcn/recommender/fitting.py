@@ -45,7 +45,8 @@ def fit(
             )
     train = edges_of_history(history, len(items))
     trainer = Run(_with_times(train, history, config), config, model)
-    config, records = trainer.config, trainer.fit(**options)
+    records = trainer.fit(**options)
+    config = trainer.config  # the data and a checkpoint may each have settled some settings
     terms, comparison = trainer.terms(history), trainer.comparison
     trained: Any = trainer.model
     trained = trained.model if config.filter_weight or config.scoring == "cosine" else trained
