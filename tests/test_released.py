@@ -1,7 +1,7 @@
-"""A program written against release 0.1 keeps working: its names, arguments and flags are kept.
+"""A program written against any release keeps working: its names, arguments and flags are kept.
 
-``released.json`` is :func:`describe` of that release, less ``--help`` and the two constructors that
-take private objects. Add a later release's entries to it, and never change one.
+For each release, ``released.json`` has the entries of :func:`describe` that it added or changed,
+less ``--help`` and the two constructors that take private objects. Never change an entry.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import pytest
 
 from tgl_lightgcn.cli.parser import make_parser
 
+RELEASES = json.loads(Path(__file__).with_name("released.json").read_text("utf-8"))
 MODULES = ("", ".datasets", ".nn", ".training", ".ranking", ".baselines", ".analysis")
 # Defaults that were changed on purpose; the old values can still be passed. The parser leaves
 # these flags unset, as each one's default follows from the other, and tests/cli tests the outcome.
@@ -87,9 +88,9 @@ def broken_calls(old, new):
     return lost + moved + needed
 
 
-@pytest.fixture(scope="module")
-def released():
-    return json.loads(Path(__file__).with_name("released.json").read_text("utf-8"))
+@pytest.fixture(params=RELEASES)
+def released(request):
+    return RELEASES[request.param]
 
 
 def test_names_and_arguments_are_kept(released):
@@ -121,8 +122,9 @@ def test_flags_are_kept(released):
 
     old, new = released["flags"], flags()
     assert {f: new.get(f) for f in old if not (f in new and is_kept(f, old[f], new[f]))} == {}
-    commands = {flag.split()[0] for flag in old}
-    added = [flag for flag in new if flag not in old and flag.split()[0] in commands]
+    known = {flag for release in RELEASES.values() for flag in release["flags"]}
+    commands = {flag.split()[0] for flag in known}
+    added = [flag for flag in new if flag not in known and flag.split()[0] in commands]
     assert [flag for flag in added if new[flag]["required"]] == []
 
 
