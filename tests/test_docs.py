@@ -5,6 +5,7 @@ import importlib
 import inspect
 import re
 import shlex
+from dataclasses import asdict
 
 import pandas as pd
 import pytest
@@ -68,7 +69,7 @@ def quoted(page):
 
 def test_every_public_name_and_setting_is_listed():
     assert public_things().keys() - quoted("api") == set()
-    assert vars(Config()).keys() - quoted("training") == set()
+    assert asdict(Config()).keys() - quoted("training") == set()
 
 
 @pytest.mark.parametrize("name", sorted(public_things()))

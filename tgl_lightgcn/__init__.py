@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 from ._lazy import lazy_names
 
 if TYPE_CHECKING:
+    from .config import Config
     from .graph import Graph
     from .logs.interactions import Interactions
     from .nn import BPRLoss, GraphFilter, LGConv, LightGCN
     from .ranking import evaluate
     from .recommender import Recommender
-    from .training import Config, Trainer
+    from .training import Trainer
 
 __version__ = "0.2.0"
 __all__ = [
@@ -29,7 +30,7 @@ __all__ = [
 # Names load on first use: `--help` needs no torch, and a layer needs no pandas.
 _HOMES = {
     "BPRLoss": "nn",
-    "Config": "training",
+    "Config": "config",
     "Graph": "graph",
     "GraphFilter": "nn",
     "Interactions": "logs.interactions",

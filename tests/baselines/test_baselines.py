@@ -18,9 +18,9 @@ from tests.support import (
 from tests.training.test_trainer import SMALL, fitted
 from tgl_lightgcn import Config, evaluate
 from tgl_lightgcn.baselines import GRMF, MODELS, NGCF, MultVAE, NGCFConv, build
+from tgl_lightgcn.presets import METHODS
 from tgl_lightgcn.ranking import MostPopular
 from tgl_lightgcn.training import Batch
-from tgl_lightgcn.training.presets import METHODS
 
 
 @pytest.mark.parametrize("combine", ["concat", "sum"])

@@ -15,8 +15,8 @@ from benchmarks.usual_methods import USUAL
 from tests.support import RATES, close, mirrored, normalized, polynomial, same_gradients
 from tests.training.test_trainer import SMALL, fitted
 from tgl_lightgcn import Config, Graph, Trainer, baselines, evaluate, nn, training
+from tgl_lightgcn.presets import METHODS
 from tgl_lightgcn.training import Sampler
-from tgl_lightgcn.training.presets import METHODS
 
 SIDES = (240, 180)
 

@@ -12,6 +12,7 @@ from tests.training.test_trainer import SMALL, fitted, table
 from tgl_lightgcn import Config, Recommender, Trainer, baselines
 from tgl_lightgcn.data import Edges
 from tgl_lightgcn.nn import bpr_loss
+from tgl_lightgcn.presets import EARLIER
 from tgl_lightgcn.training import Sampler
 
 CONFIG = Config.preset("fast", epochs=3, **SMALL)
@@ -187,8 +188,21 @@ def test_a_run_that_began_with_gowallas_earlier_preset_resumes_with_it(data, tmp
 
 def test_a_recommender_keeps_the_settings_that_its_run_resumed_with(data, tmp_path):
     present = Config.preset("fast", "gowalla", epochs=1, **SMALL)
-    began = replace(present, l2=0.01, lr=0.015)
+    began = replace(present, **EARLIER["fast", "gowalla"][0] | {"epochs": 1})
     Recommender.fit(data, began, checkpoint=tmp_path, progress=False)
     with pytest.warns(UserWarning, match="earlier version of its preset"):
         resumed = Recommender.fit(data, present, checkpoint=tmp_path, progress=False)
     assert (resumed.config.l2, resumed.config.lr) == (0.01, 0.015)
+
+
+@pytest.mark.parametrize("preset", [("paper",), ("fast",), ("fast", "gowalla")])
+def test_given_settings_are_never_taken_for_an_earlier_preset(data, tmp_path, preset):
+    (earlier,) = EARLIER["fast", "gowalla"]
+    present = {name: getattr(Config.preset("fast", "gowalla"), name) for name in earlier}
+    began, changed = (
+        Config.preset(*preset, **own | SMALL | {"epochs": 1, "loss": "softmax"})
+        for own in (earlier, present)
+    )
+    fitted(data, began, checkpoint=tmp_path)
+    with pytest.raises(ValueError, match="another run"):
+        fitted(data, changed, checkpoint=tmp_path)

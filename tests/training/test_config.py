@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import json
 
@@ -7,10 +8,10 @@ import torch
 
 from tests.support import python
 from tgl_lightgcn import Config
+from tgl_lightgcn import config as config_module
 from tgl_lightgcn.graph.normalization import NORMS
 from tgl_lightgcn.nn import alpha
-from tgl_lightgcn.training import config as config_module
-from tgl_lightgcn.training.presets import DATASETS, PRESETS
+from tgl_lightgcn.presets import DATASETS, PRESETS
 
 
 def test_paper_is_the_authors_recipe():
@@ -59,7 +60,7 @@ def test_a_config_needs_no_torch():
 
 
 def test_it_takes_what_the_model_takes():
-    assert (tuple(NORMS), alpha.NAMES) == (config_module._NORMS, config_module._ALPHAS)
+    assert (tuple(NORMS), alpha.NAMES) == (config_module.NORMS, config_module.ALPHAS)
     assert Config(num_layers=alpha.MAX_LAYERS, device=torch.device("cuda", 1)).device == "cuda:1"
     assert Config(num_layers=1, alpha=torch.tensor([0.5, 1])).alpha == (0.5, 1)
     for wrong in ({"num_layers": alpha.MAX_LAYERS + 1}, {"alpha": [1, 1]}, {"alpha": 1e39}):
@@ -69,7 +70,16 @@ def test_it_takes_what_the_model_takes():
 
 @pytest.mark.parametrize("name", PRESETS)
 @pytest.mark.parametrize("dataset", [None, *DATASETS])
-def test_a_users_changes_are_told_from_the_presets(name, dataset):
-    assert config_module.changed_settings(Config.preset(name, dataset)) == {}
-    changes = {"temperature": 0.33, "embedding_dim": 8}
-    assert config_module.changed_settings(Config.preset(name, dataset, **changes)) == changes
+def test_a_config_remembers_what_the_user_gave(name, dataset):
+    def given(config):
+        return set(config_module.origin_of(config).given)
+
+    preset = Config.preset(name, dataset)
+    assert given(preset) == set() and config_module.origin_of(preset)[:2] == (name, dataset)
+    same = Config.preset(name, dataset, lr=preset.lr)
+    assert same == preset and given(same) == given(copy.deepcopy(same)) == {"lr"}
+    assert given(same.replace(seed=0)) == given(dataclasses.replace(same, seed=1)) == {"lr", "seed"}
+    assert given(config_module.adjust(same, seed=1)) == {"lr"}
+    assert given(config_module.restore(dataclasses.asdict(same))) == set()
+    assert given(Config(temperature=0.1)) == {"temperature"}
+    assert given(Config(**dataclasses.asdict(Config(l2=0.5)))) == {"l2"}

@@ -5,7 +5,7 @@ from torch_geometric import nn as pyg
 
 from tests.training.losses import hinge
 from tgl_lightgcn import Config, LightGCN, Trainer, baselines
-from tgl_lightgcn.training.presets import DATASETS, PRESETS
+from tgl_lightgcn.presets import DATASETS, PRESETS
 
 
 def warned(data, config, model=None, loss=None):

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch_geometric.data import HeteroData
 
+from ..config import Config, origin_of
 from ..data import Edges
 from ..nn import LightGCN
-from ..training.config import Config, changed_settings
 from ..training.initialization import note_settings, training_edges, xavier_
 from .directau import DirectAU
 from .grmf import GRMF
@@ -53,9 +53,13 @@ def build(name: str, data: HeteroData | Edges, config: Config, **options: Any) -
         raise ValueError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
     make, num_nodes = _MAKERS[name], training_edges(data).num_nodes
     # Another preset's temperature is meant for another loss.
-    chosen = vars(config) if config.model == name else changed_settings(config)
+    chosen = vars(config) if config.model == name else origin_of(config).given
     offered = {"embedding_dim", "num_layers", "precision"}
-    offered |= {key for key in ("temperature", "edge_dropout") if chosen.get(key) is not None}
+    offered |= {
+        key
+        for key in ("temperature", "edge_dropout")
+        if key in chosen and getattr(config, key) is not None
+    }
     fixed = getattr(make, "keywords", {}) | options
     taken = [k for k in inspect.signature(make).parameters if k in offered and k not in fixed]
     with torch.random.fork_rng([]), torch.no_grad():

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from .._lazy import lazy_names
-from .config import Config
+from ..config import Config
 
 if TYPE_CHECKING:
     from .history import plot_history

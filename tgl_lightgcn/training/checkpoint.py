@@ -3,19 +3,19 @@
 import json
 import math
 import warnings
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from torch.nn import Module
 
 from .. import _storage
+from ..config import Config, adjust, origin_of, restore
 from ..data import Edges
-from .config import Config
+from ..presets import EARLIER
 from .fingerprint import fingerprint
 from .history import Progress, write_history
 from .optimizer import State
-from .presets import RETUNED
 from .sharding import Shard
 from .weights import named_parameters
 
@@ -92,9 +92,11 @@ class Checkpoint:
         if not self._path.exists():
             return None
         tensors, content = _storage.load(self._path, "checkpoint")
-        progress, saved = Progress(**content["progress"]), Config(**content["config"])
-        given, self.config = self.config, _as_begun(self.config, saved)
-        settings = self._other_settings(saved, progress)
+        progress, saved = Progress(**content["progress"]), restore(content["config"])
+        given = self.config
+        fitting = (c for c in _versions_of(given) if not self._other_settings(c, saved, progress))
+        self.config = next(fitting, given)
+        settings = self._other_settings(self.config, saved, progress)
         if differences := settings or self._identity.differences(content):
             raise ValueError(
                 f"{self._path} belongs to another run, with {', '.join(differences)}. "
@@ -123,11 +125,11 @@ class Checkpoint:
             write_history(progress.history, self._history)
         return progress, states
 
-    def _other_settings(self, saved: Config, progress: Progress) -> list[str]:
-        ours, theirs = asdict(self.config), asdict(saved)
+    def _other_settings(self, config: Config, saved: Config, progress: Progress) -> list[str]:
+        ours, theirs = asdict(config), asdict(saved)
         free = {"device"}
         if progress.phase == "train":  # a longer run may then begin as the shorter one did
-            if (self.config.patience or math.inf) >= (saved.patience or math.inf):
+            if (config.patience or math.inf) >= (saved.patience or math.inf):
                 free.add("patience")
             validates = ours["validation"] or self._identity.content["validation edges"]
             depends_on_end = ours["lr_decay"] or (validates and ours["eval_every"] > 1)
@@ -136,15 +138,12 @@ class Checkpoint:
         return [f"{k}={theirs[k]!r}" for k in ours if k not in free and ours[k] != theirs[k]]
 
 
-def _as_begun(config: Config, saved: Config) -> Config:
-    """``config``, with the earlier values of a retuned preset if ``saved`` has those."""
-    earlier = {
-        name: values[0]
-        for name, values in RETUNED.items()
-        if (getattr(saved, name), getattr(config, name)) == values
-    }
-    # One such difference alone is more likely the user's own change.
-    return replace(config, **earlier) if len(earlier) > 1 else config
+def _versions_of(config: Config) -> list[Config]:
+    """``config``, and what the same call would have given in earlier releases."""
+    preset, dataset, given, _ = origin_of(config)
+    earlier = EARLIER.get((preset or "", dataset), [])
+    kept = ({name: value for name, value in old.items() if name not in given} for old in earlier)
+    return [config, *(adjust(config, **settings) for settings in kept)]
 
 
 def data_digest(edges: Edges) -> str:

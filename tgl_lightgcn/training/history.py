@@ -19,6 +19,7 @@ class Progress:
     epoch: int = 0  # completed in this phase
     best_epoch: int = 0
     best_score: float = -1.0
+    stopped: bool = False  # whether a callback has ended this phase
     history: list[Record] = field(default_factory=list)
     chosen: dict[str, Any] = field(default_factory=dict)  # by validation, beside the epoch
 

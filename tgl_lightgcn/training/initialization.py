@@ -7,12 +7,12 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from .. import kernels
+from ..config import Config
 from ..data import Edges, hold_out_random, train_edges
 from ..graph import Graph, check_finite, edges, matrix_of, mirrored, sides
 from ..nn import Blend, GraphFilter, LightGCN, sgcn_alpha
 from ..ranking.cosine import CosineScore
 from ..ranking.models import check_module
-from .config import Config
 from .sampler import derived_seed
 from .sharding import Shard
 

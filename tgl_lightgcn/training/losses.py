@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 
+from ..config import Config
 from ..nn import bpr_loss, softmax_loss
-from .config import Config
 from .protocols import Loss
 from .sampler import Negatives
 

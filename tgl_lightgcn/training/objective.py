@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..config import Config
 from ..ranking.models import implements
-from .config import Config
 from .losses import named_loss
 from .protocols import ComputesBatchLoss, ComputesEpochLosses, Loss
 from .sampler import Batch, Negatives, Sampler

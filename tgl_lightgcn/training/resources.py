@@ -4,14 +4,13 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import torch
 
+from ..config import Config, adjust
 from ..data import Edges
-from .config import Config
 from .losses import named_loss
 from .sampler import Negatives
 from .sharding import Shard
@@ -45,7 +44,7 @@ def with_temperature(config: Config, edges: Edges) -> Config:
     counts = torch.bincount(edges.pairs[1]).double()
     entropy = float(torch.special.entr(counts / counts.sum()).sum())
     temperature = _COSINE_MARGIN / max(entropy, _COSINE_MARGIN / _HIGHEST_TEMPERATURE)
-    return replace(config, temperature=round(temperature, 3))
+    return adjust(config, temperature=round(temperature, 3))
 
 
 def training_bytes(

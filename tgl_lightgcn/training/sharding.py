@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .config import Config
+from ..config import Config
 
 _BLOCK = 1 << 16  # rows of a whole table that travel at a time
 

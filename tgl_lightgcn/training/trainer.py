@@ -13,10 +13,10 @@ from torch.nn import Module
 from torch_geometric.data import HeteroData
 
 from .._storage import StrPath
+from ..config import Config
 from ..data import Edges
 from ..nn import LightGCN
 from .checkpoint import Checkpoint, Identity, data_digest
-from .config import Config
 from .history import Progress, Record
 from .initialization import (
     blended,
@@ -92,7 +92,7 @@ class Trainer:
         for module in self._modules(model):
             shard.broadcast(module.to(device))
         if shard.count > 1:
-            run = data_digest(train), replace(config, device=None), self._negatives
+            run = data_digest(train), config.replace(device=None), self._negatives
             shard.require_same(repr(run), "data and config", device)
         self._start = copied(weights_of(model, loss))
         self._progress, self._interrupted = Progress(), False
@@ -129,6 +129,7 @@ class Trainer:
         *,
         callback: Callable[[Record], object] | None = None,
         progress: bool = True,
+        after_validation: Callable[[Edges, Edges], Record] | None = None,
     ) -> list[Record]:
         """Train to the end, validating, stopping early and refitting as ``config`` says.
 
@@ -150,14 +151,28 @@ class Trainer:
         if self._best:
             self._load(self._best)
             self._validated()
+            if after_validation is not None and self._held is not None:
+                self._progress.chosen = after_validation(self._train, self._held)
         if self._best and self.config.refit:
-            self._progress, self._best = replace(self._progress, phase="refit", epoch=0), {}
+            self._progress, self._best = (
+                replace(self._progress, phase="refit", epoch=0, stopped=False),
+                {},
+            )
             self._begin(self._all)
             self._finish_phase(store, callback, shown)
         self.model.eval()
         return list(self._progress.history)
 
-    def _validated(self) -> None:
+    def stop(self) -> None:
+        """From a callback, end the present phase as early stopping does. A refit still follows."""
+        self._progress.stopped = True
+
+    @property
+    def chosen(self) -> Record:
+        """What ``after_validation`` returned in :meth:`fit`."""
+        return self._progress.chosen
+
+    def _validated(self) -> None:  # TEMPORARY
         """Called with the best epoch's weights loaded, before any refit sees the held-out edges."""
 
     def _configure(self, config: Config) -> None:

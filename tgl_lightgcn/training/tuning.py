@@ -9,8 +9,8 @@ from typing import Any
 
 from torch_geometric.data import HeteroData
 
+from ..config import Config
 from ..data import Edges
-from .config import Config
 from .history import Record
 from .initialization import training_edges
 from .resources import with_temperature

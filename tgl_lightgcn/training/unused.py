@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from ..config import Config, origin_of
 from ..ranking.models import implements
-from .config import Config, changed_settings
 from .initialization import MODEL_SETTINGS
 from .losses import LOSSES, settings_of
 from .objective import has_own_loss
@@ -18,13 +18,13 @@ def warn_of_unused(
     config: Config, model: object, loss: object, validates: bool, is_fused: bool
 ) -> None:
     """Name each such setting and say why. ``model`` and ``loss`` are the user's own, or None."""
-    chosen, lines = changed_settings(config), []
+    chosen, lines = {name: getattr(config, name) for name in origin_of(config).given}, []
     for names, reason in _unused(config, model, loss, validates, is_fused):
         values = {name: chosen.pop(name) for name in names if name in chosen}
         ignored = [
             f"{name}={value!r}"
             for name, value in values.items()
-            if not (_has(model, name, value) or _has(loss, name, value))
+            if value and not (_has(model, name, value) or _has(loss, name, value))
         ]
         if ignored:
             lines.append(f"{', '.join(ignored)} cannot apply: {reason}.")

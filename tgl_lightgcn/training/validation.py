@@ -36,6 +36,8 @@ class StoppingRule(NamedTuple):
 
     def last_epoch(self, progress: Progress) -> int:
         """The epoch with which the phase ends, as far as is known now."""
+        if progress.stopped:
+            return progress.epoch
         if progress.phase == "refit":
             return progress.best_epoch
         if self.patience is None or not progress.best_epoch:
