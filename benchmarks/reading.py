@@ -67,7 +67,7 @@ def memory(path: str, use_times: bool) -> int:
 def _to_graph(path: str, use_times: bool = False) -> Graph:
     log = Interactions.read(path)
     if use_times:
-        log._seconds()
+        log.rows.seconds()
     data = log.to_hetero_data()
     return Graph(data[RATES].edge_index, num_nodes=sizes(data))
 

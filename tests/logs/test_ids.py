@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.logs.support import pairs
 from tgl_lightgcn import Interactions
-from tgl_lightgcn.logs.vocabulary import Vocabulary
+from tgl_lightgcn.logs.ids import Vocabulary
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ from tgl_lightgcn.logs.vocabulary import Vocabulary
 def test_whole_numbers_saved_as_floats(read, written, ids):
     log = read("user,item\n" + "".join(f"{one},x\n" for one in written.split()))
     assert log.user_ids == ids.split()
-    assert (log._events.users.find(written.split()) >= 0).all()
+    assert (log.rows.users.find(written.split()) >= 0).all()
 
 
 @pytest.mark.parametrize("kind", ["DOUBLE", "FLOAT", "DECIMAL(30, 2)", "BIGINT", "VARCHAR"])

@@ -7,7 +7,7 @@ import pytest
 
 from tests.logs.support import pairs
 from tgl_lightgcn import Interactions
-from tgl_lightgcn.logs.tables import read_ids, read_table
+from tgl_lightgcn.logs.read.tables import read_ids, read_table
 
 BOTH = [("1", "x"), ("2", "y")]
 PARTS = {"jan.csv": "user,item\n1,x\n", "more/feb.tsv": "Item ID\tnote\tuserId\ny\t\t2.0\n"}

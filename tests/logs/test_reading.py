@@ -54,7 +54,7 @@ def test_a_file_as_people_save_it(read, text):
 
 
 def test_ids_with_one_hash_stay_apart(read, monkeypatch):
-    monkeypatch.setattr("tgl_lightgcn.logs.database._HASH", "0 * hash")
+    monkeypatch.setattr("tgl_lightgcn.logs.read.database._HASH", "0 * hash")
     assert pairs(read(SAVED["decimal commas"], weight="rating")) == PAIRS
 
 
@@ -195,8 +195,8 @@ def test_a_log_records_how_to_read_the_next_one(read):
     options = {"weight": "n", "count_repeats": True, "rating": "n", "min_rating": 2.0}
     options |= {"columns": ["user", "item", "n", "date"], "time_format": "%d/%m/%Y"}
     log = read("a,x,2,01/02/2024\na,y,3,02/01/2024\n", core=1, **options)
-    assert json.loads(json.dumps(log._reading)) == options
-    assert log.split("last")[0]._reading == options and pairs(log.split("last")[1])[0][1] == "x"
+    assert json.loads(json.dumps(log.reading)) == options
+    assert log.split("last")[0].reading == options and pairs(log.split("last")[1])[0][1] == "x"
 
 
 def test_repeats_count_once_unless_asked(read):

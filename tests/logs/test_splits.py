@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.logs.support import pairs
 from tgl_lightgcn import Interactions
-from tgl_lightgcn.logs.splits import _sorted
+from tgl_lightgcn.logs.pairs import _sort_with_order
 
 RANDOM = [(0, 16), (0, 3), (1, 2), (1, 8), (2, 1), (2, 13), (3, 0), (3, 9), (4, 4), (4, 6)]
 LAST = [(0, 2), (1, 6), (2, 4), (3, 18), (4, 8)]
@@ -71,7 +71,7 @@ def test_a_seed_holds_out_the_pairs_that_it_did_in_version_0_1(by, held):
 @given(st.lists(st.integers(0, 9)), st.sampled_from([1, 2**59]))
 def test_keys_of_any_size_are_sorted_stably(keys, scale):
     keys = np.array(keys, np.int64) * scale
-    order, ordered = _sorted(keys.copy())
+    order, ordered = _sort_with_order(keys.copy())
     assert order.tolist() == sorted(range(len(keys)), key=keys.__getitem__)
     assert ordered.tolist() == sorted(keys)
 

@@ -60,7 +60,7 @@ def timed(request, tmp_path):
 )
 def test_every_spelling_is_the_same_time(timed, times):
     log = timed(times)
-    assert log._seconds().tolist() == EPOCH
+    assert log.rows.seconds().tolist() == EPOCH
     for at in ("2024-01-20", DAYS[1], EPOCH[0] + 1, 20240120, "20240120120000", SERIALS[1]):
         assert pairs(log.split("time", at=at)[1]) == [("u", "b"), ("u", "d")]
 
@@ -75,7 +75,7 @@ def test_every_spelling_is_the_same_time(timed, times):
     ],
 )
 def test_rows_may_differ_in_zone_and_precision(timed, times):
-    assert timed(times)._seconds().tolist() == EPOCH[:1] * 3
+    assert timed(times).rows.seconds().tolist() == EPOCH[:1] * 3
 
 
 @pytest.mark.parametrize(
@@ -125,13 +125,13 @@ def test_numbers_that_only_count(timed):
 def test_times_stay_with_their_rows(timed, read):
     log = pickle.loads(pickle.dumps(timed([EPOCH[0], None, *EPOCH[2:]])))
     for part in log.split(fraction=0.5):
-        expected = np.array([EPOCH[0], np.nan, *EPOCH[2:]])[part._events.item]
-        np.testing.assert_equal(part._seconds(), expected)
-    assert read("user,item\na,x\n")._seconds() is None
+        expected = np.array([EPOCH[0], np.nan, *EPOCH[2:]])[part.rows.item]
+        np.testing.assert_equal(part.rows.seconds(), expected)
+    assert read("user,item\na,x\n").rows.seconds() is None
 
 
 @pytest.mark.parametrize("kind", ["DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP_NS"])
 def test_parquet_times(tmp_path, kind):
     rows = f"SELECT 1 AS user, 2 item, '2024-01-13 00:00:00+00'::{kind} AS date"
     duckdb.sql(rows).write_parquet(str(tmp_path / "log.parquet"))
-    assert Interactions.read(tmp_path / "log.parquet")._seconds().tolist() == EPOCH[:1]
+    assert Interactions.read(tmp_path / "log.parquet").rows.seconds().tolist() == EPOCH[:1]

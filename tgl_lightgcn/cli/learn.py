@@ -14,7 +14,7 @@ from .. import baselines, training
 from ..data import edges_of
 from ..datasets import PUBLISHED
 from ..logs.interactions import Interactions
-from ..logs.tables import read_table
+from ..logs.read.tables import read_table
 from ..ranking.models import Embeds, implements
 from ..recommender import Recommender
 from ..recommender.comparison import Comparison
@@ -34,7 +34,7 @@ _NOT_FOR_AUTO = {"loss", "filter_weight"}  # settings that "auto" cannot take
 
 def inspect(options: Namespace) -> None:
     log, _ = sources.load(options)
-    needed = training_bytes(Config.preset("auto"), sum(log._events.num_nodes), len(log))
+    needed = training_bytes(Config.preset("auto"), sum(log.rows.num_nodes), len(log))
     facts = {**sources.describe(options, log), "train_mb": -(-needed // 10**6)}
     show(options, facts, facts_text(facts))
 

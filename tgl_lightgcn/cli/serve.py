@@ -78,7 +78,7 @@ def _lists(options: Namespace) -> dict[str, Any]:
 
 def tables() -> Any:
     """The reader of tables, imported only on use since it loads DuckDB."""
-    return import_module("..logs.tables", __package__)
+    return import_module("..logs.read.tables", __package__)
 
 
 def _open(options: Namespace) -> Recommender:

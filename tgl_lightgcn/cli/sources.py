@@ -7,7 +7,7 @@ from typing import Any
 from .. import datasets
 from ..datasets import PUBLISHED
 from ..logs.interactions import Interactions
-from ..logs.paths import Paths, as_list, on_disk
+from ..logs.read.paths import Paths, as_list, on_disk
 from .data_arguments import ROLES
 
 _OPTIONS = ("min_rating", "count_repeats", "core", "format", "columns", "encoding", "time_format")

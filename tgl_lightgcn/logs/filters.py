@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .events import Events
+from .ids import encode
+from .rows import Rows
 from .times import Times
 from .values import Floats, Mask, distinct, numbers, refuse, spread
-from .vocabulary import encode
 
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
@@ -26,7 +26,7 @@ class Table(NamedTuple):
     headers: Any = False  # the rows that only repeat the header
 
 
-def usable_rows(table: Table, min_rating: float | None, count_repeats: bool, core: int) -> Events:
+def usable_rows(table: Table, min_rating: float | None, count_repeats: bool, core: int) -> Rows:
     """The rows that count. Each other row is added to ``table.left_out``, for one reason."""
     frame, times, columns, left_out, headers = table
     (user, users), (item, items) = encode(frame["user"]), encode(frame["item"])
@@ -65,9 +65,9 @@ def usable_rows(table: Table, min_rating: float | None, count_repeats: bool, cor
             f"{count:,} rows have 0 or less in the column {columns['rating']!r}, and count as "
             "likes, as every row does. Choose which count with min_rating= (--min-rating)."
         )
-    events = Events(users, items, user, item, weight, times, count_repeats).where(kept)
+    events = Rows(users, items, user, item, weight, times, count_repeats).where(kept)
     if core > 1:
-        inside = events.in_core(core)
+        inside = _in_core(events, core)
         left_out[f"outside the {core}-core"], events = int((~inside).sum()), events.where(inside)
     events = events.compact()
     texts = [
@@ -85,6 +85,18 @@ def usable_rows(table: Table, min_rating: float | None, count_repeats: bool, cor
             "Export them as text."
         )
     return events
+
+
+def _in_core(rows: Rows, least: int) -> Mask:
+    """The rows of the largest subgraph in which each user and item has ``least`` neighbours."""
+    user, item = rows.to_pairs().edge_index()
+    while True:
+        users = np.bincount(user, minlength=len(rows.users)) >= least
+        items = np.bincount(item, minlength=len(rows.items)) >= least
+        kept = users[user] & items[item]
+        if kept.all():
+            return users[rows.user] & items[rows.item]
+        user, item = user[kept], item[kept]
 
 
 def _warn(message: str) -> None:

@@ -2,19 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from .columns import IDS, Roles
-from .events import Events
 from .filters import Table, usable_rows
-from .paths import Paths, as_list
-from .splits import last_rows, new_pairs, random_rows
+from .ids import given
+from .read.columns import IDS, Roles
+from .read.paths import Paths, as_list
+from .rows import Rows
+from .splits import hold_out_last, hold_out_random, shares_pair
 from .times import Times, moment
 from .values import Floats
-from .vocabulary import given
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -40,14 +42,14 @@ class Interactions:
         [['a', 'y'], ['b', 'z']]
     """
 
-    def __init__(self, events: Events) -> None:
-        if not isinstance(events, Events):
+    def __init__(self, rows: Rows) -> None:
+        if not isinstance(rows, Rows):
             raise TypeError("Use Interactions.read(path) or Interactions.from_frame(frame).")
-        self._events = events
+        self.rows = rows
         self.columns: dict[str, Any] = {}
         self.left_out: dict[str, int] = {}
-        self._split_by: str | None = None  # the kind of split that it is a half of
-        self._reading: dict[str, Any] = {}  # the options that it was read with, fit for JSON
+        self.split_by: str | None = None  # the kind of split that it is a half of
+        self.reading: dict[str, Any] = {}  # the options that it was read with, fit for JSON
 
     @classmethod
     def read(
@@ -87,11 +89,11 @@ class Interactions:
             encoding: The encoding of a text file.
             time_format: The ``strptime`` format of the time column, where it does not show.
         """
-        from .files import Spelling, read_files  # noqa: PLC0415
+        from .read.files import Spelling, read_files  # noqa: PLC0415
 
         roles = _roles(min_rating, user=user, item=item, rating=rating, time=time, weight=weight)
         paths, names = as_list(path), None if columns is None else list(columns)
-        table = read_files(paths, roles, Spelling(format, names, encoding))
+        table = read_files(paths, roles, Spelling(format, names, encoding, time_format))
         try:
             log = cls._from_table(table, min_rating, count_repeats, core)
         except ValueError as error:
@@ -120,7 +122,7 @@ class Interactions:
         roles = _roles(min_rating, user=user, item=item, rating=rating, time=time, weight=weight)
         chosen = roles.choose(list(frame.columns))
         cells = frame[list(chosen.values())].set_axis(list(chosen), axis=1).reset_index(drop=True)
-        times = Times(chosen["time"], cells.pop("time")) if "time" in chosen else None
+        times = Times(chosen["time"], cells.pop("time"), time_format) if "time" in chosen else None
         log = cls._from_table(
             Table(cells, times, chosen, Counter()), min_rating, count_repeats, core
         )
@@ -152,27 +154,28 @@ class Interactions:
     @classmethod
     def from_hetero_data(cls, data: "HeteroData", *, test: bool = False) -> "Interactions":
         """From a data set's training edges or, with ``test``, from its test edges."""
-        from ..data import ids_of, test_edges, train_edges  # noqa: PLC0415
+        from .hetero import read_edges, read_ids  # noqa: PLC0415
 
-        pairs, weight, num_nodes, _ = test_edges(data) if test else train_edges(data)
+        pairs, weight, num_nodes = read_edges(data, test=test)
         weights = None if weight is None else weight.cpu().double().numpy()
-        return cls._from_pairs(pairs.cpu().numpy(), weights, num_nodes, *ids_of(data))
+        return cls._from_pairs(pairs.cpu().numpy(), weights, num_nodes, *read_ids(data))
 
     def to_hetero_data(self, test: "Interactions | None" = None) -> "HeteroData":
         """These pairs as training edges, with the other half of a :meth:`split` as test edges."""
-        from ..data import edges_of, to_hetero_data  # noqa: PLC0415
+        from .hetero import build_data  # noqa: PLC0415
 
         if test is not None and (test.user_ids, test.item_ids) != (self.user_ids, self.item_ids):
             raise ValueError("test has other ids. Take both halves from one split().")
-        held = None if test is None else edges_of(test).clone().pairs
-        return to_hetero_data(edges_of(self).clone(), held, self.user_ids, self.item_ids)
+        held = None if test is None else test.rows.to_pairs().edge_index()
+        pairs = self.rows.to_pairs()
+        weight = None if pairs.weight is None else pairs.weight.copy()
+        return build_data(self.user_ids, self.item_ids, pairs.edge_index(), weight, held)
 
     def to_frame(self) -> pd.DataFrame:
         """The distinct pairs, as ``user``, ``item`` and, if there is one, ``weight``."""
-        (user, item), weight, _ = self._events.pairs
-        frame = pd.DataFrame(
-            {"user": self._events.users.ids[user], "item": self._events.items.ids[item]}
-        )
+        pairs = self.rows.to_pairs()
+        (user, item), weight = pairs.edge_index(), pairs.weight
+        frame = pd.DataFrame({"user": self.rows.users.ids[user], "item": self.rows.items.ids[item]})
         return frame if weight is None else frame.assign(weight=weight.copy())
 
     def split(
@@ -207,24 +210,27 @@ class Interactions:
             )
         if keep_repeats and by == "random":
             raise ValueError("keep_repeats needs a split by time: by='last' or by='time'.")
-        time_format = time_format or self._reading.get("time_format")
+        time_format = time_format or self.reading.get("time_format")
+        edges = self.rows.user, self.rows.item, self.rows.num_nodes
         if by == "random":
-            later = tested = random_rows(self._events, 0.2 if fraction is None else fraction, seed)
+            later = tested = hold_out_random(*edges, 0.2 if fraction is None else fraction, seed)
         elif by == "last":
             time = self._every_time(time_format)
-            later = tested = last_rows(self._events, time, seed, keep_repeats)
+            later = tested = hold_out_last(*edges, time, seed, keep_repeats)
         else:
             time = self._every_time(time_format)
             later = time >= moment(at, time, time_format)
-            tested = later if keep_repeats else new_pairs(self._events, later)
+            tested = later if keep_repeats else ~shares_pair(*edges, ~later)
         if later.all() or not tested.any():
             raise ValueError(
                 f"This split would hold out {'all' if later.all() else 'none'} of the pairs."
             )
-        train, test = (Interactions(self._events.where(rows)) for rows in (~later, tested))
+        times = self.rows.times and replace(self.rows.times, format=time_format)
+        timed = replace(self.rows, times=times)
+        train, test = (Interactions(timed.where(rows)) for rows in (~later, tested))
         for part in (train, test):
-            part.columns, part._split_by = self.columns, by
-            part._record(**{**self._reading, "time_format": time_format})
+            part.columns, part.split_by = self.columns, by
+            part._record(**{**self.reading, "time_format": time_format})
         if repeats := int((later & ~tested).sum()):
             test.left_out = {"repeat of a training pair": repeats}
         return train, test
@@ -232,26 +238,33 @@ class Interactions:
     @property
     def user_ids(self) -> list[Any]:
         """The users, in the order of their positions in :meth:`to_hetero_data`."""
-        return self._events.users.ids.tolist()
+        return self.rows.users.ids.tolist()
 
     @property
     def item_ids(self) -> list[Any]:
         """The items, likewise."""
-        return self._events.items.ids.tolist()
+        return self.rows.items.ids.tolist()
 
     def __len__(self) -> int:
-        return self._events.pairs.index.shape[1]
+        return len(self.rows.to_pairs().item)
 
     def __repr__(self) -> str:
-        users, items = self._events.num_nodes
+        users, items = self.rows.num_nodes
         left_out = f", left_out={self.left_out}" if self.left_out else ""
         return f"Interactions(users={users}, items={items}, pairs={len(self)}{left_out})"
 
     def _seconds(self, time_format: str | None = None) -> Floats | None:
-        """Each row in seconds since 1970, or NaN. Times that are unclear raise a ValueError."""
-        if self._events.times is None:
-            return None
-        return self._events.times.seconds(time_format or self._reading.get("time_format"))
+        return self.rows.seconds(time_format)  # TEMPORARY
+
+    _events = property(lambda self: self.rows)  # TEMPORARY
+    _reading = property(lambda self: self.reading)  # TEMPORARY
+    _split_by = property(lambda self: self.split_by)  # TEMPORARY
+
+    def compact(self) -> "Interactions":
+        """This log without the ids that none of its rows has, as after a split."""
+        log = copy(self)
+        log.rows = self.rows.compact()
+        return log
 
     def _every_time(self, time_format: str | None) -> Floats:
         if (time := self._seconds(time_format)) is None:
@@ -261,7 +274,7 @@ class Interactions:
         return time
 
     def _record(self, **options: Any) -> None:
-        self._reading |= {name: value for name, value in options.items() if value is not None}
+        self.reading |= {name: value for name, value in options.items() if value is not None}
 
     @classmethod
     def _from_table(
@@ -273,7 +286,7 @@ class Interactions:
             raise ValueError(f"core must be at least 0, not {core}.")
         log = cls(usable_rows(table, min_rating, count_repeats, core))
         if not count_repeats:
-            table.left_out["repeated pair"] = len(log._events.user) - len(log)
+            table.left_out["repeated pair"] = len(log.rows.user) - len(log)
         log.columns, log.left_out = table.columns, dict(+table.left_out)
         if not len(log):
             raise ValueError(f"No interactions are left. Rows left out: {log.left_out or 'none'}.")
@@ -298,7 +311,7 @@ class Interactions:
                 raise ValueError("edge_weight must be finite, and not negative.")
         ids = given(users, counts[0], "user_ids"), given(items, counts[1], "item_ids")
         user, item = pairs.astype(np.int64)
-        return cls(Events(*ids, user, item, weight))
+        return cls(Rows(*ids, user, item, weight))
 
 
 def _roles(min_rating: float | None, **named: Any) -> Roles:

@@ -1,99 +1,75 @@
-"""Which rows to hold out. In a split of each user's items, the user keeps at least one.
+"""Which rows to hold out. Every user keeps at least one item.
 
-The draws are torch's, as they have been in every release: a checkpoint resumes only on the very
-pairs that it was trained on. torch is imported when a split needs them.
+The random numbers come from torch, as in every release, because a checkpoint resumes only on the
+pairs that it was trained on. torch is imported when a split needs it.
 """
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Indices = NDArray[np.int64]
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
+from .pairs import Array, Pairs, index_rows
 
 
-class Rows(Protocol):
-    """A log's events, or edges."""
-
-    @property
-    def num_nodes(self) -> tuple[int, int]: ...
-
-    def keys(self) -> Any:
-        """A new int64 for each row, which orders them by user and then by item."""
-
-
-class _Pairs:
-    """The distinct pairs in order, and the rows of each."""
-
-    def __init__(self, rows: Rows) -> None:
-        self._order, keys = _sorted(np.asarray(rows.keys()))
-        self._starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
-        num_users, num_items = rows.num_nodes
-        firsts = keys.searchsorted(np.arange(num_users + 1, dtype=np.int64) * num_items)
-        self.degree = np.diff(self._starts.searchsorted(firsts)).astype(np.int64)
-
-    def __len__(self) -> int:
-        return len(self._starts)
-
-    def first(self, ranks: NDArray, quota: Any) -> Mask:
-        """Each user's ``quota`` pairs of the lowest ranks, but never all of them."""
-        users = np.arange(len(self.degree), dtype=np.int64)
-        keys = (users * (len(self) + 1)).repeat(self.degree)
-        keys += ranks
-        stops = self.degree.cumsum() - self.degree + np.minimum(quota, self.degree - 1)
-        some = self.degree > 0
-        return keys < np.sort(keys)[stops[some]].repeat(self.degree[some])
-
-    def reduce(self, operation: np.ufunc, of_rows: NDArray) -> NDArray:
-        """One value for each pair."""
-        return operation.reduceat(of_rows[self._order], self._starts)
-
-    def spread(self, of_pairs: NDArray) -> NDArray:
-        """Each row's pair's value."""
-        of_rows = np.empty(len(self._order), of_pairs.dtype)
-        of_rows[self._order] = of_pairs.repeat(np.diff(self._starts, append=len(of_rows)))
-        return of_rows
-
-
-def random_rows(rows: Rows, fraction: float, seed: int) -> Mask:
-    """The rows of about ``fraction`` of each user's pairs."""
+def hold_out_random(
+    user: Array, item: Array, num_nodes: tuple[int, int], fraction: float, seed: int
+) -> Array:
+    """A mask of the rows of about ``fraction`` of each user's pairs."""
     import torch  # noqa: PLC0415
 
     if not 0 < fraction < 1:
         raise ValueError(f"The fraction to hold out must be between 0 and 1, not {fraction}.")
-    pairs, generator = _Pairs(rows), torch.Generator().manual_seed(seed)
+    pairs, pair_of_row = index_rows(user, item, num_nodes)
+    generator = torch.Generator().manual_seed(seed)
     # Rounding at random holds out the right share of users with few items too.
-    rounding = torch.rand(len(pairs.degree), generator=generator)
-    quota = (torch.from_numpy(pairs.degree) * fraction + rounding).long().numpy()
-    return pairs.spread(pairs.first(_random_ranks(len(pairs), generator), quota))
+    rounding = torch.rand(len(pairs), generator=generator)
+    quota = (torch.from_numpy(pairs.degrees()) * fraction + rounding).long().numpy()
+    return _lowest_ranked(pairs, _random_ranks(len(pairs.item), generator), quota)[pair_of_row]
 
 
-def last_rows(rows: Rows, time: Floats, seed: int, keep_repeats: bool) -> Mask:
-    """The rows of the pair that each user came to last, or else only the user's latest row.
+def hold_out_last(
+    user: Array,
+    item: Array,
+    num_nodes: tuple[int, int],
+    time: Array,
+    seed: int,
+    keep_repeats: bool = False,
+) -> Array:
+    """A mask of the rows of each user's newest pair, or with ``keep_repeats`` of the latest row.
 
     The seed breaks ties.
     """
     import torch  # noqa: PLC0415
 
-    pairs = _Pairs(rows)
-    when = pairs.reduce(np.maximum if keep_repeats else np.minimum, time)
-    counts = pairs.degree[pairs.degree > 0]
-    latest = when == np.maximum.reduceat(when, counts.cumsum() - counts).repeat(counts)
-    ranks = _random_ranks(len(pairs), torch.Generator().manual_seed(seed))
-    held = pairs.spread(pairs.first(np.where(latest, ranks, len(pairs)), 1))
-    return held & (time == pairs.spread(when)) if keep_repeats else held
+    pairs, pair_of_row = index_rows(user, item, num_nodes)
+    when = np.full(len(pairs.item), -np.inf if keep_repeats else np.inf)
+    (np.maximum if keep_repeats else np.minimum).at(when, pair_of_row, time)
+    degrees = pairs.degrees()[pairs.degrees() > 0]
+    is_latest = when == np.maximum.reduceat(when, degrees.cumsum() - degrees).repeat(degrees)
+    ranks = _random_ranks(len(when), torch.Generator().manual_seed(seed))
+    held = _lowest_ranked(pairs, np.where(is_latest, ranks, len(when)), 1)[pair_of_row]
+    return held & (time == when[pair_of_row]) if keep_repeats else held
 
 
-def new_pairs(rows: Rows, later: Mask) -> Mask:
-    """The ``later`` rows whose pair is in no other row."""
-    pairs = _Pairs(rows)
-    return pairs.spread(pairs.reduce(np.logical_and, later))
+def shares_pair(user: Array, item: Array, num_nodes: tuple[int, int], mask: Array) -> Array:
+    """A mask of the rows that have the same user and item as a row in ``mask``."""
+    pairs, pair_of_row = index_rows(user, item, num_nodes)
+    in_mask = np.zeros(len(pairs.item), bool)
+    in_mask[pair_of_row[mask]] = True
+    return in_mask[pair_of_row]
 
 
-def _random_ranks(count: int, generator: Any) -> NDArray:
-    """Where each of ``count`` things stands after a shuffle."""
+def _lowest_ranked(pairs: Pairs, ranks: Array, quota: Any) -> Array:
+    """A mask of each user's ``quota`` pairs with the lowest ranks, but never all of the user's."""
+    degrees = pairs.degrees()
+    keys = (np.arange(len(pairs), dtype=np.int64) * (len(ranks) + 1)).repeat(degrees)
+    keys += ranks
+    stops = pairs.rowptr[:-1] + np.minimum(quota, degrees - 1)
+    return keys < np.sort(keys)[stops[degrees > 0]].repeat(degrees[degrees > 0])
+
+
+def _random_ranks(count: int, generator: Any) -> Array:
+    """The position of each of ``count`` things after a shuffle."""
     import torch  # noqa: PLC0415
 
     dtype = torch.int32 if count < 2**31 else torch.int64  # the order is the same in both
@@ -103,14 +79,6 @@ def _random_ranks(count: int, generator: Any) -> NDArray:
     return ranks
 
 
-def _sorted(keys: Indices) -> tuple[Indices, Indices]:
-    """A stable argsort, and the keys in that order. It may overwrite ``keys``."""
-    bits = len(keys).bit_length()
-    if int(keys.max(initial=0)).bit_length() + bits > 63:
-        order = keys.argsort(kind="stable").astype(np.int64)
-        return order, keys[order]
-    # Sorting values is many times as fast as an argsort, which reads memory at random.
-    keys <<= bits
-    keys |= (order := np.arange(len(keys), dtype=np.int64))
-    keys.sort()
-    return np.bitwise_and(keys, (1 << bits) - 1, order), np.right_shift(keys, bits, keys)
+def random_rows(edges: Any, fraction: float, seed: int) -> Array:  # TEMPORARY
+    user, item = edges.pairs.numpy()
+    return hold_out_random(user, item, edges.num_nodes, fraction, seed)

@@ -27,6 +27,7 @@ class Times:
 
     name: Any
     cells: Any  # a Series
+    format: str | None = None
     rows: Mask | None = None  # those of the cells that count
     parsed: dict[str | None, Floats] = field(default_factory=dict)  # by format
 
@@ -36,6 +37,7 @@ class Times:
         return replace(self, rows=rows, parsed={key: x[mask] for key, x in self.parsed.items()})
 
     def seconds(self, time_format: str | None) -> Floats:
+        time_format = time_format or self.format
         if time_format not in self.parsed:
             self.parsed[time_format] = self._parse(time_format)
         return self.parsed[time_format]

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from ..times import CALENDAR, Times, seconds
+from ..values import Floats
 from .database import Database, scratch_database
-from .times import CALENDAR, Times, seconds
-from .values import Floats
 
 _SAME_IN_DUCKDB = re.compile(r"(%[YmdbBaHIMSfpz]|[^\w%]|T|Z|UTC|GMT)*")
 _SAMPLE = 2048
@@ -65,12 +65,12 @@ class PackedTimes(Times):
         )
 
 
-def pack_times(db: Database, name: Any) -> PackedTimes:
+def pack_times(db: Database, name: Any, time_format: str | None) -> PackedTimes:
     path = db.folder / "times.parquet"
     # Trying to make a dictionary of distinct times would double the cost.
     target = str(path).replace("'", "''")
     db.connection.execute(f"COPY (SELECT time FROM log) TO '{target}' (DICTIONARY_SIZE_LIMIT 0)")
-    return PackedTimes(name, path.read_bytes())
+    return PackedTimes(name, path.read_bytes(), time_format)
 
 
 def _likely_formats(db: Database) -> list[str]:

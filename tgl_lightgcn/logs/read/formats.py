@@ -42,6 +42,7 @@ class Spelling(NamedTuple):
     format: str | None = None
     columns: list[str] | None = None
     encoding: str = "utf-8"
+    time_format: str | None = None
 
 
 class Source(NamedTuple):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..filters import Table
 from .columns import IDS, Roles, WrongTable, listed, plain
 from .database import Database, scratch_database
-from .filters import Table
 from .formats import FORMATS, EmptyFile, Source, Spelling, naming, open_source
 from .packed_times import pack_times
 from .paths import File, find_files
@@ -41,7 +41,7 @@ def read_files(paths: list[Path], roles: Roles, spelling: Spelling) -> Table:
             with naming(file, spelling.encoding):
                 source.insert({role: source.columns.index(name) for role, name in chosen.items()})
             skipped += source.skipped
-        times = pack_times(db, columns["time"]) if "time" in columns else None
+        times = pack_times(db, columns["time"], spelling.time_format) if "time" in columns else None
         read = {
             "user": db.categories,
             "item": db.categories,

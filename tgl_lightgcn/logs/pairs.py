@@ -1,0 +1,195 @@
+"""The table of distinct user-item pairs: a sparse matrix in CSR form, in NumPy alone."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Row ``u`` holds the distinct items of user ``u``, in ascending order."""
+
+    rowptr: Array  # [users + 1] int64
+    item: Array  # [pairs] int32
+    weight: Array | None = None  # [pairs] float32
+    time: Array | None = None  # [pairs] float64: the time of the pair's latest row in the log
+    count: Array | None = None  # [pairs] float32: the pair's number of rows in the log
+
+    @classmethod
+    def from_rows(
+        cls,
+        user: Array,
+        item: Array,
+        num_nodes: tuple[int, int],
+        weight: Array | None = None,
+        time: Array | None = None,
+        count_repeats: bool = False,
+        count: bool = False,
+    ) -> "Pairs":
+        """Merge a log's rows, which may be in any order and may repeat a pair.
+
+        A pair's weight is the sum of its rows' if ``count_repeats``, and else the largest.
+        """
+        plain = weight is None and time is None
+        pairs, order, starts = _group_rows(user, item, num_nodes, need_order=not plain)
+        repeats = None
+        if count or count_repeats:
+            repeats = np.diff(starts, append=len(user)).astype(np.float32)
+        if weight is not None:
+            combine = np.add if count_repeats else np.maximum
+            weight = combine.reduceat(weight[order], starts).astype(np.float32)
+        elif count_repeats:
+            weight = repeats
+        if time is not None:
+            time = np.maximum.reduceat(time[order], starts)
+        return replace(pairs, weight=weight, time=time, count=repeats if count else None)
+
+    @classmethod
+    def empty(cls, num_users: int) -> "Pairs":
+        return cls(np.zeros(num_users + 1, np.int64), np.zeros(0, np.int32))
+
+    def __len__(self) -> int:
+        """The number of rows of the matrix, which is the number of users."""
+        return len(self.rowptr) - 1
+
+    def degrees(self) -> Array:
+        """The number of items of each user."""
+        return self.rowptr[1:] - self.rowptr[:-1]
+
+    def users(self) -> Array:
+        """The user of each pair."""
+        return np.repeat(np.arange(len(self), dtype=np.int64), self.degrees())
+
+    def edge_index(self) -> Array:
+        """The pairs as a new int64 array of shape ``[2, pairs]``."""
+        return np.stack([self.users(), self.item])
+
+    def row_slices(self) -> list[slice]:
+        """The positions of each user's pairs."""
+        return [slice(*bounds) for bounds in pairwise(self.rowptr.tolist())]
+
+    def weights(self) -> Array:
+        """The weight of each pair, which is 1 if the table has no weights."""
+        return np.ones(len(self.item), np.float32) if self.weight is None else self.weight
+
+    def recency_ranks(self) -> Array:
+        """``n`` for each pair that is its user's n-th latest. Equal times share the least ``n``."""
+        ranks = np.ones(len(self.item), np.float32)
+        if self.time is not None:
+            for row in self.row_slices():
+                age = -self.time[row]
+                ranks[row] += np.sort(age).searchsorted(age)
+        return ranks
+
+    def matmul(self, values: Array, table: Array) -> Array:
+        """The product of this matrix, with ``values`` as its entries, and ``table``."""
+        out = np.empty((len(self), table.shape[1]), np.float32)
+        for user, row in enumerate(self.row_slices()):
+            out[user] = values[row] @ table[self.item[row]]
+        return out
+
+    def take(self, users: Array) -> "Pairs":
+        """The rows of ``users``, in that order."""
+        starts, degrees = self.rowptr[users], self.rowptr[users + 1] - self.rowptr[users]
+        rowptr = np.zeros(len(users) + 1, np.int64)
+        np.cumsum(degrees, out=rowptr[1:])
+        return self._pick(rowptr, np.repeat(starts - rowptr[:-1], degrees) + np.arange(rowptr[-1]))
+
+    def where(self, mask: Array) -> "Pairs":
+        """The same users, with only the pairs in ``mask``."""
+        return self._pick(_rowptr(self.users()[mask], len(self)), mask)
+
+    def subset(self, users: Array, items: Array) -> "Pairs":
+        """Subset to the users and items in two masks, and number them from 0 again."""
+        part = self.where(items[self.item]).take(np.flatnonzero(users))
+        return replace(part, item=(np.cumsum(items, dtype=np.int32) - 1)[part.item])
+
+    def transpose(self, num_items: int) -> "Pairs":
+        """The table in which row ``i`` holds the users of item ``i``."""
+        order = np.argsort(self.item, kind="stable")
+        by_item = self._pick(_rowptr(self.item, num_items), order)
+        return replace(by_item, item=self.users()[order].astype(np.int32))
+
+    def search(self, other: "Pairs") -> tuple[Array, Array]:
+        """For each pair of ``other``, its sorted position in this table and whether it is there."""
+        ours, theirs = ((part.users() << 31) + part.item for part in (self, other))
+        position = ours.searchsorted(theirs)
+        return position, np.append(ours, -1)[position] == theirs
+
+    def merge(self, new: "Pairs", count_repeats: bool) -> "Pairs":
+        """Add the pairs of ``new``, which may have more users.
+
+        The weights of a pair in both add up if ``count_repeats``, and else the larger is kept.
+        The result has times or counts only if both tables have them.
+        """
+        position, known = self.search(new)
+
+        def join(old: Array | None, values: Array | None, combine: np.ufunc) -> Any:
+            if old is None or values is None:
+                return None
+            out = old.copy()
+            out[position[known]] = combine(old[position[known]], values[known])
+            return np.insert(out, position[~known], values[~known])
+
+        weight = None
+        if count_repeats or self.weight is not None or new.weight is not None:
+            weight = join(self.weights(), new.weights(), np.add if count_repeats else np.maximum)
+        rowptr = np.pad(self.rowptr, (0, len(new) - len(self)), "edge") + new.where(~known).rowptr
+        item, time = join(self.item, new.item, np.maximum), join(self.time, new.time, np.maximum)
+        return Pairs(rowptr, item, weight, time, join(self.count, new.count, np.add))
+
+    def _pick(self, rowptr: Array, pairs: Array) -> "Pairs":
+        columns = (self.weight, self.time, self.count)
+        return Pairs(rowptr, self.item[pairs], *(x if x is None else x[pairs] for x in columns))
+
+
+def index_rows(user: Array, item: Array, num_nodes: tuple[int, int]) -> tuple[Pairs, Array]:
+    """The distinct pairs of a log's rows, and the position of each row's pair among them."""
+    pairs, order, starts = _group_rows(user, item, num_nodes, need_order=True)
+    position = np.empty(len(user), np.int32 if len(user) < 2**31 else np.int64)
+    repeats = np.diff(starts, append=len(user))
+    position[order] = np.arange(len(starts), dtype=position.dtype).repeat(repeats)
+    return pairs, position
+
+
+def _group_rows(
+    user: Array, item: Array, num_nodes: tuple[int, int], need_order: bool
+) -> tuple[Pairs, Any, Array]:
+    """The distinct pairs, the order that sorts the rows, and where each pair starts in it."""
+    num_users, num_items = num_nodes
+    keys = np.multiply(user, num_items, dtype=np.int64)
+    keys += item
+    if need_order:
+        order, keys = _sort_with_order(keys)
+    else:
+        order = None
+        keys.sort()
+    is_first = np.ones(len(keys), bool)
+    np.not_equal(keys[1:], keys[:-1], is_first[1:])
+    keys = keys[is_first]
+    first_keys = np.arange(num_users + 1, dtype=np.int64) * num_items
+    rowptr = keys.searchsorted(first_keys).astype(np.int64)
+    keys -= first_keys[:-1].repeat(np.diff(rowptr))
+    return Pairs(rowptr, keys.astype(np.int32)), order, np.flatnonzero(is_first)
+
+
+def _sort_with_order(keys: Array) -> tuple[Array, Array]:
+    """A stable argsort, and the keys in that order. It may overwrite ``keys``."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        order = keys.argsort(kind="stable").astype(np.int64)
+        return order, keys[order]
+    # Sorting values is many times as fast as an argsort, which reads memory at random.
+    keys <<= bits
+    keys |= (order := np.arange(len(keys), dtype=np.int64))
+    keys.sort()
+    return np.bitwise_and(keys, (1 << bits) - 1, order), np.right_shift(keys, bits, keys)
+
+
+def _rowptr(users: Array, num_users: int) -> Array:
+    return np.append(0, np.bincount(users, minlength=num_users).cumsum(dtype=np.int64))

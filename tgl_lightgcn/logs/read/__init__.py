@@ -1,0 +1,1 @@
+"""Readers of files. Only ``columns`` and ``paths`` can be imported without loading DuckDB."""

@@ -1,0 +1,89 @@
+"""The rows of a log as positions, before repeated pairs are merged."""
+
+from collections import namedtuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .ids import Positions, Vocabulary
+from .pairs import Pairs
+from .times import Times
+from .values import Floats, Mask
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The user, item, weight and time of each row. Splits and updates need them unmerged."""
+
+    users: Vocabulary
+    items: Vocabulary
+    user: Positions
+    item: Positions
+    weight: Floats | None = None
+    times: Times | None = None
+    count_repeats: bool = False
+
+    @property
+    def num_nodes(self) -> tuple[int, int]:
+        return len(self.users), len(self.items)
+
+    def seconds(self, time_format: str | None = None) -> Floats | None:
+        """Each row's time in seconds since 1970, or NaN. Unclear times raise a ValueError."""
+        return None if self.times is None else self.times.seconds(time_format)
+
+    def to_pairs(self, time: Floats | None = None, count: bool = False) -> Pairs:
+        """The distinct pairs, with the latest ``time`` of each and, if asked, its row count."""
+        if time is None and not count:
+            return self._pairs
+        return Pairs.from_rows(
+            self.user, self.item, self.num_nodes, self.weight, time, self.count_repeats, count
+        )
+
+    def where(self, mask: Mask) -> "Rows":
+        """The rows in ``mask``, with the same vocabularies."""
+        if mask.all():
+            return self
+        weight = None if self.weight is None else self.weight[mask]
+        times = None if self.times is None else self.times.where(mask)
+        return replace(self, user=self.user[mask], item=self.item[mask], weight=weight, times=times)
+
+    def compact(self, *others: "Rows") -> "Rows":
+        """Drop the ids that are neither in these rows nor in ``others``."""
+        users, new_user = _used_ids(self.users, [rows.user for rows in (self, *others)])
+        items, new_item = _used_ids(self.items, [rows.item for rows in (self, *others)])
+        if users is self.users and items is self.items:
+            return self
+        user, item = new_user[self.user], new_item[self.item]
+        return replace(self, users=users, items=items, user=user, item=item)
+
+    def renumber(self, users: Vocabulary, items: Vocabulary) -> "Rows":
+        """The rows in other vocabularies. A row is dropped if they lack its user or its item."""
+        if users is self.users and items is self.items:
+            return self
+        user, item = users.find(self.users.ids)[self.user], items.find(self.items.ids)[self.item]
+        rows = replace(self, users=users, items=items, user=user, item=item)
+        return rows.where((user >= 0) & (item >= 0))
+
+    @cached_property
+    def _pairs(self) -> Pairs:
+        return Pairs.from_rows(
+            self.user, self.item, self.num_nodes, self.weight, None, self.count_repeats
+        )
+
+    @property
+    def pairs(self) -> Any:  # TEMPORARY
+        old: Any = namedtuple("old", "index weight num_nodes")  # type: ignore[misc]
+        return old(self._pairs.edge_index(), self._pairs.weight, self.num_nodes)
+
+    def keys(self) -> Any:  # TEMPORARY
+        return self.user.astype(np.int64) * len(self.items) + self.item
+
+
+def _used_ids(ids: Vocabulary, positions: list[Positions]) -> tuple[Vocabulary, Positions]:
+    """The ids at any of ``positions``, and the new position of each old one."""
+    used = np.zeros(len(ids), bool)
+    for some in positions:
+        used[some] = True
+    return ids if used.all() else Vocabulary(ids.ids[used]), used.cumsum(dtype=np.int64) - 1
