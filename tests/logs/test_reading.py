@@ -195,6 +195,7 @@ def test_a_log_records_how_to_read_the_next_one(read):
     options = {"weight": "n", "count_repeats": True, "rating": "n", "min_rating": 2.0}
     options |= {"columns": ["user", "item", "n", "date"], "time_format": "%d/%m/%Y"}
     log = read("a,x,2,01/02/2024\na,y,3,02/01/2024\n", core=1, **options)
+    options["first_columns"] = log.columns
     assert json.loads(json.dumps(log.reading)) == options
     assert log.split("last")[0].reading == options and pairs(log.split("last")[1])[0][1] == "x"
 

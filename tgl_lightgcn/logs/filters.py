@@ -1,40 +1,55 @@
-"""Which rows of a table count as interactions. Every other row is accounted for."""
+"""Which rows of a table count as interactions. Every other row is counted, with its reason."""
 
 import re
 import warnings
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .ids import encode
-from .rows import Rows
+from .ids import encode, warn_of_doubtful_ids
+from .read.columns import listed, plain
+from .rows import Rows, compact
 from .times import Times
 from .values import Floats, Mask, distinct, numbers, refuse, spread
 
-_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
+_MOST_KINDS = 32  # a column with more values than this does not hold kinds of event
+_EVENT_WORD = re.compile("view|click|cart|buy|purchase|order")
 
 
 class Table(NamedTuple):
     """Rows as they were read."""
 
-    frame: pd.DataFrame  # a column for each role but the time
+    frame: pd.DataFrame  # a column for each role except the time
     times: Times | None
     columns: dict[str, Any]  # the column that each role came from
-    left_out: Counter[str]  # lines that are no interactions, by reason
-    headers: Any = False  # the rows that only repeat the header
+    header: list[Any]  # all columns, chosen or not
+    left_out: Counter[str]  # lines that are not interactions, by reason
+    headers: Any = False  # a mask of the rows that only repeat the header
 
 
-def usable_rows(table: Table, min_rating: float | None, count_repeats: bool, core: int) -> Rows:
-    """The rows that count. Each other row is added to ``table.left_out``, for one reason."""
-    frame, times, columns, left_out, headers = table
+class Filters(NamedTuple):
+    """The options of ``Interactions.read`` that choose rows."""
+
+    min_rating: float | None
+    count_repeats: bool
+    core: int
+    target: Any  # one kind of event, a list of them, or None
+
+
+def select_rows(table: Table, filters: Filters) -> tuple[Rows, dict[str, Rows], Rows | None]:
+    """The targets, the other events by kind, and the dislikes. Fills in ``table.left_out``."""
+    frame, times, columns, _, left_out, headers = table
+    min_rating, count_repeats, core, target = filters
     (user, users), (item, items) = encode(frame["user"]), encode(frame["item"])
-    kept = ~_blank(frame, (user < 0) & (item < 0))
+    kept = ~_blank_rows(frame, (user < 0) & (item < 0))
 
-    def leave_out(reason: str, rows: Any) -> None:
+    def leave_out(reason: str, rows: Any) -> Mask:
         left_out[reason] = int(np.count_nonzero(dropped := kept & rows))
         kept[dropped] = False
+        return dropped
 
     def numbers_of(role: str) -> Floats:
         values = np.full(len(frame), np.nan)
@@ -45,8 +60,24 @@ def usable_rows(table: Table, min_rating: float | None, count_repeats: bool, cor
     leave_out("repeated header", np.asarray(headers))
     leave_out("no user", user < 0)
     leave_out("no item", item < 0)
+    others: dict[str, Mask] = {}
+    if target is not None:
+        others = _rows_by_kind(frame["event"], kept, columns["event"])
+        leave_out("no event", ~np.any([*others.values()], 0))
+        wanted = [_kind(one) for one in np.atleast_1d(np.asarray(target, object))]
+        others = {kind: rows for kind, rows in others.items() if kind not in wanted}
+        for rows in others.values():  # ratings, weights and the core are about targets only
+            kept[rows] = False
+    elif "event" in frame:
+        _warn_of_unnamed_events(frame["event"][kept], columns.pop("event"))
+    low = None
     if min_rating is not None:
-        leave_out(f"rating below {min_rating:g}", numbers_of("rating") < min_rating)
+        low = leave_out(f"rating below {min_rating:g}", numbers_of("rating") < min_rating)
+    elif "rating" in frame and (count := _count_nonpositive(frame["rating"], kept)):
+        _warn(
+            f"{count:,} rows have 0 or less in the column {columns['rating']!r}, and count as "
+            "likes, as every row does. Choose which count with min_rating= (--min-rating)."
+        )
     weight = numbers_of("weight") if "weight" in frame else None
     if weight is not None:
         problem = (
@@ -56,54 +87,77 @@ def usable_rows(table: Table, min_rating: float | None, count_repeats: bool, cor
         wrong = (weight < 0) | (weight > np.finfo(np.float32).max)
         refuse(frame["weight"], wrong, columns["weight"], problem)
         leave_out("weight of 0", weight == 0)
-    if faults := [
-        f"{n:,} with {why}" for why, n in left_out.items() if n and why.startswith("no ")
-    ]:
-        _warn(f"Rows left out: {', '.join(faults)}.")
-    if min_rating is None and "rating" in frame and (count := _dislikes(frame["rating"], kept)):
-        _warn(
-            f"{count:,} rows have 0 or less in the column {columns['rating']!r}, and count as "
-            "likes, as every row does. Choose which count with min_rating= (--min-rating)."
-        )
-    events = Rows(users, items, user, item, weight, times, count_repeats).where(kept)
+    if gaps := [f"{n:,} with {why}" for why, n in left_out.items() if n and why.startswith("no ")]:
+        _warn(f"Rows left out: {', '.join(gaps)}.")
+    every = Rows(users, items, user, item, None, times, count_repeats)
     if core > 1:
-        inside = _in_core(events, core)
-        left_out[f"outside the {core}-core"], events = int((~inside).sum()), events.where(inside)
-    events = events.compact()
-    texts = [
-        one
-        for ids in (events.users.ids, events.items.ids)
-        if ids.dtype == object
-        for one in ids
-        if isinstance(one, str)
-    ]
-    if spaced := next((one for one in texts if one != one.strip()), None):
-        _warn(f"Ids such as {spaced!r} have spaces around them, which are kept.")
-    if rounded := next((one for one in texts if "+" in one and _ROUNDED.fullmatch(one)), None):
-        _warn(
-            f"Ids such as {rounded!r} were saved as rounded numbers, which may have merged some. "
-            "Export them as text."
+        outside = ~_in_core(every, kept, core)
+        for rows in others.values():
+            kept |= rows
+        leave_out(f"outside the {core}-core", outside)
+        for rows in others.values():
+            rows &= kept
+            kept[rows] = False
+    # Only the times of rows that count are parsed, and all together, so that they agree in format.
+    used = np.any([kept, *others.values()], 0)
+    timed = replace(every, times=times and times.parsing_only(used))
+    targets, *rest = compact(
+        replace(timed, weight=weight).where(kept), *map(timed.where, others.values())
+    )
+    for role, ids in (("user", targets.users), ("item", targets.items)):
+        warn_of_doubtful_ids(ids, columns[role])
+    disliked = None
+    if low is not None and low.any():
+        timed = replace(every, times=times and times.parsing_only(used | low))
+        (disliked,) = compact(timed.where(low))
+    return targets, dict(zip(others, rest, strict=True)), disliked
+
+
+def _kind(cell: Any) -> str:
+    """The name of a kind of event. ``"Buy "`` is ``"buy"``, and ``4.0`` is ``"4"``."""
+    return re.sub(r"^(\d+)\.0$", r"\1", str(cell).strip().casefold())
+
+
+def _rows_by_kind(column: pd.Series, kept: Mask, name: Any) -> dict[str, Mask]:
+    codes, texts = distinct(column)
+    kinds = texts.map(_kind).to_numpy()
+    found = sorted({*kinds[np.unique(codes[kept & (codes >= 0)])]} - {""})
+    if len(found) > _MOST_KINDS:
+        raise ValueError(
+            f"The column {name!r} has {len(found):,} values, too many to be kinds of event such as "
+            "'view' and 'buy'. Name the column of the kinds with event= (--event-column)."
         )
-    return events
+    return {kind: kept & spread(kinds == kind, codes, False) for kind in found}
 
 
-def _in_core(rows: Rows, least: int) -> Mask:
-    """The rows of the largest subgraph in which each user and item has ``least`` neighbours."""
-    user, item = rows.to_pairs().edge_index()
+def _warn_of_unnamed_events(column: pd.Series, name: Any) -> None:
+    kinds = sorted({*map(_kind, distinct(column)[1])} - {""})
+    # A column called "type" may just as well describe the item.
+    likely = plain(name) != "type" or any(map(_EVENT_WORD.search, kinds))
+    if 1 < len(kinds) <= _MOST_KINDS and likely:
+        _warn(
+            f"The column {name!r} has the kinds of event {listed(kinds)}, and all count the same. "
+            f"Say which to predict with event={name!r} and target= (--event-column, --target)."
+        )
+
+
+def _in_core(rows: Rows, kept: Mask, least: int) -> Mask:
+    """The rows within the largest subgraph of ``kept`` in which each node has ``least`` edges."""
+    user, item = rows.where(kept).to_pairs().edge_index()
     while True:
-        users = np.bincount(user, minlength=len(rows.users)) >= least
-        items = np.bincount(item, minlength=len(rows.items)) >= least
-        kept = users[user] & items[item]
-        if kept.all():
+        users = np.bincount(user, minlength=len(rows.users) + 1) >= least
+        items = np.bincount(item, minlength=len(rows.items) + 1) >= least
+        inside = users[user] & items[item]
+        if inside.all():
             return users[rows.user] & items[rows.item]
-        user, item = user[kept], item[kept]
+        user, item = user[inside], item[inside]
 
 
 def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=5)
 
 
-def _blank(frame: pd.DataFrame, without_ids: Mask) -> Mask:
+def _blank_rows(frame: pd.DataFrame, without_ids: Mask) -> Mask:
     """The rows with nothing in them, which are not worth a report."""
     blank = without_ids.copy()
     cells = frame[without_ids].astype(object).to_numpy()
@@ -111,11 +165,10 @@ def _blank(frame: pd.DataFrame, without_ids: Mask) -> Mask:
     return blank
 
 
-def _dislikes(ratings: pd.Series, kept: Mask) -> int:
+def _count_nonpositive(ratings: pd.Series, kept: Mask) -> int:
     """How many ratings are 0 or less. No filter needs them, so one that is no number may pass."""
     if pd.api.types.is_numeric_dtype(ratings):
-        values = ratings.to_numpy(float, na_value=np.nan)
-    else:
-        codes, texts = distinct(ratings)
-        values = spread(pd.to_numeric(texts.str.replace(",", "."), errors="coerce"), codes)
-    return int(np.count_nonzero(kept & (values <= 0)))
+        return int((ratings[kept] <= 0).sum())
+    codes, texts = distinct(ratings)
+    values = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
+    return int(np.count_nonzero(kept & spread(values <= 0, codes, False)))

@@ -1,6 +1,7 @@
 """Users' own ids, kept apart from positions in a table."""
 
 import re
+import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
@@ -15,6 +16,7 @@ Positions = NDArray[np.int64]
 # pandas turns a column of integers into floats when one is missing, and saves 17850 as 17850.0.
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]*)(\.0)?")
 _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
 class Vocabulary:
@@ -45,7 +47,7 @@ class Vocabulary:
 
     def extended(self, other: "Vocabulary") -> "Vocabulary":
         """These ids in their places, then those that only ``other`` has, all of one type."""
-        new = other.ids[self.find(other.ids) < 0].tolist()
+        new = [] if other is self else other.ids[self.find(other.ids) < 0].tolist()
         if not new:
             return self
         old = self.ids.tolist()
@@ -66,6 +68,20 @@ def encode(column: pd.Series) -> tuple[Positions, Vocabulary]:
     integers = all(type(one) is int or not one.strip() for one in ids)  # type: ignore[union-attr]
     positions = np.array([*(position.get(text, -1) for text in texts), -1], np.int64)
     return positions.take(codes), Vocabulary(map(int, position) if integers else position)
+
+
+def warn_of_doubtful_ids(vocabulary: Vocabulary, column: Any) -> None:
+    texts = [one for one in vocabulary.ids.tolist() if isinstance(one, str)]
+    if spaced := next((one for one in texts if one != one.strip()), None):
+        warnings.warn(
+            f"Ids such as {spaced!r} have spaces around them, which are kept.", stacklevel=5
+        )
+    if rounded := next((one for one in texts if "+" in one and _ROUNDED.fullmatch(one)), None):
+        warnings.warn(
+            f"Ids such as {rounded!r} were saved as rounded numbers, which may have merged some. "
+            "Export them as text.",
+            stacklevel=5,
+        )
 
 
 def given(ids: Iterable[Any], count: int, name: str) -> Vocabulary:

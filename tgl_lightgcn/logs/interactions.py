@@ -1,22 +1,22 @@
 """Who used what, in your own ids."""
 
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from .filters import Table, usable_rows
+from . import splits
+from .filters import Filters, Table, select_rows
 from .ids import given
-from .read.columns import IDS, Roles
+from .read.columns import IDS, Roles, listed, plain
 from .read.paths import Paths, as_list
-from .rows import Rows
-from .splits import hold_out_last, hold_out_random, shares_pair
-from .times import Times, moment
-from .values import Floats
+from .rows import Rows, compact
+from .times import Times
+from .values import Floats, Mask
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 class Interactions:
     """A log of user-item pairs. Make one with :meth:`read` or a ``from_`` method.
 
-    ``len(log)`` is the number of distinct pairs.
+    ``len(log)`` is the number of distinct pairs. With kinds of event, it counts the targets.
 
     Attributes:
-        columns: The column that was taken for each of user, item, rating, time and weight.
+        columns: The column that was taken for each of user, item, rating, time, weight and event.
         left_out: The number of rows left out, by reason.
 
     Example:
@@ -45,11 +45,14 @@ class Interactions:
     def __init__(self, rows: Rows) -> None:
         if not isinstance(rows, Rows):
             raise TypeError("Use Interactions.read(path) or Interactions.from_frame(frame).")
-        self.rows = rows
+        self.rows = rows  # the targets
+        self.events: dict[str, Rows] = {}  # each other kind of event, in the vocabularies of rows
+        self.disliked: Rows | None = None  # the rows below min_rating, in their own vocabularies
         self.columns: dict[str, Any] = {}
         self.left_out: dict[str, int] = {}
-        self.split_by: str | None = None  # the kind of split that it is a half of
-        self.reading: dict[str, Any] = {}  # the options that it was read with, fit for JSON
+        self.split_by: str | None = None  # the kind of split that this log is a half of
+        self.reading: dict[str, Any] = {}  # the options that read the next log alike, as JSON
+        self._header: list[Any] = []  # all columns of the table, chosen or not
 
     @classmethod
     def read(
@@ -68,6 +71,9 @@ class Interactions:
         columns: Sequence[str] | None = None,
         encoding: str = "utf-8",
         time_format: str | None = None,
+        event: str | None = None,
+        target: Any = None,
+        first_columns: Mapping[str, str] | None = None,
     ) -> "Interactions":
         """Read one file or many as one log. Ids are text, as they stand in it.
 
@@ -80,7 +86,7 @@ class Interactions:
             rating: The column that ``min_rating`` reads.
             time: The column that :meth:`split` reads.
             weight: A column of edge weights.
-            min_rating: Leave out rows with a lower rating.
+            min_rating: Rows with a lower rating are dislikes: not trained on, and not recommended.
             count_repeats: Whether a repeated pair weighs as the sum of its rows. Otherwise it
                 counts once, with its largest weight.
             core: Keep only users and items with this many partners among those kept.
@@ -88,18 +94,24 @@ class Interactions:
             columns: The names of the columns of a CSV file that has no header.
             encoding: The encoding of a text file.
             time_format: The ``strptime`` format of the time column, where it does not show.
+            event: The column with each row's kind of event, such as view, cart or buy.
+            target: The kind to predict, or a list of kinds. The other rows are evidence: they do
+                not count as seen, and ratings, weights and ``core`` do not apply to them.
+            first_columns: The ``columns`` of an earlier log that this one continues, as
+                ``Recommender.reading`` passes them. They are taken where the file has them, and
+                the log may be empty.
         """
         from .read.files import Spelling, read_files  # noqa: PLC0415
 
-        roles = _roles(min_rating, user=user, item=item, rating=rating, time=time, weight=weight)
+        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
+        filters = Filters(min_rating, count_repeats, core, target)
+        roles = _roles({**named, "event": event}, filters, first_columns)
         paths, names = as_list(path), None if columns is None else list(columns)
         table = read_files(paths, roles, Spelling(format, names, encoding, time_format))
         try:
-            log = cls._from_table(table, min_rating, count_repeats, core)
+            return cls._from_table(table, roles, filters, columns=names, time_format=time_format)
         except ValueError as error:
             raise ValueError(f"{paths[0]}{' ...' * (len(paths) > 1)}: {error}") from error
-        log._record(**roles.named, columns=names, time_format=time_format)
-        return log
 
     @classmethod
     def from_frame(
@@ -115,20 +127,21 @@ class Interactions:
         count_repeats: bool = False,
         core: int = 1,
         time_format: str | None = None,
+        event: Any = None,
+        target: Any = None,
+        first_columns: Mapping[str, str] | None = None,
     ) -> "Interactions":
         """As :meth:`read`, from a DataFrame. Integer ids stay integers, and others become text."""
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"frame must be a pandas DataFrame, not a {type(frame).__name__}.")
-        roles = _roles(min_rating, user=user, item=item, rating=rating, time=time, weight=weight)
+        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
+        filters = Filters(min_rating, count_repeats, core, target)
+        roles = _roles({**named, "event": event}, filters, first_columns)
         chosen = roles.choose(list(frame.columns))
         cells = frame[list(chosen.values())].set_axis(list(chosen), axis=1).reset_index(drop=True)
         times = Times(chosen["time"], cells.pop("time"), time_format) if "time" in chosen else None
-        log = cls._from_table(
-            Table(cells, times, chosen, Counter()), min_rating, count_repeats, core
-        )
-        names = {role: str(name) for role, name in roles.named.items() if name is not None}
-        log._record(**names, time_format=time_format)
-        return log
+        table = Table(cells, times, chosen, list(frame.columns), Counter())
+        return cls._from_table(table, roles, filters, time_format=time_format)
 
     @classmethod
     def from_scipy(
@@ -161,15 +174,24 @@ class Interactions:
         return cls._from_pairs(pairs.cpu().numpy(), weights, num_nodes, *read_ids(data))
 
     def to_hetero_data(self, test: "Interactions | None" = None) -> "HeteroData":
-        """These pairs as training edges, with the other half of a :meth:`split` as test edges."""
+        """These pairs as training edges, and those of ``test`` as test edges.
+
+        ``test`` is the other half of a :meth:`split`, or any other log. Ids that only ``test`` has
+        are added after this log's. Each other kind of event becomes an edge type of its own.
+        """
         from .hetero import build_data  # noqa: PLC0415
 
-        if test is not None and (test.user_ids, test.item_ids) != (self.user_ids, self.item_ids):
-            raise ValueError("test has other ids. Take both halves from one split().")
-        held = None if test is None else test.rows.to_pairs().edge_index()
+        users, items, held = self.rows.users, self.rows.items, None
+        if test is not None:
+            users, items = users.extended(test.rows.users), items.extended(test.rows.items)
+            held = test.rows.renumber(users, items).to_pairs().edge_index()
+            if test.rows.users is not self.rows.users:
+                splits.warn_of_mismatch(self.rows, test.rows)
         pairs = self.rows.to_pairs()
         weight = None if pairs.weight is None else pairs.weight.copy()
-        return build_data(self.user_ids, self.item_ids, pairs.edge_index(), weight, held)
+        events = {kind: rows.to_pairs().edge_index() for kind, rows in self.events.items()}
+        ids = users.ids.tolist(), items.ids.tolist()
+        return build_data(*ids, pairs.edge_index(), weight, held, events)
 
     def to_frame(self) -> pd.DataFrame:
         """The distinct pairs, as ``user``, ``item`` and, if there is one, ``weight``."""
@@ -187,53 +209,71 @@ class Interactions:
         seed: int = 0,
         time_format: str | None = None,
         keep_repeats: bool = False,
+        until: Any = None,
     ) -> tuple["Interactions", "Interactions"]:
         """``(train, test)``, which share their ids and, by default, no pair.
+
+        Other events and dislikes go to ``train`` unless they may come after what is held out.
 
         Args:
             by: ``"random"``: a ``fraction`` of each user's items. ``"last"``: the item that each
                 user came to last. In both, a user keeps at least one. ``"time"``: all from
-                ``at`` on.
-            fraction: By default 0.2.
+                ``at`` on, or else the latest ``fraction`` of the rows.
+            fraction: For ``"random"``, by default 0.2.
             at: A date, a time, or a number in the manner of the time column.
             seed: Fixes the random choice, and the choice between equal times.
             time_format: The ``strptime`` format of the time column and of ``at``. By default,
                 the one that the log was read with.
             keep_repeats: Whether the test part may hold pairs that were seen in training, as
                 when a customer buys again. ``"last"`` then holds out each user's latest row.
+            until: For ``"time"``, leave out everything from this time on.
         """
         if by not in ("random", "last", "time"):
             raise ValueError(f"by must be 'random', 'last' or 'time', not {by!r}.")
-        if (at is None) == (by == "time") or (fraction is not None and by != "random"):
-            raise ValueError(
-                "by='time' needs at=, which fits no other; fraction= fits 'random' only."
-            )
+        if by == "time" and (at is None) == (fraction is None):
+            raise ValueError("by='time' needs at= or fraction=, and not both.")
+        if by != "time" and (at is not None or until is not None):
+            raise ValueError("A split with at= or until= needs by='time'.")
+        if by == "last" and fraction is not None:
+            raise ValueError("A split with fraction= needs by='random' or by='time'.")
         if keep_repeats and by == "random":
             raise ValueError("keep_repeats needs a split by time: by='last' or by='time'.")
-        time_format = time_format or self.reading.get("time_format")
-        edges = self.rows.user, self.rows.item, self.rows.num_nodes
-        if by == "random":
-            later = tested = hold_out_random(*edges, 0.2 if fraction is None else fraction, seed)
+        log = copy(self)
+        if time_format is not None:
+            log = self._map(lambda rows: rows.with_time_format(time_format))
+            log.reading = {**self.reading, "time_format": time_format}
+        if by == "time":
+            split = splits.by_time(log.rows, at, fraction, until, keep_repeats)
         elif by == "last":
-            time = self._every_time(time_format)
-            later = tested = hold_out_last(*edges, time, seed, keep_repeats)
+            split = splits.by_last(log.rows, seed, keep_repeats)
         else:
-            time = self._every_time(time_format)
-            later = time >= moment(at, time, time_format)
-            tested = later if keep_repeats else ~shares_pair(*edges, ~later)
-        if later.all() or not tested.any():
-            raise ValueError(
-                f"This split would hold out {'all' if later.all() else 'none'} of the pairs."
-            )
-        times = self.rows.times and replace(self.rows.times, format=time_format)
-        timed = replace(self.rows, times=times)
-        train, test = (Interactions(timed.where(rows)) for rows in (~later, tested))
-        for part in (train, test):
-            part.columns, part.split_by = self.columns, by
-            part._record(**{**self.reading, "time_format": time_format})
-        if repeats := int((later & ~tested).sum()):
-            test.left_out = {"repeat of a training pair": repeats}
+            split = splits.at_random(log.rows, 0.2 if fraction is None else fraction, seed)
+        if not split.train.any() or not split.test.any():
+            share = "none" if split.train.any() else "all"
+            raise ValueError(f"This split would hold out {share} of the pairs.")
+        train = log._part(split.train, split.other_train, by)
+        test = log._part(split.test, split.other_test, by)
+        if split.repeats:
+            test.left_out = {"repeat of a training pair": split.repeats}
         return train, test
+
+    def check_continues(self, reading: Mapping[str, Any] | None) -> None:
+        """Warn if this log was read in a way that does not fit the first log's ``reading``."""
+        first = (reading or {}).get("first_columns", {})
+        for role in IDS:
+            ours, theirs = self.columns.get(role), plain(first.get(role))
+            if role in first and plain(ours) != theirs and theirs in map(plain, self._header):
+                warnings.warn(
+                    f"The model's {role}s are from the column {first[role]!r}, and this log's from "
+                    f"{ours!r}. Read it with **recommender.reading.",
+                    stacklevel=3,
+                )
+        if "event" in first and "event" not in self.columns:
+            warnings.warn(
+                f"The model tells kinds of event apart by the column {first['event']!r}. This log "
+                "was read without target=, so each of its rows counts as a target.",
+                stacklevel=3,
+            )
 
     @property
     def user_ids(self) -> list[Any]:
@@ -251,7 +291,9 @@ class Interactions:
     def __repr__(self) -> str:
         users, items = self.rows.num_nodes
         left_out = f", left_out={self.left_out}" if self.left_out else ""
-        return f"Interactions(users={users}, items={items}, pairs={len(self)}{left_out})"
+        counts = {kind: len(rows.to_pairs().item) for kind, rows in self.events.items()}
+        events = f", events={counts}" if counts else ""
+        return f"Interactions(users={users}, items={items}, pairs={len(self)}{events}{left_out})"
 
     def _seconds(self, time_format: str | None = None) -> Floats | None:
         return self.rows.seconds(time_format)  # TEMPORARY
@@ -263,37 +305,48 @@ class Interactions:
     def compact(self) -> "Interactions":
         """This log without the ids that none of its rows has, as after a split."""
         log = copy(self)
-        log.rows = self.rows.compact()
+        log.rows, *others = compact(self.rows, *self.events.values())
+        log.events = dict(zip(self.events, others, strict=True))
         return log
 
-    def _every_time(self, time_format: str | None) -> Floats:
-        if (time := self._seconds(time_format)) is None:
-            raise ValueError("This split needs a time column. Name it with time= (--time-column).")
-        if missing := int(np.isnan(time).sum()):
-            raise ValueError(f"{missing:,} rows have no time. Correct them, or split at random.")
-        return time
+    def _map(self, change: Callable[[Rows], Rows], targets: Rows | None = None) -> "Interactions":
+        log = copy(self)
+        log.rows = targets or change(self.rows)
+        log.events = {kind: change(rows) for kind, rows in self.events.items()}
+        log.disliked = self.disliked and change(self.disliked)
+        return log
 
-    def _record(self, **options: Any) -> None:
-        self.reading |= {name: value for name, value in options.items() if value is not None}
+    def _part(self, targets: Mask, others: Callable[[Rows], Mask], by: str) -> "Interactions":
+        part = self._map(lambda rows: rows.where(others(rows)), self.rows.where(targets))
+        part.left_out, part.split_by = {}, by
+        return part
 
     @classmethod
     def _from_table(
-        cls, table: Table, min_rating: float | None, count_repeats: bool, core: int
+        cls, table: Table, roles: Roles, filters: Filters, **spelling: Any
     ) -> "Interactions":
-        if isinstance(core, bool) or not hasattr(core, "__index__"):
-            raise TypeError(f"core must be a whole number, not {core!r}.")
-        if core < 0:
-            raise ValueError(f"core must be at least 0, not {core}.")
-        log = cls(usable_rows(table, min_rating, count_repeats, core))
-        if not count_repeats:
-            table.left_out["repeated pair"] = len(log.rows.user) - len(log)
+        rows, events, disliked = select_rows(table, filters)
+        log = cls(rows)
+        if not filters.count_repeats:
+            table.left_out["repeated pair"] = len(rows.user) - len(log)
+        log.events, log.disliked, log._header = events, disliked, table.header
         log.columns, log.left_out = table.columns, dict(+table.left_out)
-        if not len(log):
+        if not len(log) and roles.first is None:
+            if events:
+                raise ValueError(
+                    f"No row is left of the target {filters.target!r}. The other kinds of event "
+                    f"are {listed(list(events))}. Name one with target= (--target)."
+                )
             raise ValueError(f"No interactions are left. Rows left out: {log.left_out or 'none'}.")
-        log._record(
-            min_rating=None if min_rating is None else float(min_rating),
-            count_repeats=bool(count_repeats) or None,
-        )
+        options = {
+            **{role: str(name) for role, name in roles.named.items() if name is not None},
+            **spelling,
+            "min_rating": None if filters.min_rating is None else float(filters.min_rating),
+            "count_repeats": bool(filters.count_repeats) or None,
+            "target": np.asarray(filters.target).tolist(),
+            "first_columns": {role: str(name) for role, name in table.columns.items()},
+        }
+        log.reading = {name: value for name, value in options.items() if value is not None}
         return log
 
     @classmethod
@@ -314,5 +367,13 @@ class Interactions:
         return cls(Rows(*ids, user, item, weight))
 
 
-def _roles(min_rating: float | None, **named: Any) -> Roles:
-    return Roles(named, IDS if min_rating is None else (*IDS, "rating"))
+def _roles(named: dict[str, Any], filters: Filters, first: Mapping[str, str] | None) -> Roles:
+    """The columns to look for. This also checks the options, before a large file is read."""
+    if isinstance(filters.core, bool) or not hasattr(filters.core, "__index__"):
+        raise TypeError(f"core must be a whole number, not {filters.core!r}.")
+    if filters.core < 0:
+        raise ValueError(f"core must be at least 0, not {filters.core}.")
+    if named["event"] is not None and filters.target is None:
+        raise ValueError("event= needs target= (--target): the kind to predict, such as 'buy'.")
+    needs = {"rating": filters.min_rating, "event": filters.target}
+    return Roles(named, (*IDS, *(role for role in needs if needs[role] is not None)), first)

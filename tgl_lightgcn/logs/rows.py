@@ -33,6 +33,9 @@ class Rows:
         """Each row's time in seconds since 1970, or NaN. Unclear times raise a ValueError."""
         return None if self.times is None else self.times.seconds(time_format)
 
+    def with_time_format(self, time_format: str) -> "Rows":
+        return replace(self, times=self.times and replace(self.times, format=time_format))
+
     def to_pairs(self, time: Floats | None = None, count: bool = False) -> Pairs:
         """The distinct pairs, with the latest ``time`` of each and, if asked, its row count."""
         if time is None and not count:
@@ -49,14 +52,8 @@ class Rows:
         times = None if self.times is None else self.times.where(mask)
         return replace(self, user=self.user[mask], item=self.item[mask], weight=weight, times=times)
 
-    def compact(self, *others: "Rows") -> "Rows":
-        """Drop the ids that are neither in these rows nor in ``others``."""
-        users, new_user = _used_ids(self.users, [rows.user for rows in (self, *others)])
-        items, new_item = _used_ids(self.items, [rows.item for rows in (self, *others)])
-        if users is self.users and items is self.items:
-            return self
-        user, item = new_user[self.user], new_item[self.item]
-        return replace(self, users=users, items=items, user=user, item=item)
+    def compact(self) -> "Rows":  # TEMPORARY
+        return compact(self)[0]
 
     def renumber(self, users: Vocabulary, items: Vocabulary) -> "Rows":
         """The rows in other vocabularies. A row is dropped if they lack its user or its item."""
@@ -79,6 +76,18 @@ class Rows:
 
     def keys(self) -> Any:  # TEMPORARY
         return self.user.astype(np.int64) * len(self.items) + self.item
+
+
+def compact(*tables: Rows) -> list[Rows]:
+    """Drop the ids that none of ``tables`` uses. They share their vocabularies."""
+    users, new_user = _used_ids(tables[0].users, [rows.user for rows in tables])
+    items, new_item = _used_ids(tables[0].items, [rows.item for rows in tables])
+    if users is tables[0].users and items is tables[0].items:
+        return list(tables)
+    return [
+        replace(rows, users=users, items=items, user=new_user[rows.user], item=new_item[rows.item])
+        for rows in tables
+    ]
 
 
 def _used_ids(ids: Vocabulary, positions: list[Positions]) -> tuple[Vocabulary, Positions]:

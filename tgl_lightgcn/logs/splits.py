@@ -1,24 +1,99 @@
-"""Which rows to hold out. Every user keeps at least one item.
+"""Which rows to hold out.
 
 The random numbers come from torch, as in every release, because a checkpoint resumes only on the
 pairs that it was trained on. torch is imported when a split needs it.
 """
 
-from typing import Any
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from .pairs import Array, Pairs, index_rows
+from .rows import Rows
+from .times import moment
+
+
+def _no_rows(rows: Rows) -> Array:
+    return np.zeros(len(rows.user), bool)
+
+
+class Split(NamedTuple):
+    """Masks of the targets, and functions that give the masks of other events and of dislikes."""
+
+    train: Array
+    test: Array
+    other_train: Callable[[Rows], Array]
+    other_test: Callable[[Rows], Array] = _no_rows
+    repeats: int = 0  # later rows that are not tested, because training has their pair
+
+
+def at_random(rows: Rows, fraction: float, seed: int) -> Split:
+    """A share of each user's pairs. Other events of such a pair stay only if they came earlier."""
+    held = hold_out_random(rows.user, rows.item, rows.num_nodes, fraction, seed)
+    return Split(~held, held, lambda other: _before(other, rows.where(held), len(rows.items)))
+
+
+def by_last(rows: Rows, seed: int, keep_repeats: bool) -> Split:
+    """Each user's last pair. The user's other events stay only if they came earlier."""
+    time = _every_time(rows)
+    held = hold_out_last(rows.user, rows.item, rows.num_nodes, time, seed, keep_repeats)
+    return Split(~held, held, lambda other: _before(other, rows.where(held), 0))
+
+
+def by_time(rows: Rows, at: Any, fraction: float | None, until: Any, keep_repeats: bool) -> Split:
+    """Everything from ``at``, or else the last ``fraction`` of the rows, up to ``until``."""
+    time, time_format = _every_time(rows), rows.times.format if rows.times else None
+    first, last = time.min(initial=np.inf), time.max(initial=-np.inf)
+    end = np.inf if until is None else moment(until, time, time_format, "until")
+    if fraction is None:
+        start = moment(at, time, time_format)
+    else:
+        _check_fraction(fraction)
+        start = np.quantile(time[time < end], 1 - fraction, method="higher") if end > first else end
+    train, later = time < start, (time >= start) & (time < end)
+    if len(time) and not (train.any() and later.any()):
+        given = {"at": at, "fraction": fraction, "until": until}
+        options = ", ".join(f"{name}={x!r}" for name, x in given.items() if x is not None)
+        raise ValueError(
+            f"{options} would hold out {'all' if later.any() else 'none'} of the pairs: the times "
+            f"read as {np.datetime64(int(first), 's')} to {np.datetime64(int(last), 's')}."
+        )
+    test = later
+    if not keep_repeats:
+        test = later & ~shares_pair(rows.user, rows.item, rows.num_nodes, train)
+    return Split(
+        train,
+        test,
+        lambda other: _known_times(other) < start,
+        lambda other: ((when := _known_times(other)) >= start) & (when < end),
+        int(later.sum() - test.sum()),
+    )
+
+
+def warn_of_mismatch(train: Rows, test: Rows) -> None:
+    """Check a split that was made elsewhere."""
+    known = test.renumber(train.users, train.items)
+    if len(known.user) < len(test.user) / 2:
+        problem = f"{1 - len(known.user) / len(test.user):.0%} of the test rows have a user or an "
+        problem += "item that the training log lacks. Check that both spell their ids alike."
+    elif repeats := train.to_pairs().search(known.to_pairs())[1].sum():
+        problem = f"{repeats:,} test pairs are training pairs too, and count as seen."
+    else:
+        return
+    warnings.warn(problem, stacklevel=3)
 
 
 def hold_out_random(
     user: Array, item: Array, num_nodes: tuple[int, int], fraction: float, seed: int
 ) -> Array:
-    """A mask of the rows of about ``fraction`` of each user's pairs."""
+    """A mask of the rows of about ``fraction`` of each user's pairs, but never all."""
     import torch  # noqa: PLC0415
 
-    if not 0 < fraction < 1:
-        raise ValueError(f"The fraction to hold out must be between 0 and 1, not {fraction}.")
+    _check_fraction(fraction)
     pairs, pair_of_row = index_rows(user, item, num_nodes)
     generator = torch.Generator().manual_seed(seed)
     # Rounding at random holds out the right share of users with few items too.
@@ -57,6 +132,43 @@ def shares_pair(user: Array, item: Array, num_nodes: tuple[int, int], mask: Arra
     in_mask = np.zeros(len(pairs.item), bool)
     in_mask[pair_of_row[mask]] = True
     return in_mask[pair_of_row]
+
+
+def _before(other: Rows, held: Rows, num_items: int) -> Array:
+    """A mask of the rows of ``other`` that are known to precede every held-out row of their pair.
+
+    With ``num_items`` 0, a row must precede every held-out row of its user.
+    """
+    user = held.users.find(other.users.ids)[other.user]
+    item = held.items.find(other.items.ids)[other.item]
+    keys, held_keys = user, held.user
+    if num_items:
+        keys = np.where(item < 0, -1, user * num_items + item)
+        held_keys = held.user.astype(np.int64) * num_items + held.item
+    first = pd.Series(_known_times(held)).fillna(-np.inf).groupby(held_keys).min()
+    limit = first.reindex(keys).to_numpy()
+    return np.isnan(limit) | (_known_times(other) < limit)
+
+
+def _known_times(rows: Rows) -> Array:
+    """Each row's time, or NaN where it is missing or unclear."""
+    with suppress(ValueError):
+        if (time := rows.seconds()) is not None:
+            return time
+    return np.full(len(rows.user), np.nan)
+
+
+def _every_time(rows: Rows) -> Array:
+    if (time := rows.seconds()) is None:
+        raise ValueError("This split needs a time column. Name it with time= (--time-column).")
+    if missing := int(np.isnan(time).sum()):
+        raise ValueError(f"{missing:,} rows have no time. Correct them, or split at random.")
+    return time
+
+
+def _check_fraction(fraction: float) -> None:
+    if not 0 < fraction < 1:
+        raise ValueError(f"The fraction to hold out must be between 0 and 1, not {fraction}.")
 
 
 def _lowest_ranked(pairs: Pairs, ranks: Array, quota: Any) -> Array:

@@ -28,26 +28,39 @@ class Times:
     name: Any
     cells: Any  # a Series
     format: str | None = None
-    rows: Mask | None = None  # those of the cells that count
-    parsed: dict[str | None, Floats] = field(default_factory=dict)  # by format
+    rows: Mask | None = None  # the cells that are parsed
+    subset: Mask | None = None  # among the parsed cells, the rows of this column
+    parsed: dict[str | None, Floats] = field(default_factory=dict)  # by format; subsets share it
+
+    def parsing_only(self, rows: Mask) -> "Times":
+        """The same column, of which only ``rows`` are parsed. :meth:`where` must stay in them."""
+        return self if rows.all() else replace(self, rows=rows, parsed={})
 
     def where(self, mask: Mask) -> "Times":
-        rows = np.ones(len(mask), bool) if self.rows is None else self.rows.copy()
-        rows[rows.copy()] = mask
-        return replace(self, rows=rows, parsed={key: x[mask] for key, x in self.parsed.items()})
+        if self.subset is None:
+            return replace(self, subset=self._counted(mask).copy())
+        subset = self.subset.copy()
+        subset[self.subset] = mask
+        return replace(self, subset=subset)
 
     def seconds(self, time_format: str | None) -> Floats:
         time_format = time_format or self.format
         if time_format not in self.parsed:
             self.parsed[time_format] = self._parse(time_format)
-        return self.parsed[time_format]
+        return self._in_subset(self.parsed[time_format])
 
     def written(self) -> pd.Series:
         """Each row's cell. The index counts the data rows."""
+        return self._in_subset(self._parsed_cells())
+
+    def _parsed_cells(self) -> pd.Series:
         return self._counted(self.cells)
 
+    def _in_subset(self, values: Any) -> Any:
+        return values if self.subset is None else values[self.subset]
+
     def _parse(self, time_format: str | None) -> Floats:
-        return seconds(self.written(), self.name, time_format)
+        return seconds(self._parsed_cells(), self.name, time_format)
 
     def _counted(self, cells: Any) -> Any:
         return cells if self.rows is None else cells[self.rows]
@@ -76,19 +89,8 @@ def seconds(column: pd.Series, name: Any, time_format: str | None) -> Floats:
     return times
 
 
-def moment(at: Any, times: Floats, time_format: str | None) -> float:
-    """``at`` among ``times``. It may be spelled as they are, with or without the hour."""
-    found = _spelled_moment(at, times, time_format)
-    if not times.min() < found <= times.max():
-        first, last = (np.datetime64(int(end), "s") for end in (times.min(), times.max()))
-        raise ValueError(
-            f"at={at!r} would hold out {'all' if found <= times.min() else 'none'} of the pairs: "
-            f"the times read as {first} to {last}."
-        )
-    return found
-
-
-def _spelled_moment(at: Any, times: Floats, time_format: str | None) -> float:
+def moment(at: Any, times: Floats, time_format: str | None, name: str = "at") -> float:
+    """``at`` in seconds. It may be spelled as the ``times`` were, with or without the hour."""
     if time_format and isinstance(at, str | int):
         for form in (time_format, re.split(r"[ T]*%[HI]", time_format)[0]):
             if not np.isnan(found := _with_format(pd.Series([str(at)]), form)[0]):
@@ -100,7 +102,7 @@ def _spelled_moment(at: Any, times: Floats, time_format: str | None) -> float:
     try:
         return seconds(pd.Series([at]), "at", None)[0]
     except ValueError as error:
-        raise ValueError(f"at={at!r} is not a clear time. Spell it as 2024-01-31.") from error
+        raise ValueError(f"{name}={at!r} is not a clear time. Spell it as 2024-01-31.") from error
 
 
 def _from_numbers(column: pd.Series, name: Any) -> Floats:

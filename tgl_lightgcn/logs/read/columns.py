@@ -1,7 +1,7 @@
 """Which column holds the user, the item, the rating and the time."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 IDS = ("user", "item")
@@ -43,6 +43,12 @@ _USUAL = {
         | _names("eventtimestamp tdat"),
     ],
     "weight": [],
+    "event": [
+        _names("event action behavior behaviour interaction activity", "type")
+        | _names("eventname actionname"),
+        _names("event action behavior behaviour interaction activity"),
+        {"type"},
+    ],
 }
 
 
@@ -55,13 +61,16 @@ class Roles(NamedTuple):
 
     named: dict[str, Any]  # each role's column as the user named it, or None
     needed: tuple[str, ...] = IDS
+    first: Mapping[str, Any] | None = None  # the columns of the log that this one continues
 
     @property
     def ids(self) -> list[str]:
         return [role for role in IDS if role in self.needed]
 
     def candidates(self, columns: Sequence[Any], role: str) -> list[Any]:
-        return candidates(columns, role, self.named[role])
+        name, first = self.named[role], (self.first or {}).get(role)
+        as_before = name is None and first is not None and candidates(columns, role, first)
+        return as_before or candidates(columns, role, name)
 
     def choose(self, columns: Sequence[Any]) -> dict[str, Any]:
         """Each role's column. A role that is neither named nor needed may go without."""

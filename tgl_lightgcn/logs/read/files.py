@@ -23,7 +23,10 @@ class _Part(NamedTuple):
     chosen: dict[str, str]
 
     def other_columns(self) -> set[str]:
-        return {plain(name) for name in self.source.columns if name not in self.chosen.values()}
+        return {plain(name) for name in self.source.columns if name not in self.roles().values()}
+
+    def roles(self) -> dict[str, str]:
+        return {role: name for role, name in self.chosen.items() if role != "event"}
 
 
 def read_files(paths: list[Path], roles: Roles, spelling: Spelling) -> Table:
@@ -47,11 +50,13 @@ def read_files(paths: list[Path], roles: Roles, spelling: Spelling) -> Table:
             "item": db.categories,
             "rating": db.numbers,
             "weight": db.numbers,
+            "event": db.categories,
         }
         cells = {role: read[role](f'"{role}"') for role in columns if role in read}
     frame = pd.DataFrame(cells, copy=False)
     headers = np.logical_and(*(_is_header(frame[role], role, parts) for role in IDS))
-    return Table(frame, times, columns, skipped, headers)
+    header = [name for part in parts for name in part.source.columns]
+    return Table(frame, times, columns, header, skipped, headers)
 
 
 def _logs_among(db: Database, files: list[File], roles: Roles, spelling: Spelling) -> list[_Part]:
@@ -84,7 +89,7 @@ def _require_alike(parts: list[_Part]) -> None:
     """A shop's exports may gain a column. Ratings beside tags are two tables, not one log."""
     widest = max(parts, key=lambda part: len(part.source.columns))
     for part in parts:
-        alike = part.chosen.keys() == widest.chosen.keys()
+        alike = part.roles().keys() == widest.roles().keys()
         alike = alike and part.other_columns() <= widest.other_columns()
         if alike or _series(part.file) == _series(widest.file):
             continue

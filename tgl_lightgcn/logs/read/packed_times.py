@@ -24,7 +24,7 @@ _SAMPLE = 2048
 class PackedTimes(Times):
     """``cells`` are the bytes of a Parquet file."""
 
-    def written(self) -> pd.Series:
+    def _parsed_cells(self) -> pd.Series:
         with self._opened() as db:
             return self._counted(pd.Series(db.categories("time")))
 
