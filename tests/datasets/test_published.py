@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.support import RATES, python
 from tgl_lightgcn import datasets
-from tgl_lightgcn.data.adjacency_list import read_edges, read_ids
 from tgl_lightgcn.datasets import PUBLISHED, AmazonBook, Gowalla, Yelp2018, download
+from tgl_lightgcn.datasets.adjacency_list import read_edges, read_ids
 from tgl_lightgcn.datasets.download import blob_id
 
 FILES = {

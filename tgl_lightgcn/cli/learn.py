@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from .. import baselines, training
-from ..data import edges_of
+from ..data import Edges
 from ..datasets import PUBLISHED
 from ..logs.interactions import Interactions
 from ..logs.read.tables import read_table
@@ -113,6 +113,10 @@ def _check_training(options: Namespace) -> None:
         raise ValueError("--keep-repeats needs --hold-out last, or a date.")
     for source in (options.file, options.items_file):
         sources.refuse_overwriting(source, options.out, options.plot)
+
+
+def edges_of(log: Interactions) -> Edges:
+    return Edges.from_pairs(log.rows.to_pairs(), len(log.item_ids))
 
 
 def _fit(

@@ -1,25 +1,5 @@
-"""Interactions as PyG holds them."""
+"""Interactions as training and evaluation hold them."""
 
-from .hetero import (
-    RATES,
-    Edges,
-    edges_of,
-    ids_of,
-    only_training,
-    test_edges,
-    to_hetero_data,
-    train_edges,
-)
-from .splits import hold_out_random
+from .edges import Edges, test_edges, train_edges
 
-__all__ = [
-    "RATES",
-    "Edges",
-    "edges_of",
-    "hold_out_random",
-    "ids_of",
-    "only_training",
-    "test_edges",
-    "to_hetero_data",
-    "train_edges",
-]
+__all__ = ["Edges", "test_edges", "train_edges"]

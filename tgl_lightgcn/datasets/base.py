@@ -12,9 +12,9 @@ from typing import ClassVar
 from torch_geometric.data import HeteroData, InMemoryDataset
 
 from .._storage import StrPath
-from ..data import Edges, to_hetero_data
-from ..data.adjacency_list import read_edges, read_ids
+from ..logs.hetero import build_data
 from . import processed
+from .adjacency_list import read_edges, read_ids
 from .download import blob_id, fetch
 
 Transform = Callable[[HeteroData], HeteroData] | None
@@ -99,7 +99,7 @@ class PublishedDataset(InMemoryDataset):
         self._check_counts({2: len(users), 3: len(items)})
         train, test = (read_edges(path, len(users), len(items)) for path in paths[:2])
         self._check_counts({0: train.size(1), 1: test.size(1)})
-        return to_hetero_data(Edges(train, None, (len(users), len(items))), test, users, items)
+        return build_data(users, items, train, test=test)
 
     def _check_counts(self, counts: dict[int, int]) -> None:
         for file, count in counts.items():

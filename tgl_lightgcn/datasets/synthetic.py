@@ -7,8 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import HeteroData, InMemoryDataset
 
-from ..data import Edges, hold_out_random, to_hetero_data
+from ..data import Edges
 from ..graph import check_count
+from ..logs.hetero import build_data
 
 GENRES = "jazz rock folk soul punk opera techno blues reggae metal disco salsa".split()  # noqa: SIM905
 _OWN_TASTE, _SECOND_TASTE = 0.7, 0.2  # the rest of a user's items come from anywhere
@@ -58,9 +59,9 @@ class Synthetic(InMemoryDataset):
         degree = _degrees(random, num_users, num_edges, most)
         train, test = Edges(torch.from_numpy(_pairs(random, degree, num_items)), None, sizes), None
         if test_fraction:
-            held = hold_out_random(train, test_fraction, seed)
+            held = train.hold_out(test_fraction, seed)
             train, test = train.where(~held), train.pairs[:, held]
-        data = to_hetero_data(train, test, _ids(num_users, "-fan"), _ids(num_items, ""))
+        data = build_data(_ids(num_users, "-fan"), _ids(num_items, ""), train.pairs, test=test)
         self.data, self.slices = self.collate([data])
 
 

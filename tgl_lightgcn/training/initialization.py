@@ -8,7 +8,7 @@ from torch_geometric.data import HeteroData
 
 from .. import kernels
 from ..config import Config
-from ..data import Edges, hold_out_random, train_edges
+from ..data import Edges, train_edges
 from ..graph import Graph, check_finite, edges, matrix_of, mirrored, sides
 from ..nn import Blend, GraphFilter, LightGCN, sgcn_alpha
 from ..ranking.cosine import CosineScore
@@ -73,7 +73,7 @@ def _held_out(config: Config, train: Edges) -> Tensor:
     theirs = train.where(eligible)
     chosen = None if train.time is None else _last_visits(theirs)
     if chosen is None:
-        chosen = hold_out_random(theirs, config.validation, seed)
+        chosen = theirs.hold_out(config.validation, seed)
     return eligible.masked_scatter(eligible, chosen)
 
 

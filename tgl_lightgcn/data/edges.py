@@ -1,0 +1,85 @@
+"""The edges that a model learns to predict, as tensors."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from torch_geometric.typing import EdgeType
+
+from ..graph import Graph, check_finite
+from ..logs.hetero import read_edges
+from ..logs.pairs import Pairs
+from ..logs.splits import hold_out_random
+
+
+class Edges(NamedTuple):
+    """Checked user to item edges."""
+
+    pairs: Tensor  # [2, edges]
+    weight: Tensor | None
+    num_nodes: tuple[int, int]
+    time: Tensor | None = None  # [edges], only where training is to use it
+
+    @classmethod
+    def from_pairs(cls, pairs: Pairs, num_items: int) -> "Edges":
+        """The torch view of a pair table. Its weights and times share that table's memory."""
+        index, weight, time = (
+            None if part is None else torch.from_numpy(part)
+            for part in (pairs.edge_index(), pairs.weight, pairs.time)
+        )
+        assert index is not None
+        return cls(index, weight, (len(pairs), num_items), time)
+
+    def graph(self) -> Graph:
+        return Graph(self.pairs, self.weight, self.num_nodes)
+
+    def keys(self) -> Tensor:
+        """One int64 for each edge, which orders them by user and then by item."""
+        return torch.add(self.pairs[1], self.pairs[0].long(), alpha=self.num_nodes[1])
+
+    def where(self, mask: Tensor) -> "Edges":
+        return self._map(lambda part: part[..., mask])
+
+    def clone(self) -> "Edges":
+        return self._map(torch.clone)
+
+    def narrow(self) -> "Edges":
+        """The same edges in half the memory."""
+        return self._replace(pairs=self.pairs.int())
+
+    def to(self, device: torch.device) -> "Edges":
+        return self._map(lambda part: part.to(device))
+
+    def recency(self) -> Tensor:
+        """``n`` for each edge that is its user's n-th latest. Equal times share the least ``n``."""
+        assert self.time is not None
+        moments, age = self.time.neg().unique(return_inverse=True)
+        first = self.pairs[0].long() * len(moments)
+        ordered = age.add_(first).sort().values
+        return torch.searchsorted(ordered, age) - torch.searchsorted(ordered, first) + 1
+
+    def hold_out(self, fraction: float, seed: int) -> Tensor:
+        """A mask of about ``fraction`` of each user's items. Repeats of a pair go the same way."""
+        held = hold_out_random(*self.pairs.cpu().numpy(), self.num_nodes, fraction, seed)
+        return torch.from_numpy(held).to(self.pairs.device)
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "Edges":
+        weight, time = (
+            part if part is None else function(part) for part in (self.weight, self.time)
+        )
+        return Edges(function(self.pairs), weight, self.num_nodes, time)
+
+
+def train_edges(data: HeteroData | Edges, edge_type: EdgeType | None = None) -> Edges:
+    """``edge_index`` and ``edge_weight`` of the edge type to predict."""
+    train = data if isinstance(data, Edges) else Edges(*read_edges(data, edge_type))
+    if train.weight is not None:
+        check_finite(train.weight, "edge_weight", non_negative=True)
+    return train
+
+
+def test_edges(data: HeteroData, edge_type: EdgeType | None = None) -> Edges:
+    """``edge_label_index``, less the pairs that ``edge_label`` marks as negative samples."""
+    return Edges(*read_edges(data, edge_type, test=True))
