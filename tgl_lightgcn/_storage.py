@@ -6,6 +6,7 @@ Nothing here loads torch, unless it is given tensors or asked for them.
 import errno
 import hashlib
 import json
+import logging
 import os
 import shutil
 import sys
@@ -23,6 +24,8 @@ from safetensors import SafetensorError, safe_open
 if sys.platform != "win32":
     import fcntl
 
+logger = logging.getLogger(__name__)
+
 StrPath = str | os.PathLike[str]
 Array = Any  # a NumPy array or a torch tensor
 VERSIONS = {"recommender": 2, "checkpoint": 2, "dataset": 1}  # the newest; all older ones open
@@ -37,14 +40,14 @@ def replacing(path: StrPath) -> Iterator[Path]:
     """A temporary path that takes the place of ``path`` if the block ends without an error.
 
     Writers to one path do not disturb each other, and the last to finish wins. What killed writers
-    left in the same folder is removed.
+    left in the same folder is removed. A symbolic link is followed, and stays a link.
     """
-    path = Path(path)
+    name, path = Path(path).name, Path(os.path.realpath(path) if os.path.islink(path) else path)
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")
     try:
         with _scratch_folder(path.parent) as folder:
-            part = folder / path.name
+            part = folder / name
             part.touch()
             mode = (path if path.is_file() else part).stat().st_mode
             yield part
@@ -56,6 +59,35 @@ def replacing(path: StrPath) -> Iterator[Path]:
         if error.errno in _WRITE_FAULTS or _SCRATCH in str(error.filename):
             raise OSError(error.errno, _write_failure(path, error.strerror)) from error
         raise
+
+
+@contextmanager
+def editing(path: StrPath) -> Iterator[None]:
+    """Hold the lock of ``path``, so that no other edit comes between a load and the next save."""
+    from filelock import FileLock, Timeout  # noqa: PLC0415  (a model that only answers needs none)
+
+    path = Path(os.path.realpath(path))
+    if not path.parent.is_dir():  # which FileLock would create
+        raise FileNotFoundError(errno.ENOENT, "No such folder", str(path.parent))
+    lock = FileLock(path.with_name(f".{path.name}.lock"), mode=0o666)
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        logger.info("Waiting for another command that is changing %s.", path)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def identity(path: Path) -> tuple[int, ...] | None:
+    """A value that changes when the file is written or replaced, or None if it is missing."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def save(path: StrPath, kind: str, arrays: Mapping[str, Array], content: dict[str, Any]) -> None:

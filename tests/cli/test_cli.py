@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import sys
+import threading
+import time
 
 import duckdb
 import numpy as np
@@ -13,7 +15,7 @@ from tests.serving.support import random_snapshot
 from tests.serving.test_model_file import STORED
 from tests.support import python
 from tgl_lightgcn import Interactions, Recommender
-from tgl_lightgcn.cli import main
+from tgl_lightgcn.cli import main, make_parser
 
 
 @pytest.fixture
@@ -99,6 +101,8 @@ def test_ids_stay_text_in_files(run, tmp_path):
         ("train log.csv --epochs 0", "whole number"),
         ("train log.csv --device tpu", "device must be"),
         ("train log.csv --hold-out last", "time column"),
+        ("train log.csv --until 2024-01-01", "needs --hold-out"),
+        ("train log.csv --target buy", "no event column"),
         ("train log.csv --dataset gowalla", "not allowed"),
         ("train --min-rating 3", "needs a FILE"),
         ("inspect log.csv --user-column who", "'user', 'item'"),
@@ -174,6 +178,22 @@ def test_a_change_does_not_undo_another_that_ended_meanwhile(run, monkeypatch):
     monkeypatch.setattr(Recommender, "forget", overtaken)
     status, _, err = run("forget m --user user-1")
     assert status == 1 and "meanwhile" in err and "user-2" not in Recommender.load("m").user_ids
+
+
+def test_changes_at_the_same_time_all_take_effect(tmp_path, monkeypatch):
+    Recommender(random_snapshot()).save(real := tmp_path / "v1")
+    (link := tmp_path / "current").symlink_to(real)
+    save = Recommender.save
+    monkeypatch.setattr(Recommender, "save", lambda *arguments: (time.sleep(0.1), save(*arguments)))
+    commands = (
+        ["forget", str(path), "--user", f"user-{n}"] for n, path in enumerate([real, link] * 2)
+    )
+    options = map(make_parser().parse_args, commands)
+    threads = [threading.Thread(target=one.run, args=(one,)) for one in options]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    assert link.is_symlink() and len(Recommender.load(real).user_ids) == 30 - 4
 
 
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])

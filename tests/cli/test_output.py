@@ -4,7 +4,7 @@ from argparse import Namespace
 import pandas as pd
 import pytest
 
-from tgl_lightgcn.cli import sources
+from tgl_lightgcn.cli import data
 from tgl_lightgcn.cli.output import emit
 from tgl_lightgcn.cli.parser import make_parser
 
@@ -38,8 +38,8 @@ def test_many_files_on_the_command_line(tmp_path):
     for n, file in enumerate(files):
         file.write_text(f"user,item,n\n{n},x,2\n{n},y,5\n")
     for named in (files, [tmp_path], [tmp_path / "*.csv"]):
-        options = make_parser().parse_args(["inspect", *map(str, named), "--min-rating", "1"])
-        assert len(sources.read(options, following={"rating": "n", "min_rating": 3})) == 4
+        options = make_parser().parse_args(["inspect", *map(str, named)])
+        assert len(data.load(options)[0]) == 4
         with pytest.raises(ValueError, match="also the input"):
-            sources.refuse_overwriting(options.file, None, files[1])
-    assert make_parser().parse_args(["inspect", "--dataset", "synthetic"]).file is None
+            data.refuse_overwriting(options.file, None, files[1])
+    assert not make_parser().parse_args(["inspect", "--dataset", "synthetic"]).file

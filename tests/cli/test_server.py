@@ -15,7 +15,7 @@ import pytest
 from tests.serving.support import random_snapshot
 from tests.support import ROOT
 from tgl_lightgcn import Recommender
-from tgl_lightgcn.cli.watching import WatchedModel
+from tgl_lightgcn.cli.server import WatchedModel
 
 REC = Recommender(random_snapshot())
 
@@ -104,12 +104,22 @@ def test_a_new_file_is_served_and_a_damaged_one_is_not(tmp_path):
         assert client.post("recommend", json={"users": "user-49"}).status_code == 200
 
 
-def test_a_file_is_opened_once_it_stands_still_and_may_go_missing(tmp_path):
+def test_a_file_that_changes_between_all_looks_is_reloaded(tmp_path):
+    REC.save(path := tmp_path / "m")
+    model = WatchedModel(path, None)
+    for users in (31, 32, 33):
+        for _ in range(2):  # the second save may get the inode of the file that was last seen
+            Recommender(random_snapshot(users)).save(path)
+        model.poll()
+        assert len(model.recommender.user_ids) == users
+
+
+def test_a_missing_file_is_an_error_once_it_stays_missing(tmp_path, caplog):
     REC.save(path := tmp_path / "m")
     model = WatchedModel(path, None)
     path.unlink()
     model.poll()
     assert model.error is None
-    with pytest.warns(UserWarning, match="Keeping the model"):
-        model.poll()
+    model.poll()
+    assert "Keeping the model" in caplog.text
     assert "No such" in model.error and len(model.recommender.user_ids) == 30

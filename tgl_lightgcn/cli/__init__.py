@@ -1,23 +1,24 @@
-"""The command line: argument parsing and printing only."""
+"""The command line. It only parses arguments, calls the library and prints.
+
+Modules that load pandas or torch are imported on use, so that ``--help`` answers at once.
+"""
 
 import io
+import logging
 import os
 import sys
 import warnings
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from . import data, model, train  # noqa: F401  (importing them declares their commands)
 from .parser import PROGRAM, make_parser
+
+logger = logging.getLogger(__name__)
 
 _MISTAKES = (ValueError, KeyError, OSError, FloatingPointError)
 # torch reports a failed allocation as a RuntimeError, in words that depend on the device.
 _NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
-_MODULES = {
-    **dict.fromkeys(("train", "tune", "inspect"), ".learn"),
-    **dict.fromkeys(("evaluate", "recommend", "similar", "explain", "export"), ".serve"),
-    **dict.fromkeys(("update", "forget"), ".upkeep"),
-    "serve": ".server",
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,31 +26,51 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console's code page may lack an id's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     options = make_parser().parse_args(arguments)
+    with _diagnostics_on_stderr(getattr(options, "quiet", False)):
+        try:
+            options.run(options)
+            sys.stdout.flush()
+            return 0
+        except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
+        except KeyboardInterrupt:
+            resume = " With --checkpoint, the same command resumes a run."
+            logger.warning("stopped by Ctrl-C.%s", resume if options.command == "train" else "")
+            return 130
+        except _MISTAKES as error:
+            logger.error(error.args[0] if isinstance(error, KeyError) else error)
+        except ModuleNotFoundError as error:  # in the small install for serving
+            logger.error("this needs %s. Install tgl_lightgcn with its dependencies.", error.name)
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not any(x in str(error) for x in _NO_MEMORY):
+                raise
+            logger.error("out of memory. Use less data, or a smaller model or batch. %s", error)
+        return 1
+
+
+class _Formatter(logging.Formatter):
+    """Progress as it is. A warning or an error as one line, after the program's name."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = record.getMessage()
+        if record.levelno < logging.WARNING:
+            return text
+        return f"{PROGRAM}: {record.levelname.lower()}: {' '.join(text.splitlines())}"
+
+
+@contextmanager
+def _diagnostics_on_stderr(quiet: bool) -> Iterator[None]:
+    """Show the library's log records and Python's warnings while a command runs."""
+    library, handler = logging.getLogger("tgl_lightgcn"), logging.StreamHandler()
+    level = library.level
+    handler.setFormatter(_Formatter())
+    library.addHandler(handler)
+    library.setLevel(logging.WARNING if quiet else logging.INFO)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            # Imported only now, so that --help and wrong arguments need no torch.
-            getattr(import_module(_MODULES[options.command], __name__), options.command)(options)
-            sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except KeyboardInterrupt:
-        resume = "with --checkpoint, the same command resumes a run."
-        _say("stopped", resume if options.command == "train" else "by Ctrl-C.")
-        return 130
-    except _MISTAKES as error:
-        _say("error", error.args[0] if isinstance(error, KeyError) else error)
-        return 1
-    except ModuleNotFoundError as error:  # in the small install for serving
-        _say("error", f"this needs {error.name}. Install tgl_lightgcn with its dependencies.")
-        return 1
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(words in str(error) for words in _NO_MEMORY):
-            raise
-        _say("error", f"out of memory. Use less data, or a smaller model or batch. {error}")
-        return 1
-    return 0
-
-
-def _say(kind: str, message: object) -> None:
-    print(f"{PROGRAM}: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: logger.warning(message)
+            yield
+    finally:
+        library.removeHandler(handler)
+        library.setLevel(level)

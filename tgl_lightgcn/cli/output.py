@@ -2,27 +2,21 @@
 
 import csv
 import json
-import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from .._storage import replacing
 
-# What a spreadsheet would evaluate, even after white space, and the escaped forms of that.
+if TYPE_CHECKING:
+    import pandas as pd
+
+# The start of a cell that a spreadsheet would run as a formula, or of one already escaped.
 _FORMULA = r"^('*(?:[\s\ufeff\u200b]*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]))"
 
 
-def note(options: Namespace, text: str) -> None:
-    """Progress, on standard error."""
-    if not getattr(options, "quiet", False):
-        print(text, file=sys.stderr)
-
-
 def show(options: Namespace, result: Any, text: str) -> None:
-    """The result for a program, or its text for a person."""
+    """Print ``result`` as JSON with ``--json``, and else ``text``."""
     print(json.dumps(result) if options.json else text)
 
 
@@ -36,11 +30,13 @@ def facts_text(facts: dict[str, Any]) -> str:
 
 
 def metrics_text(part: str, by_model: dict[str, dict[str, float]]) -> str:
+    import pandas as pd  # noqa: PLC0415
+
     table = pd.DataFrame(by_model).T.rename_axis(columns=part)
     return table.to_string(float_format="{:.4f}".format)
 
 
-def emit(options: Namespace, table: pd.DataFrame) -> None:
+def emit(options: Namespace, table: "pd.DataFrame") -> None:
     """Print a table, or write it to ``--out``."""
     if options.out is not None:
         _write(table, options.out)
@@ -53,7 +49,7 @@ def emit(options: Namespace, table: pd.DataFrame) -> None:
         print(text if len(table) else "No item is left.")
 
 
-def _write(table: pd.DataFrame, path: Path) -> None:
+def _write(table: "pd.DataFrame", path: Path) -> None:
     with replacing(path) as part:
         if path.suffix.lower() == ".parquet":
             import duckdb  # noqa: PLC0415

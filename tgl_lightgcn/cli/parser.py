@@ -1,52 +1,104 @@
-"""The commands and their arguments. Imports nothing heavy."""
+"""How a command declares its flags, and the checks of single values."""
 
-import argparse
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
-from . import serve_arguments
-from .data_arguments import add_data
-from .learn_arguments import add_train, add_tune
 
 PROGRAM = "tgl-lightgcn"
 
+Flag = Callable[[Any], object]  # adds itself to a parser, or to a group of arguments
+Command = Callable[[Namespace], None]
+_COMMANDS: dict[Command, tuple[Flag, ...]] = {}
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(allow_abbrev=False, **kwargs)  # a later flag must not break a script
+
+def command(*flags: Flag) -> Callable[[Command], Command]:
+    """Declare a function as the command of the same name. Its docstring is the help."""
+
+    def declare(run: Command) -> Command:
+        _COMMANDS[run] = (*flags, switch("--json", "print the result as JSON"))
+        return run
+
+    return declare
+
+
+def make_parser() -> ArgumentParser:
+    parser = _Parser(prog=PROGRAM, description="From a log of who used what to recommendations.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for run, flags in _COMMANDS.items():
+        own = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        _add(own, flags).set_defaults(run=run)
+    return parser
+
+
+def flag(name: str, metavar: str | None, help: str | None, **options: Any) -> Flag:
+    return lambda parser: parser.add_argument(name, metavar=metavar, help=help, **options)
+
+
+def switch(name: str, help: str, default: bool | None = False) -> Flag:
+    return lambda parser: parser.add_argument(name, action="store_true", default=default, help=help)
+
+
+def choice(name: str, help: str, *choices: str) -> Flag:
+    """A flag whose default is its first choice."""
+    return flag(name, None, help, choices=choices, default=choices[0])
+
+
+def many(name: str, help: str, metavar: str = "ID", **options: Any) -> Flag:
+    return flag(name, metavar, help, nargs="+", action="extend", **options)
+
+
+def one_of(*flags: Flag, required: bool = False) -> Flag:
+    return lambda parser: _add(parser.add_mutually_exclusive_group(required=required), flags)
+
+
+def section(title: str, *flags: Flag) -> Flag:
+    return lambda parser: _add(parser.add_argument_group(title), flags)
+
+
+def whole(least: int, most: int | None = None) -> Callable[[str], int]:
+    def check(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise ArgumentTypeError(f"must be a whole number from {least} on, not {text!r}")
+        if most is not None and int(text) > most:
+            raise ArgumentTypeError(f"must be at most {most}, not {text}")
+        return int(text)
+
+    return check
+
+
+def writable(*suffixes: str) -> Callable[[str], Path]:
+    def check(text: str) -> Path:
+        path = Path(text)
+        if suffixes and path.suffix.lower() not in suffixes:
+            raise ArgumentTypeError(f"{text} must end in {' or '.join(suffixes)}")
+        if path.is_dir():
+            raise ArgumentTypeError(f"{text} is a folder; name a file in it")
+        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+            raise ArgumentTypeError(f"the folder {path.parent} is missing or read-only")
+        return path
+
+    return check
+
+
+def _add(parser: Any, flags: tuple[Flag, ...]) -> Any:
+    for add in flags:
+        add(parser)
+    return parser
+
+
+class _Parser(ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # With abbreviations, a flag that a later release adds could break a script.
+        super().__init__(allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
 
 
-def make_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog=PROGRAM, description="From a log of who used what to recommendations.")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, of_model: bool = True) -> Any:
-        sub = commands.add_parser(name, help=summary, description=summary)
-        if of_model:
-            sub.add_argument(
-                "model_file", metavar="MODEL", type=Path, help="a file from train --out"
-            )
-        if name != "inspect":
-            sub.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA where present)")
-        sub.add_argument("--json", action="store_true", help="print the result as JSON")
-        return sub
-
-    summary = "train a model; with no FILE or --dataset, on synthetic data"
-    add_train(command("train", summary, False))
-    summary = "score a model on the held-out pairs in FILE or a data set"
-    serve_arguments.add_evaluate(command("evaluate", summary))
-    serve_arguments.add_recommend(command("recommend", "the best unseen items"))
-    serve_arguments.add_similar(command("similar", "the nearest items or users"))
-    serve_arguments.add_explain(command("explain", "what each of a user's items adds to a score"))
-    serve_arguments.add_export(command("export", "the final embeddings with their ids"))
-    serve_arguments.add_update(command("update", "add new rows to a model"))
-    serve_arguments.add_forget(command("forget", "remove users or items from a model"))
-    serve_arguments.add_serve(command("serve", "answer requests over HTTP"))
-    add_data(command("inspect", "how a file is read: columns, counts and rows left out", False))
-    add_tune(command("tune", "search for settings on validation data", False))
-    return parser
+DEVICE = flag("--device", None, "cpu, cuda or cuda:N (default: CUDA where present)")
+QUIET = switch("--quiet", "show no progress")

@@ -1,22 +1,118 @@
-"""The command that answers over HTTP."""
+"""The HTTP server, and the model that follows its file. ``docs/serving.md`` lists the requests."""
 
+import json
+import logging
+import shutil
 import socket
 import sys
+import tempfile
 import threading
 from argparse import Namespace
-from importlib.util import find_spec
+from contextlib import suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
+import pandas as pd
+import uvicorn
+from fastapi import FastAPI, HTTPException, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .._storage import StrPath, identity
+from ..recommender import Recommender
 from .output import show
-from .watching import WatchedModel
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5
+MAX_BODY_BYTES = 1 << 20
+MAX_K = 1000
+MAX_IDS = 1000
+MAX_ROWS = 100_000  # of an answer
+MAX_PAIRS = 10_000
+
+Id = str | int
+IdList = Annotated[list[Id], BeforeValidator(lambda ids: ids if isinstance(ids, list) else [ids])]
+Asked = Annotated[IdList, Field(min_length=1, max_length=MAX_IDS)]
 
 
-def serve(options: Namespace) -> None:
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
-        raise ValueError("serve needs FastAPI and uvicorn. Install the extra 'serve'.")
-    import uvicorn  # noqa: PLC0415
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)  # a misspelt `deny` must not pass
 
-    from .http_api import make_app  # noqa: PLC0415
 
+class Lists(Strict):
+    k: int = Field(10, ge=1, le=MAX_K)
+    allow: IdList | None = None
+    deny: IdList | None = None
+
+
+class Recommend(Lists):
+    users: Asked
+    exclude_seen: bool = True
+    unknown: Literal["error", "popular"] = "error"
+
+
+class RecommendFor(Lists):
+    items: Asked
+    exclude_seen: bool = True
+    unknown: Literal["error", "ignore"] = "error"
+
+
+class Similar(Lists):
+    items: Asked
+
+
+class Pair(Strict):
+    user: Id
+    item: Id
+
+
+class Score(Strict):
+    pairs: list[Pair] = Field(min_length=1, max_length=MAX_PAIRS)
+    unknown: Literal["error", "ignore"] = "error"
+
+
+class WatchedModel:
+    """The last model that loaded from ``path``, and the ``error`` if a later one did not."""
+
+    def __init__(self, path: Path, device: str | None) -> None:
+        self._path, self._device = path, device
+        self._seen = self._tried = identity(path)
+        self._load(path)
+
+    def watch(self, stopped: threading.Event) -> None:
+        while not stopped.wait(POLL_SECONDS):
+            self.poll()
+
+    def poll(self) -> None:
+        """Load the file if it has changed. A failure counts only once the file stays the same."""
+        before, self._seen = self._seen, identity(self._path)
+        if self._seen == self._tried:
+            return
+        if self._seen != before:
+            # The file may still be written in place, which would crash a reader that maps it.
+            with suppress(Exception), tempfile.TemporaryDirectory() as folder:
+                self._load(shutil.copy(self._path, folder))
+                self._tried = self._seen
+            return
+        self._tried = self._seen
+        try:
+            self._load(self._path)
+        except Exception as error:  # whatever is wrong with the new file, the old model serves
+            self.error: str | None = str(error)
+            logger.warning("Keeping the model of %s. %s", self.loaded_at, error)
+
+    def _load(self, path: StrPath) -> None:
+        recommender = Recommender.load(path, self._device)
+        # This builds the tables of ids now, and not in the first request.
+        recommender.recommend(recommender.user_ids[0], deny=recommender.item_ids[0])
+        self.recommender, self.error = recommender, None
+        self.loaded_at = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+
+
+def run(options: Namespace) -> None:
     model, stopped = WatchedModel(options.model_file, options.device), threading.Event()
     server = uvicorn.Server(uvicorn.Config(make_app(model), log_level="warning"))
     ipv6 = ":" in options.host
@@ -33,3 +129,88 @@ def serve(options: Namespace) -> None:
             server.run([listener])
         finally:
             stopped.set()
+
+
+def make_app(model: WatchedModel) -> FastAPI:
+    """A request reads ``model.recommender`` once, so a new model never disturbs it."""
+    app = FastAPI(title="tgl-lightgcn", docs_url=None, redoc_url=None)
+    app.add_middleware(_BodyLimit)
+    app.add_exception_handler(RequestValidationError, _invalid)
+    app.add_exception_handler(KeyError, lambda _, error: _json({"detail": error.args[0]}, 404))
+    app.add_exception_handler(ValueError, lambda _, error: _json({"detail": str(error)}, 400))
+
+    @app.post("/recommend")
+    def recommend(request: Recommend) -> Response:
+        return _lists(model.recommender, "recommend", request, len(request.users))
+
+    @app.post("/recommend_for")
+    def recommend_for(request: RecommendFor) -> Response:
+        return _lists(model.recommender, "recommend_for", request, 1)
+
+    @app.post("/similar")
+    def similar(request: Similar) -> Response:
+        return _lists(model.recommender, "similar_items", request, len(request.items))
+
+    @app.post("/score")
+    def score(request: Score) -> Response:
+        pairs = pd.DataFrame([vars(pair) for pair in request.pairs], dtype=object)
+        scored = model.recommender.score(pairs, unknown=request.unknown)
+        return _json({"results": _records(scored.astype(object).where(scored.notna(), None))})
+
+    @app.get("/health")
+    async def health() -> Response:
+        users, items = model.recommender._ranker.snapshot.num_nodes
+        facts = {"users": users, "items": items, "loaded_at": model.loaded_at}
+        return _json({"status": "ok", **facts, "reload_error": model.error})
+
+    return app
+
+
+def _lists(recommender: Recommender, method: str, request: Lists, count: int) -> Response:
+    if count * request.k > MAX_ROWS:
+        raise HTTPException(422, f"An answer has at most {MAX_ROWS:,} rows. Ask for fewer.")
+    arguments, answer = dict(request), {}
+    for name in ("allow", "deny"):  # a warning would not reach the client
+        if ids := arguments[name]:
+            rows = recommender._ranker.snapshot.items.find(ids).tolist()
+            arguments[name] = [one for one, row in zip(ids, rows, strict=True) if row >= 0]
+            if unknown := [one for one, row in zip(ids, rows, strict=True) if row < 0]:
+                answer[f"unknown_in_{name}"] = unknown
+    return _json({"results": _records(getattr(recommender, method)(**arguments)), **answer})
+
+
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    names = frame.columns.tolist()
+    return [dict(zip(names, row, strict=True)) for row in frame.to_numpy(object).tolist()]
+
+
+def _json(content: dict[str, Any], status: int = 200) -> Response:
+    return Response(json.dumps(content), status, media_type="application/json")
+
+
+def _invalid(_: Any, error: Any) -> Response:
+    faults = error.errors()[:5]
+    detail = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+    if len(faults[0]["loc"]) == 1:
+        detail += ". Send a JSON object, with Content-Type: application/json."
+    return _json({"detail": detail}, 422)
+
+
+class _BodyLimit:
+    """Stops reading a request at the limit, whether or not it has told its length."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def limited() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > MAX_BODY_BYTES:
+                raise HTTPException(413, f"A body has at most {MAX_BODY_BYTES:,} bytes.")
+            return message
+
+        await self._app(scope, limited, send)

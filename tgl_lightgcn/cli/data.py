@@ -1,0 +1,119 @@
+"""The flags that name input files, and the command that shows how a log is read."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import tgl_lightgcn as tgl
+
+from .. import datasets
+from ..datasets import PUBLISHED
+from ..logs.read.paths import Paths, as_list, on_disk
+from .output import facts_text, show
+from .parser import command, flag, one_of, section, switch, whole
+
+_ROLES = ("user", "item", "rating", "time", "weight", "event")
+_OPTIONS = "target min_rating count_repeats core format columns encoding time_format".split()  # noqa: SIM905
+# For each argument of Interactions.read, the name of its flag.
+_FLAGS = {role: f"{role}_column" for role in _ROLES} | {name: name for name in _OPTIONS}
+
+READING = section(
+    "reading FILE",
+    *(flag(f"--{role}-column", "NAME", None) for role in _ROLES),
+    flag("--target", "EVENT", "a kind of event to predict; may be repeated", action="append"),
+    flag("--min-rating", "R", "lower ratings are dislikes", type=float),
+    switch("--count-repeats", "repeats add weight", default=None),
+    flag("--core", "K", "keep users and items with K partners", type=whole(1)),
+    flag("--format", None, None, choices=("csv", "parquet", "jsonl", "lists")),
+    flag("--columns", "A,B", "if there is no header", type=lambda text: text.split(",")),
+    flag("--encoding", None, "(default: utf-8)"),
+    flag("--time-format", None, "the strptime format of the time column"),
+)
+_FILES = "CSV, Parquet, JSON Lines ...; many files, a folder or a zip are one log"
+DATA = (
+    one_of(
+        flag("file", "FILE", _FILES, nargs="*", type=Path, default=[]),
+        flag("--dataset", None, None, type=str.lower, choices=(*PUBLISHED, "synthetic")),
+    ),
+    flag("--root", "DIR", "the data set's folder (default: data/NAME)", type=Path),
+    READING,
+)
+ITEMS_FILE = flag(
+    "--items-file", "FILE", "a table of items with a title, tags or a vector", type=Path
+)
+
+
+@command(*DATA)
+def inspect(options: Namespace) -> None:
+    """Show how a file is read: its columns, counts and the rows left out."""
+    from ..training.resources import training_bytes  # noqa: PLC0415
+
+    log, _ = load(options)
+    needed = training_bytes(tgl.Config.preset("auto"), sum(log.rows.num_nodes), len(log))
+    facts = {**describe(options, log), "train_mb": -(-needed // 10**6)}
+    show(options, facts, facts_text(facts))
+
+
+def reading_options(options: Namespace) -> dict[str, Any]:
+    """The arguments of ``Interactions.read`` that the flags give."""
+    values = {name: getattr(options, flag) for name, flag in _FLAGS.items()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def load(options: Namespace) -> "tuple[tgl.Interactions, tgl.Interactions | None]":
+    """The log in the files, or a data set's training and test parts."""
+    if options.root is not None and options.dataset not in PUBLISHED:
+        raise ValueError(f"--root needs --dataset {' or '.join(PUBLISHED)}.")
+    reading = reading_options(options)
+    if options.file:
+        return tgl.Interactions.read(options.file, **reading), None
+    if reading:
+        raise ValueError(f"--{_FLAGS[next(iter(reading))].replace('_', '-')} needs a FILE.")
+    if options.dataset in PUBLISHED:
+        root = options.root or Path("data", options.dataset)
+        data = getattr(datasets, PUBLISHED[options.dataset])(root)[0]
+    else:
+        data = datasets.Synthetic()[0]
+    convert = tgl.Interactions.from_hetero_data
+    return convert(data), convert(data, test=True)
+
+
+def describe(options: Namespace, log: "tgl.Interactions") -> dict[str, object]:
+    users, items = log.rows.num_nodes
+    events = {kind: len(rows.to_pairs().item) for kind, rows in log.events.items()}
+    return {
+        "data": " ".join(map(str, options.file or [options.dataset or "synthetic"])),
+        "columns": log.columns,
+        "users": users,
+        "items": items,
+        "pairs": len(log),
+        **({"events": events} if events else {}),
+        "left_out": log.left_out,
+    }
+
+
+def read_table(path: Path | None, role: str = "item") -> Any:
+    """The table in a flag's file, or None if the flag was not given."""
+    if path is None:
+        return None
+    from ..logs.read import tables  # noqa: PLC0415
+
+    return tables.read_table(path, role)
+
+
+def read_ids(options: Namespace, name: str, role: str) -> list[str] | None:
+    """The ids after ``--NAME`` and in each ``--NAME-file``, or None if there is neither."""
+    ids, files = getattr(options, name), getattr(options, f"{name}_file")
+    if files is None:
+        return ids
+    from ..logs.read import tables  # noqa: PLC0415
+
+    refuse_overwriting(files, options.out)
+    return [*(ids or []), *(one for file in files for one in tables.read_ids(file, role))]
+
+
+def refuse_overwriting(inputs: Paths | None, *outputs: Path | None) -> None:
+    """Stop before a result replaces a file that it is made from."""
+    for output in (path for path in outputs if path and path.exists()):
+        if any(output.samefile(file) for path in as_list(inputs or []) for file in on_disk(path)):
+            raise ValueError(f"{output} is also the input. Choose another name.")

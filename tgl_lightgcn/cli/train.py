@@ -1,0 +1,220 @@
+"""The commands that train a model on a log: train and tune."""
+
+import json
+import logging
+import os
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import tgl_lightgcn as tgl
+
+from ..config import Config
+from ..datasets import PUBLISHED
+from ..presets import METHODS, PRESETS
+from .data import DATA, ITEMS_FILE, describe, load, read_table, refuse_overwriting
+from .output import facts_text, metrics_text, show
+from .parser import DEVICE, QUIET, Flag, command, flag, section, switch, whole, writable
+
+logger = logging.getLogger(__name__)
+
+_NOT_FOR_AUTO = {"loss", "filter_weight"}  # settings that the preset "auto" cannot take
+
+
+def _parse_setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"must be NAME=VALUE, not {text!r}")
+    try:
+        return name, json.loads(value.lower().replace("none", "null"))
+    except ValueError:
+        return name, value
+
+
+def _plot_file(text: str) -> Path:
+    if find_spec("matplotlib") is None:
+        raise ArgumentTypeError("needs matplotlib; install the extra 'plot'")
+    return writable(".png", ".svg", ".pdf")(text)
+
+
+def _settings(default_preset: str) -> Flag:
+    any_setting = "any field of Config"
+    return section(
+        "settings",
+        flag("--preset", None, f"(default: {default_preset})", choices=PRESETS),
+        flag("--epochs", None, None, type=whole(1)),
+        flag("--seed", None, None, type=int),
+        flag("--set", "NAME=VALUE", any_setting, type=_parse_setting, action="append", default=[]),
+        DEVICE,
+        QUIET,
+    )
+
+
+@command(
+    *DATA,
+    _settings("auto, or the recipe of --model"),
+    flag("--out", "MODEL", "where to save the model", type=writable()),
+    flag("--model", None, "lightgcn (the default), xsimgcl, ngcf, mf ..."),
+    flag("--hold-out", "HOW", "test on a part of FILE: random, last, a date, or the latest N%%"),
+    flag("--until", "DATE", "with --hold-out by time, leave out all from this date on"),
+    switch("--keep-repeats", "test on items bought again too"),
+    ITEMS_FILE,
+    flag("--checkpoint", "DIR", "save to, and resume from", type=Path),
+    flag("--plot", "PNG", "draw the learning curve", type=_plot_file),
+)
+def train(options: Namespace) -> None:
+    """Train a model. With no FILE or --dataset, use synthetic data."""
+    from .. import baselines, training  # noqa: PLC0415
+    from ..recommender.defaults import fitted_to  # noqa: PLC0415
+    from ..recommender.verdict import defeat  # noqa: PLC0415
+
+    if options.model not in (None, "lightgcn", *baselines.MODELS):
+        raise ValueError(f"--model must be lightgcn or one of {', '.join(baselines.MODELS)}.")
+    split = _split_options(options)
+    for source in (options.file, options.items_file):
+        refuse_overwriting(source, options.out, options.plot)
+    config = _config(options, options.preset or _default_preset(options))
+    name = options.model or config.model
+    with _process_group(config) as (first, group):
+        options.quiet |= not first
+        log, test = load(options)
+        result = describe(options, log)
+        if first:
+            logger.info(facts_text(result))
+        if split:
+            log, test = log.split(**split, seed=config.seed, keep_repeats=options.keep_repeats)
+        if "use_times" not in dict(options.set):
+            config = fitted_to(log, config)
+        history, comparison, terms = _fit(options, name, config, log, test, first, group)
+    if not first:
+        return
+    if options.plot:
+        training.plot_history(history, options.plot)
+    part = "validation" if test is None else "test"
+    label = f"{name} + filter" if config.filter_weight and test is not None else name
+    scores = {label if row == "model" else row: metrics for row, metrics in comparison.items()}
+    lines = [metrics_text(part, scores), defeat(comparison)] if scores else []
+    lines += [facts_text({"terms": terms})] if terms else []
+    lines += [f"Saved {options.out}" if options.out else "Not saved: there is no --out."]
+    result |= {"epochs": history[-1]["epoch"], "out": options.out and str(options.out)}
+    show(options, {**result, "terms": terms, part: scores}, "\n".join(filter(None, lines)))
+
+
+@command(
+    *DATA,
+    _settings("fast"),
+    flag("--seconds", None, "the time budget (default: 600)", type=whole(1), default=600),
+)
+def tune(options: Namespace) -> None:
+    """Search for settings on validation data."""
+    if find_spec("optuna") is None:
+        raise ValueError("tune needs Optuna. Install the extra 'tune'.")
+    import optuna  # noqa: PLC0415
+
+    from .. import training  # noqa: PLC0415
+
+    preset = options.preset or "fast"
+
+    def line(trial: dict[str, Any]) -> str:
+        flags = " ".join(f"--set {name}={value}" for name, value in trial["settings"].items())
+        return f"validation NDCG@20 {trial['val_ndcg@20']:.4f} with --preset {preset} {flags}"
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    config, data = _config(options, preset), load(options)[0].to_hetero_data()
+    trials = training.tune(data, config, options.seconds, lambda trial: logger.info(line(trial)))
+    show(options, trials, f"Best of {len(trials)} trials: {line(trials[0])}")
+
+
+def _split_options(options: Namespace) -> dict[str, Any]:
+    """The arguments of ``Interactions.split`` that ``--hold-out`` and ``--until`` give."""
+    how = options.hold_out
+    if how and not options.file:
+        raise ValueError("--hold-out needs a FILE: a data set has its own test pairs.")
+    if options.keep_repeats and how in (None, "random"):
+        raise ValueError("--keep-repeats needs --hold-out last, a date or a percentage.")
+    if how in (None, "random", "last"):
+        if options.until:
+            raise ValueError("--until needs --hold-out with a date or a percentage.")
+        return {"by": how} if how else {}
+    start = {"fraction": float(how[:-1]) / 100} if how.endswith("%") else {"at": how}
+    return {"by": "time", **start, "until": options.until}
+
+
+def _default_preset(options: Namespace) -> str:
+    from ..recommender.defaults import default_preset  # noqa: PLC0415
+
+    if options.model in METHODS:
+        return options.model
+    if _NOT_FOR_AUTO & dict(options.set).keys():
+        return "fast"
+    return default_preset(options.model not in (None, "lightgcn"), options.checkpoint)
+
+
+def _config(options: Namespace, preset: str) -> Config:
+    flags = {name: getattr(options, name) for name in ("epochs", "seed", "device")}
+    changes = dict(options.set) | {name: x for name, x in flags.items() if x is not None}
+    if reserved := changes.keys() & {"name", "dataset"}:
+        raise ValueError(f"There is no setting {reserved.pop()!r}. See --preset and --dataset.")
+    dataset = options.dataset if options.dataset in PUBLISHED else None
+    return Config.preset(preset, dataset, **changes)
+
+
+def _fit(
+    options: Namespace,
+    name: str,
+    config: Config,
+    log: "tgl.Interactions",
+    test: "tgl.Interactions | None",
+    first: bool,
+    group: Any,
+) -> tuple[list[dict[str, Any]], dict[str, Any], dict[str, Any]]:
+    """Train and save. Returns the history, the comparison with baselines, and the terms."""
+    from .. import baselines  # noqa: PLC0415
+    from .._storage import editing  # noqa: PLC0415
+    from ..data import Edges  # noqa: PLC0415
+    from ..ranking.models import Embeds, implements  # noqa: PLC0415
+    from ..recommender.run import fit_and_compare  # noqa: PLC0415
+
+    def edges_of(part: "tgl.Interactions") -> Edges:
+        return Edges.from_pairs(part.rows.to_pairs(), len(part.rows.items))
+
+    how = {"checkpoint": options.checkpoint, "progress": not options.quiet}
+    model: Any = None if name == "lightgcn" else baselines.build(name, edges_of(log), config)
+    unseen = not options.keep_repeats
+    servable = model is None or implements(model, Embeds)
+    if not servable:
+        if options.out:
+            raise ValueError(f"{name} has no vectors to serve. Leave out --out to compare it.")
+        held = None if test is None else edges_of(test)
+        return *fit_and_compare(model, config, edges_of(log), held, unseen, **how), {}
+    items = read_table(options.items_file)
+    recommender = tgl.Recommender.fit(log, config, model=model, items=items, **how)
+    if options.out and first:
+        with editing(options.out):
+            recommender.save(options.out)
+    comparison = recommender._comparison(test, 20, {}, unseen, group)
+    return recommender.history, comparison or {}, recommender.terms
+
+
+@contextmanager
+def _process_group(config: Config) -> Iterator[tuple[bool, Any]]:
+    """Join the processes that torchrun started, if any. Yields whether this is the first."""
+    import torch  # noqa: PLC0415
+    import torch.distributed as dist  # noqa: PLC0415
+
+    from ..training.sharding import choose_device  # noqa: PLC0415
+
+    device = choose_device(config.device)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield True, None
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield dist.get_rank() == 0, dist.group.WORLD
+    finally:
+        dist.destroy_process_group()
