@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from .config import Config
     from .graph import Graph
     from .logs.interactions import Interactions
-    from .nn import BPRLoss, GraphFilter, LGConv, LightGCN
+    from .nn import BPRLoss, GraphFilter, HeteroLightGCN, LGConv, LightGCN
     from .ranking import evaluate
     from .recommender import Recommender
     from .training import Trainer
@@ -19,6 +19,7 @@ __all__ = [
     "Config",
     "Graph",
     "GraphFilter",
+    "HeteroLightGCN",
     "Interactions",
     "LGConv",
     "LightGCN",
@@ -33,6 +34,7 @@ _HOMES = {
     "Config": "config",
     "Graph": "graph",
     "GraphFilter": "nn",
+    "HeteroLightGCN": "nn",
     "Interactions": "logs.interactions",
     "LGConv": "nn",
     "LightGCN": "nn",

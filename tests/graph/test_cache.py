@@ -87,6 +87,20 @@ def test_a_graph_is_a_snapshot_but_reads_learned_weights():
     close(LGConv()(x, learned), pyg.LGConv()(x, original, weight))
 
 
+@pytest.mark.parametrize("starts_frozen", [False, True])
+@pytest.mark.parametrize("num_nodes", [9, (9, 9)])
+def test_a_graph_follows_a_parameter_that_is_frozen_and_trained_in_turn(starts_frozen, num_nodes):
+    edge_index, model = undirected(9, 20), LightGCN(num_nodes, 4)
+    weight = torch.nn.Parameter(torch.ones(40), requires_grad=not starts_frozen)
+    graph = Graph(edge_index, weight, num_nodes)
+    for trains in (False, True, False, False, True):
+        weight.requires_grad_(trains)
+        out = model.get_embedding(graph)
+        close(out, model.get_embedding(edge_index.clone(), weight.detach().clone()))
+        assert not trains or torch.autograd.grad(out.square().sum(), weight)[0].any()
+        weight.data.add_(torch.rand(40))
+
+
 @pytest.mark.parametrize("aggr", ["add", "max"])
 def test_training_after_inference_mode(aggr):
     x, graph = torch.randn(9, 4, requires_grad=True), (undirected(9, 20), torch.rand(40))

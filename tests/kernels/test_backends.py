@@ -78,6 +78,27 @@ def test_noise_is_the_same_on_every_back_end(device, width):
         close(kernels.backend(table).perturb(table, numbers, 0.3, 2**31 - 1, table), expected)
 
 
+def test_dropout_is_the_same_on_every_back_end_and_in_the_transpose(device):
+    a, a_t, dense = matrices(device)
+    row, col = torch.meshgrid(torch.arange(NODES), torch.arange(NODES), indexing="ij")
+    expected, eye = (
+        dense * kernels.dropout_factors(row, col, 0.3, 5),
+        torch.eye(NODES, device=device),
+    )
+    reused = kernels.drop_entries(a, 0.3, torch.tensor(5), kernels.drop_entries(a, 0.9, 1))
+    close(kernels.polynomial(reused, eye, (0.0, 1.0)), expected)
+    close(kernels.polynomial(kernels.drop_entries(a_t, 0.3, 5), eye, (0.0, 1.0)), expected.T)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.6])
+def test_dropout_is_unbiased_and_independent_across_edges_and_seeds(rate):
+    pairs = torch.combinations(torch.arange(12), with_replacement=True).T
+    factors = kernels.dropout_factors(*pairs, rate, torch.randint(2**31, (20_000, 1)))
+    assert ((factors == 0).float().mean(0) - rate).abs().max() < 0.016  # 4.6 standard deviations
+    assert abs(factors.mean() - 1) < 0.005
+    assert (factors.T.corrcoef() - torch.eye(78)).abs().max() < 0.035  # 5 standard deviations
+
+
 def test_noise_is_uniform_and_independent_across_rows_and_columns():
     ones, shares = torch.ones(400, 400), torch.linspace(0.05, 0.95, 10)
     r = kernels.Backend().perturb(ones, None, 1.0, 7, torch.empty_like(ones)) - 1

@@ -27,7 +27,7 @@ def edges():
 
 
 def dense(edges):
-    return normalized(mirrored(edges._index, None, 20, 12))
+    return normalized(mirrored(edges.edge_index, None, 20, 12))
 
 
 def single(k):
@@ -67,7 +67,7 @@ def test_takes_plain_edges_a_sparse_matrix_and_a_mask():
 @pytest.mark.parametrize("depth", [1, 2, 4])
 @pytest.mark.parametrize("learned", [False, True])
 def test_noise_is_simgcls_and_has_no_gradient(edges, depth, learned):
-    graph = Graph(edges._index, torch.ones(90, requires_grad=learned), (20, 12))
+    graph = Graph(edges.edge_index, torch.ones(90, requires_grad=learned), (20, 12))
     x, a, noise = torch.randn(32, 50, requires_grad=True), dense(edges), (0.1, 0, 0.1, 0.3)
     alpha = torch.rand(depth + 1).tolist()
     out = propagate(x, graph, alpha, layers=range(depth + 1), noise=noise)

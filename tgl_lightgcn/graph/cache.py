@@ -11,8 +11,9 @@ import torch
 from torch_geometric.typing import OptTensor
 
 from .adjacency import contents, stated_size
-from .checks import check_device, has_tangent, is_eager
-from .graph import Adjacency, Graph, NumNodes, sides
+from .checks import NumNodes, check_device, has_tangent, is_eager, sides
+from .graph import Adjacency, Graph
+from .prepared import Prepared, same_values
 
 
 class _Entry(NamedTuple):
@@ -26,10 +27,10 @@ _ENTRIES: dict[tuple[Any, ...], _Entry] = {}
 
 def prepare(
     adjacency: Adjacency, weight: OptTensor, num_nodes: NumNodes, device: torch.device
-) -> Graph:
-    """``adjacency`` as a :class:`Graph` of ``num_nodes`` on ``device``, or an error."""
-    if not isinstance(adjacency, Graph):
-        graph = (_remembered if is_eager() else Graph)(adjacency, weight, num_nodes)
+) -> Prepared:
+    """Any adjacency, checked to have ``num_nodes`` and to be on ``device``."""
+    if not isinstance(adjacency, (Graph, Prepared)):
+        adjacency = (_cached_graph if is_eager() else Graph)(adjacency, weight, num_nodes)
     elif weight is not None:
         raise ValueError("edge_weight cannot apply to a prepared Graph. Pass it to Graph(...).")
     elif adjacency.num_nodes != num_nodes:
@@ -37,16 +38,14 @@ def prepare(
             f"The Graph has num_nodes={adjacency.num_nodes}, and this call needs {num_nodes}. "
             f"Build it with num_nodes={num_nodes}."
         )
-    else:
-        graph = adjacency
-    check_device(graph._index, device, "edge_index")
-    if not graph._checked and is_eager():  # it was made inside compiled code
-        graph._snapshot()
-        graph._checked = True
+    graph = adjacency.prepared if isinstance(adjacency, Graph) else adjacency
+    check_device(graph.index, device, "edge_index")
+    if not graph.is_checked and is_eager():  # it was made inside compiled code
+        graph.check_and_copy()
     return graph
 
 
-def _remembered(adjacency: Any, weight: OptTensor, num_nodes: NumNodes) -> Graph:
+def _cached_graph(adjacency: Any, weight: OptTensor, num_nodes: NumNodes) -> Graph:
     size = stated_size(adjacency)
     parts = (*contents(adjacency), weight)
     cacheable = all(part is None or _is_constant(part) for part in parts)
@@ -55,7 +54,8 @@ def _remembered(adjacency: Any, weight: OptTensor, num_nodes: NumNodes) -> Graph
     # Autograd refuses tensors that were made in inference mode.
     key = (id(adjacency), weight is None, torch.is_inference_mode_enabled())
     entry = _ENTRIES.get(key)
-    if entry and entry.graph.num_nodes == num_nodes and all(map(_same, parts, entry.copies)):
+    unchanged = entry and all(map(same_values, parts, entry.copies))
+    if entry and unchanged and entry.graph.num_nodes == num_nodes:
         return entry.graph
     graph = Graph(adjacency, weight, num_nodes)
     copies = tuple(None if part is None else part.clone() for part in parts)
@@ -66,9 +66,3 @@ def _remembered(adjacency: Any, weight: OptTensor, num_nodes: NumNodes) -> Graph
 
 def _is_constant(part: Any) -> bool:
     return torch.is_tensor(part) and not part.requires_grad and not has_tangent(part)
-
-
-def _same(tensor: OptTensor, copy: OptTensor) -> bool:
-    if tensor is None or copy is None:
-        return tensor is copy
-    return (tensor.dtype, tensor.device) == (copy.dtype, copy.device) and torch.equal(tensor, copy)

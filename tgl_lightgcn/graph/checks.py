@@ -1,4 +1,8 @@
-"""Checks of what users pass, made before any of it reaches a kernel."""
+"""Checks of what users pass, made before any of it reaches a kernel.
+
+``check_*`` raises or returns nothing new. ``checked_*`` returns its argument through a torch
+operator, so that compiled and scripted code makes the check too.
+"""
 
 import math
 import operator
@@ -9,6 +13,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 MAX_NODES = 2**31 - 1  # kernels hold node indices in 32 bits
+NumNodes = int | tuple[int, int]
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
@@ -38,6 +43,27 @@ def check_count(value: Any, name: str, least: int = 0, most: int = MAX_NODES) ->
     if count > most:
         raise ValueError(f"{name} is {count:,}, and at most {most:,} is supported.")
     return count
+
+
+def check_nodes(num_nodes: Any) -> NumNodes:
+    """``num_nodes`` as an int or a pair of ints."""
+    if not isinstance(num_nodes, (tuple, list)):
+        return check_count(num_nodes, "num_nodes")
+    if len(num_nodes) != 2:
+        raise ValueError(f"num_nodes must be a count or a pair of counts, not {num_nodes!r}.")
+    return check_count(num_nodes[0], "num_nodes[0]"), check_count(num_nodes[1], "num_nodes[1]")
+
+
+def check_sides(num_nodes: Any) -> tuple[int, int]:
+    """``num_nodes`` as a pair of ints."""
+    if not isinstance(counts := check_nodes(num_nodes), tuple):
+        raise ValueError(f"num_nodes must be (users, items), not {num_nodes!r}.")
+    return counts
+
+
+def sides(num_nodes: NumNodes) -> tuple[int, int]:
+    """The numbers of sources and of targets."""
+    return num_nodes if isinstance(num_nodes, tuple) else (num_nodes, num_nodes)
 
 
 def check_tensor(value: Any, name: str) -> None:
@@ -109,3 +135,61 @@ def check_device(tensor: Tensor, device: torch.device, name: str) -> None:
     """Require ``tensor`` to be on ``device``."""
     if tensor.device != device:
         raise ValueError(f"{name} is on device {tensor.device}, not {device}. Move it with .to().")
+
+
+def checked_index(index: Tensor, count: int, name: str) -> Tensor:
+    """``index``, once it is known to lie in ``range(count)``."""
+    if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript skips this block only whole)
+        if not is_recording():
+            check_index(index, count, name)
+            return index
+    return torch.ops.tgl_lightgcn.checked_index(index, count, name)
+
+
+def node_index(index: Any, count: int, name: str, device: torch.device) -> Tensor:
+    """The checked int64 rows that ``table[index]`` takes: of any shape, or by a mask or slice."""
+    if isinstance(index, slice):
+        return torch.arange(count, device=device)[index]
+    rows = index.to(device) if isinstance(index, Tensor) else torch.as_tensor(index, device=device)
+    if rows.dtype == torch.bool and rows.shape == (count,):
+        return rows.nonzero().view(-1)
+    if rows.dtype not in INTEGERS and rows.numel():
+        raise ValueError(
+            f"{name} must hold integers or be a mask of {count} nodes, "
+            f"not {rows.dtype} of shape {list(rows.shape)}."
+        )
+    return checked_index(rows.long(), count, name)
+
+
+def checked_weight(weight: Tensor, summed: bool) -> Tensor:
+    """Edge weights, once they are known to be finite, or their sums, also not negative."""
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if not is_recording():
+            _check_weight(weight, summed)
+            return weight
+    return torch.ops.tgl_lightgcn.checked_weight(weight, summed)
+
+
+def _check_weight(weight: Tensor, summed: bool) -> None:
+    if summed:
+        check_degrees(weight)
+    else:
+        check_finite(weight, "edge_weight")
+
+
+# Each returns a copy, because a compiler drops an operator whose result is unused.
+@torch.library.custom_op("tgl_lightgcn::checked_index", mutates_args=())
+def _checked_index(index: Tensor, count: int, name: str) -> Tensor:
+    check_index(index, count, name)
+    return index.clone()
+
+
+@torch.library.custom_op("tgl_lightgcn::checked_weight", mutates_args=())
+def _checked_weight(weight: Tensor, summed: bool) -> Tensor:
+    _check_weight(weight, summed)
+    return weight.clone()
+
+
+_checked_index.register_fake(lambda index, count, name: torch.empty_like(index))
+_checked_weight.register_fake(lambda weight, summed: torch.empty_like(weight))
+_checked_weight.register_autograd(lambda _, gradient: (gradient, None))

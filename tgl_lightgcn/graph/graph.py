@@ -1,5 +1,6 @@
-"""A checked, private copy of a graph, which remembers the matrices made from it."""
+"""The graph that users prepare once, and pass in place of an ``edge_index``."""
 
+import copy
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -7,18 +8,11 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, OptTensor
 
+from ..kernels import to_torch
 from .adjacency import stated_size, to_edges
-from .checks import (
-    check_count,
-    check_device,
-    check_finite,
-    check_index,
-    check_pairs,
-    check_tensor,
-    is_eager,
-)
-
-NumNodes = int | tuple[int, int]
+from .checks import NumNodes, check_device, check_nodes, check_pairs, check_tensor, is_eager, sides
+from .matrix import Norm, exponents
+from .prepared import Prepared
 
 
 class Graph:
@@ -26,7 +20,8 @@ class Graph:
 
     Layers prepare and remember a plain ``edge_index`` by themselves, and compare it with their copy
     at every call. A ``Graph`` spares that comparison: it is a snapshot, which later changes to its
-    arguments do not reach. Only an ``edge_weight`` that requires a gradient is read at every call.
+    arguments do not reach. Only an ``edge_weight`` that is a ``Parameter`` or requires a gradient
+    is read at every call.
 
     Each normalised CSR matrix and its transpose are built on first use, in O(edges) time.
 
@@ -38,11 +33,16 @@ class Graph:
             the size of a sparse matrix, or one more than the largest index.
         degree: ``[nodes]`` degrees to normalise by in place of the graph's own, or one tensor for
             each side. Give a sampled subgraph the whole graph's ``degree[n_id]``.
+        e_id: ``[edges]``, each edge's position in the data that the graph was taken from.
+        edge_attr: ``[edges, ...]`` features.
+        time: ``[edges]`` times. These three are kept, uncopied, as attributes for your own model.
 
     Example:
         >>> Graph(torch.tensor([[0, 0, 1], [0, 2, 2]]), num_nodes=(2, 3))
         Graph(num_nodes=(2, 3), num_edges=3)
     """
+
+    context: Any = None  # for the library's use only: the HeteroGraph that these edges are part of
 
     def __init__(
         self,
@@ -51,114 +51,98 @@ class Graph:
         num_nodes: NumNodes | None = None,
         *,
         degree: Tensor | tuple[Tensor, Tensor] | None = None,
+        e_id: OptTensor = None,
+        edge_attr: OptTensor = None,
+        time: OptTensor = None,
     ) -> None:
         size = stated_size(edge_index)
         index, weight = to_edges(edge_index, edge_weight)
         check_pairs(index, "edge_index")
         if num_nodes is None:
             num_nodes = _infer_nodes(edge_index, index, size)
-        self.num_nodes: NumNodes = check_nodes(num_nodes) if is_eager() else num_nodes
-        if size is not None and size != sides(self.num_nodes):
+        num_nodes = check_nodes(num_nodes) if is_eager() else num_nodes
+        if size is not None and size != sides(num_nodes):
             raise ValueError(
                 f"The sparse adjacency has shape {list(size[::-1])}, and must be [targets, sources]"
-                f" = {list(sides(self.num_nodes)[::-1])}."
+                f" = {list(sides(num_nodes)[::-1])}."
             )
         if weight is not None:
             weight = _vector(weight, index.size(1), index.device, "edge_weight")
-        self._index, self._weight = index, weight
-        self._degree = None if degree is None else self._both_degrees(degree)
-        self._memo: dict[Any, Any] = {}
-        # While a compiler records, tensors have no values: the recorded operators check them.
-        self._checked = is_eager()
-        if self._checked:
-            self._snapshot()
+        degrees = None if degree is None else _both_degrees(degree, num_nodes, index.device)
+        self.e_id = _per_edge(e_id, index, "e_id")
+        self.edge_attr = _per_edge(edge_attr, index, "edge_attr")
+        self.time = _per_edge(time, index, "time")
+        self.prepared = Prepared(index, weight, num_nodes, degrees)  # for the library's use only
+        if is_eager():  # while a compiler records, the recorded operators check the values
+            self.prepared.check_and_copy()
 
     @property
-    def edge_index(self) -> Tensor:
-        """A copy of the edges, ``[2, edges]``."""
-        return self._index.to(torch.long, copy=True)
-
-    @property
-    def edge_weight(self) -> OptTensor:
-        """A copy of the weights, ``[edges]``, if there are any."""
-        return None if self._weight is None else self._weight.clone()
+    def num_nodes(self) -> NumNodes:
+        """The node count, or ``(sources, targets)``."""
+        return self.prepared.num_nodes
 
     @property
     def num_edges(self) -> int:
         """The number of edges, repeats included."""
-        return self._index.size(1)
+        return self.prepared.index.size(1)
+
+    @property
+    def edge_index(self) -> Tensor:
+        """A copy of the edges, ``[2, edges]``."""
+        return self.prepared.index.to(torch.long, copy=True)
+
+    @property
+    def edge_weight(self) -> OptTensor:
+        """A copy of the weights, ``[edges]``, if there are any."""
+        weight = self.prepared.weight
+        return None if weight is None else weight.clone()
+
+    def to(self, device: torch.device | str | int) -> "Graph":
+        """The same graph on ``device``."""
+        moved = copy.copy(self)
+        for name in ("prepared", "e_id", "edge_attr", "time", "context"):
+            if (part := getattr(self, name)) is not None:
+                setattr(moved, name, part.to(torch.device(device)))
+        return self if moved.prepared is self.prepared else moved
+
+    def normalized_matrix(self, norm: Norm = "sym") -> Tensor:
+        """The matrix that a layer multiplies by, as a sparse CSR tensor ``[nodes, nodes]``.
+
+        A bipartite graph is mirrored, sources first. The result is a copy, with no gradient.
+        """
+        weight = self.prepared.weight
+        dtype = torch.promote_types(torch.float32, torch.half if weight is None else weight.dtype)
+        return to_torch(self.prepared.square_matrix(exponents(norm), False, dtype).csr)
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_memo": {}}
-
-    def _both_degrees(self, degree: Tensor | tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        if isinstance(degree, Tensor) != isinstance(self.num_nodes, int):
-            raise ValueError("degree must be a pair of tensors exactly when num_nodes is a pair.")
-        pair = (degree, degree) if isinstance(degree, Tensor) else degree
-        source, target = (
-            _vector(side, count, self._index.device, "degree").detach()
-            for side, count in zip(pair, sides(self.num_nodes), strict=True)
-        )
-        return source, target
-
-    def _snapshot(self) -> None:
-        if isinstance(self.num_nodes, int):
-            check_index(self._index, self.num_nodes, "edge_index")
-        else:
-            for side, count in enumerate(self.num_nodes):
-                check_index(self._index[side], count, f"edge_index[{side}]")
-        self._index = self._index.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
-        if self._weight is not None and not self._weight.requires_grad:
-            self._weight = self._weight.clone()
-        if self._degree is not None:
-            self._degree = self._degree[0].clone(), self._degree[1].clone()
-            for side_degree in self._degree:
-                check_finite(side_degree, "degree", non_negative=True)
-        if self._weight is not None:
-            check_finite(self._weight, "edge_weight")
-
 
 if TYPE_CHECKING:
-    Adjacency = Adj | Graph
+    Adjacency = Adj | Graph | Prepared
 else:
     Adjacency = Adj  # TorchScript reads annotations, and cannot compile Graph
 
 
-def check_nodes(num_nodes: Any) -> NumNodes:
-    """``num_nodes`` as an int or a pair of ints."""
-    if not isinstance(num_nodes, (tuple, list)):
-        return check_count(num_nodes, "num_nodes")
-    if len(num_nodes) != 2:
-        raise ValueError(f"num_nodes must be a count or a pair of counts, not {num_nodes!r}.")
-    return check_count(num_nodes[0], "num_nodes[0]"), check_count(num_nodes[1], "num_nodes[1]")
-
-
-def check_sides(num_nodes: Any) -> tuple[int, int]:
-    """``num_nodes`` as a pair of ints."""
-    if not isinstance(counts := check_nodes(num_nodes), tuple):
-        raise ValueError(f"num_nodes must be (users, items), not {num_nodes!r}.")
-    return counts
-
-
-def sides(num_nodes: NumNodes) -> tuple[int, int]:
-    """The numbers of sources and of targets."""
-    return num_nodes if isinstance(num_nodes, tuple) else (num_nodes, num_nodes)
-
-
 def device_of(adjacency: Any) -> torch.device:
-    """Where any adjacency lies."""
-    if isinstance(adjacency, Graph):
-        return adjacency._index.device
-    stated_size(adjacency)  # refuses what is no adjacency
+    """The device of any adjacency."""
+    if isinstance(adjacency, (Graph, Prepared)):
+        return edge_list(adjacency).device
+    stated_size(adjacency)  # raises for other types
     return adjacency.device if isinstance(adjacency, Tensor) else adjacency.device()
+
+
+def edge_list(adjacency: Any) -> Tensor:
+    """The ``[2, edges]`` index of any adjacency, which must not be changed."""
+    if isinstance(adjacency, (Graph, Prepared)):
+        return (adjacency.prepared if isinstance(adjacency, Graph) else adjacency).index
+    stated_size(adjacency)  # raises for other types
+    return to_edges(adjacency, None)[0]
 
 
 def stated_nodes(adjacency: Any) -> int:
     """The number of targets, for an adjacency that knows it."""
-    if isinstance(adjacency, Graph):
+    if isinstance(adjacency, (Graph, Prepared)):
         return sides(adjacency.num_nodes)[1]
     if isinstance(adjacency, EdgeIndex) and adjacency.num_cols is not None:
         return adjacency.num_cols
@@ -187,3 +171,24 @@ def _vector(values: Any, count: int, device: torch.device, name: str) -> Tensor:
     check_device(values, device, name)
     vector = values if values.dim() == 1 else values.squeeze(1)
     return vector if vector.is_floating_point() else vector.float()
+
+
+def _both_degrees(degree: Any, num_nodes: NumNodes, device: torch.device) -> tuple[Tensor, Tensor]:
+    if isinstance(degree, Tensor) != isinstance(num_nodes, int):
+        raise ValueError("degree must be a pair of tensors exactly when num_nodes is a pair.")
+    pair = (degree, degree) if isinstance(degree, Tensor) else degree
+    source, target = (
+        _vector(side, count, device, "degree").detach()
+        for side, count in zip(pair, sides(num_nodes), strict=True)
+    )
+    return source, target
+
+
+def _per_edge(values: OptTensor, index: Tensor, name: str) -> OptTensor:
+    if values is not None:
+        check_tensor(values, name)
+        if values.shape[:1] != index.shape[1:]:
+            raise ValueError(
+                f"{name} needs a row for each of {index.size(1)} edges, not {list(values.shape)}."
+            )
+    return values

@@ -11,7 +11,6 @@ from torch import Tensor
 from .. import kernels
 from .cache import prepare
 from .checks import check_index
-from .derived import matrix_of
 
 
 @torch.library.custom_op("tgl_lightgcn::convolve", mutates_args=())
@@ -32,7 +31,7 @@ def convolve(
     counts = num_nodes[0] if len(num_nodes) == 1 else (num_nodes[0], num_nodes[1])
     weight = None if edge_weight is None else edge_weight.detach()
     graph = prepare(edge_index, weight, counts, x.device)
-    matrix = matrix_of(graph, powers, flip, x.dtype)
+    matrix = graph.matrix(powers, flip, x.dtype)
     csr = (matrix.t() if transpose else matrix).csr
     if x.dim() != 2 or x.size(0) != csr.num_cols:
         raise ValueError(f"x must have shape [{csr.num_cols}, F], not {list(x.shape)}.")

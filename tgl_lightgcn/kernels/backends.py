@@ -7,6 +7,7 @@ from importlib import import_module
 from torch import Tensor
 
 from . import reference
+from .csr import Csr
 from .reference import Backend
 
 _VARIABLE = "TGL_LIGHTGCN_BACKEND"
@@ -29,6 +30,17 @@ def backend(like: Tensor) -> Backend:
         raise ValueError(f"{_VARIABLE} is {choice!r}. Set it to {choices}.")
     chosen = _load(_MODULES.get((choice, like.device.type), "reference"))
     return chosen if like.dtype in chosen.dtypes else reference.BACKEND
+
+
+def drop_entries(a: Csr, rate: float, seed: int | Tensor, out: Csr | None = None) -> Csr:
+    """The square matrix ``a`` with its entries times :func:`dropout_factors`.
+
+    ``out`` is an earlier result for the same ``a``, which is overwritten and returned.
+    """
+    if out is None:
+        out = Csr(a.rowptr, a.col, a.value.new_empty(a.col.numel()), a.num_cols)
+    backend(a.value).drop_entries(a, rate, seed, out.value)
+    return out
 
 
 def captures_steps(like: Tensor) -> bool:

@@ -100,6 +100,10 @@ class Backend:
         r = (bits >> 9).to(torch.promote_types(x.dtype, torch.float32)).add_(0.5)
         return out.copy_(torch.addcmul(x, x.sign(), r.div_(r.norm(dim=1, keepdim=True)), value=eps))
 
+    def drop_entries(self, a: Csr, rate: float, seed: int | Tensor, out: Tensor) -> None:
+        """``out`` = the values of the square matrix ``a``, times :func:`dropout_factors`."""
+        torch.mul(a.value, dropout_factors(_entry_rows(a), a.col.long(), rate, seed), out=out)
+
     def adam_step(self, a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
         """One Adam update whose gradient is ``a @ x + addend``. It refreshes ``adam.rounded``."""
         gradient = self.product(a, x, 1.0, None, 0.0, self.empty(a.num_rows, adam.table))
@@ -182,6 +186,27 @@ def entries(a: Csr, rows: Tensor) -> tuple[Tensor, Tensor]:
     owner = torch.repeat_interleave(count)
     shift = start - count.cumsum(0) + count
     return owner, torch.arange(owner.numel(), device=rows.device) + shift[owner]
+
+
+def dropout_factors(row: Tensor, col: Tensor, rate: float, seed: int | Tensor) -> Tensor:
+    """For each pair of int64 nodes, 0 with probability ``rate`` and otherwise ``1 / (1 - rate)``.
+
+    Each node has a random odd word, and a pair is dropped if their 32-bit product is small. So an
+    edge, its reverse and its repeats are dropped together, in a matrix and in its transpose.
+    """
+    first, second = (_hash(nodes * HASH_STEP + seed) | 1 for nodes in (row, col))
+    return ((first * second & 0xFFFFFFFF) >= int(rate * 2**32)) / (1 - rate)
+
+
+def to_torch(a: Csr) -> Tensor:
+    """A copy of ``a`` as a torch CSR tensor, with its rows sorted and its repeats summed."""
+    ones = a.value.new_ones(max(a.num_rows, a.num_cols))
+    sides = ones[: a.num_rows], ones[: a.num_cols]
+    return _torch_csr(BACKEND.compress(_entry_rows(a), a.col.long(), a.value, *sides))
+
+
+def _entry_rows(a: Csr) -> Tensor:
+    return torch.repeat_interleave(a.rowptr.diff(), output_size=a.col.numel())
 
 
 def _hash(bits: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from .alpha import appnp_alpha, sgcn_alpha
 from .conv import LGConv
 from .graph_filter import Blend, GraphFilter
+from .hetero import HeteroLightGCN
 from .lightgcn import LightGCN
 from .losses import (
     BPRLoss,
@@ -19,6 +20,7 @@ __all__ = [
     "BPRLoss",
     "Blend",
     "GraphFilter",
+    "HeteroLightGCN",
     "LGConv",
     "LightGCN",
     "alignment_loss",

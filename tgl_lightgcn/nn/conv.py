@@ -9,33 +9,30 @@ from torch_geometric.typing import Adj, OptPairTensor, OptTensor, SparseTensor
 from torch_geometric.utils import is_sparse, spmm
 
 from ..graph import (
+    NORMS,
     Adjacency,
     Graph,
     Matrix,
     Norm,
+    Prepared,
     checked_index,
     checked_weight,
     degree,
-    edges,
     exponents,
-    given_degrees,
     is_eager,
     is_recording,
-    matrix_of,
     normalized_weights,
     prepare,
     propagate,
     stated_nodes,
     to_edges,
 )
-from ..graph.derived import is_symmetric
-from ..graph.normalization import NORMS
-from . import shortcuts
+from . import fast_path
 
 _FUSED = "message_and_aggregate"
 
 
-@shortcuts.stock
+@fast_path.stock
 class LGConv(MessagePassing):
     r"""The light graph convolution of `LightGCN <https://arxiv.org/abs/2002.02126>`_.
 
@@ -73,12 +70,12 @@ class LGConv(MessagePassing):
         if normalize and (isinstance(normalize, (tuple, list)) or str(normalize) in NORMS):
             raise TypeError(f"normalize must be True or False, not {normalize!r}. See norm=.")
         self.normalize = bool(normalize)
-        self._powers = exponents(norm)
+        self.powers = exponents(norm)
         if not normalize and norm != "sym":
             raise ValueError(f"norm={norm!r} cannot apply with normalize=False. Leave one out.")
 
     def __prepare_scriptable__(self) -> "LGConv":
-        self._scripted_as_product = shortcuts.reduction(self) == "sum"
+        self._scripted_as_product = fast_path.reduction(self) == "sum"
         return self
 
     def forward(
@@ -133,15 +130,15 @@ class LGConv(MessagePassing):
         """Choose between the kernel, the same as an operator, and message passing."""
         num_nodes = counts[0] if len(counts) == 1 else tuple(counts)
         graph = prepare(adjacency, weight, num_nodes, features.device)
-        index, weight = edges(graph)
+        index, weight = graph.index, graph.weight
         if num_nodes == sum(self._sides) and is_eager():
             _refuse_unmirrored(graph, *self._sides)
         if weight is not None:
             features = features.to(torch.promote_types(features.dtype, weight.dtype))
         if self.normalize and not (features.is_floating_point() or features.is_complex()):
             raise ValueError(f"x must have a floating dtype, not {features.dtype}. Use .float().")
-        reduction = shortcuts.reduction(self)
-        if reduction and shortcuts.fits_kernels(features, weight):
+        reduction = fast_path.reduction(self)
+        if reduction and fast_path.fits_kernels(features, weight):
             if is_eager():
                 matrix = self._matrix(graph, _compute_dtype(features))
                 if reduction == "sum":
@@ -153,27 +150,29 @@ class LGConv(MessagePassing):
             if is_recording() and reduction == "sum":
                 # A trace holds sizes as tensors, which an operator's list of integers refuses.
                 counts = [int(count) for count in counts] if torch.jit.is_tracing() else counts
-                return self._by_operator(features, index, weight, counts, given_degrees(graph))
+                return self._by_operator(features, index, weight, counts, graph.given_degrees)
         if is_eager():
             self._matrix(graph, torch.float32)  # for its checks and warning
         index = index.long()
-        weight = self._message_weights(features, index, weight, counts, given_degrees(graph))
-        changed = shortcuts.changed_stages(self)
-        as_matrix = is_sparse(adjacency) or (graph is adjacency and _FUSED in changed)
+        weight = self._message_weights(features, index, weight, counts, graph.given_degrees)
+        changed = fast_path.changed_stages(self)
+        as_matrix = is_sparse(adjacency) or (
+            isinstance(adjacency, (Graph, Prepared)) and _FUSED in changed
+        )
         per_edge = "message" in changed or "aggregate" in changed
-        fuses = self.fuse and features.device.type in shortcuts.SPARSE_PRODUCT_DEVICES
+        fuses = self.fuse and features.device.type in fast_path.SPARSE_PRODUCT_DEVICES
         if as_matrix and fuses and self.flow == "source_to_target" and not per_edge:
             adj_t = _sparse_matrix(adjacency, index, weight, counts, features.dtype)
             return self.propagate(adj_t, x=features, edge_weight=None)
         size = None if len(counts) == 1 else (counts[0], counts[1])
-        if size and self.flow == "target_to_source" and not shortcuts.own_propagate(self):
+        if size and self.flow == "target_to_source" and not fast_path.own_propagate(self):
             # PyG's generated propagate reads x_j from the first of a pair, whatever the flow.
             return MessagePassing.propagate(self, index, size, x=x, edge_weight=weight)
         return self.propagate(index, x=x, edge_weight=weight, size=size)
 
-    def _matrix(self, graph: Graph, dtype: torch.dtype) -> Matrix:
-        powers = self._powers if self.normalize else None
-        return matrix_of(graph, powers, self.flow == "target_to_source", dtype)
+    def _matrix(self, graph: Prepared, dtype: torch.dtype) -> Matrix:
+        powers = self.powers if self.normalize else None
+        return graph.matrix(powers, self.flow == "target_to_source", dtype)
 
     def _by_operator(
         self,
@@ -190,7 +189,7 @@ class LGConv(MessagePassing):
         if weight is not None or given is not None:
             weight = self._message_weights(table, index, weight, counts, given)
         elif self.normalize:
-            left, right = self._powers
+            left, right = self.powers
         flip = self.flow == "target_to_source"
         out = torch.ops.tgl_lightgcn.convolve(
             table, index, weight, counts, left, right, flip, False
@@ -220,7 +219,7 @@ class LGConv(MessagePassing):
                 given = given[1], given[1]
             if weight is not None:
                 given = checked_weight(given[0], True), checked_weight(given[1], True)
-            weight = normalized_weights(source, target, weight, given, self._powers, dtype)
+            weight = normalized_weights(source, target, weight, given, self.powers, dtype)
         return None if weight is None else weight.to(x.dtype)
 
     def _count(self, x: Tensor) -> int:
@@ -254,10 +253,10 @@ def _check_pair(x: Any) -> None:
         raise TypeError(f"x must be a tensor or a pair of tensors, not a {type(x).__name__}.")
 
 
-def _refuse_unmirrored(graph: Graph, users: int, items: int) -> None:
+def _refuse_unmirrored(graph: Prepared, users: int, items: int) -> None:
     """Catch a subclass of the pair form that hands its layers the edges that it was given."""
-    source, target = edges(graph)[0]
-    if not is_symmetric(graph) and source.max() < users and target.max() < items:
+    source, target = graph.index
+    if not graph.is_symmetric() and source.max() < users and target.max() < items:
         raise ValueError(
             "This layer belongs to LightGCN((users, items)), and was given the whole table with "
             "user -> item edges, which only the model mirrors. In place of a loop over self.convs, "

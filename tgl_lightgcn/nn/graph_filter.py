@@ -13,26 +13,23 @@ from .. import kernels
 from ..graph import (
     Adjacency,
     Graph,
-    by_source,
+    Prepared,
     check_finite,
     check_sides,
     check_tensor,
-    degrees,
-    edges,
+    device_of,
     index_vector,
     inverse_power,
-    matrix_of,
     prepare,
     propagate,
 )
-from ..graph.graph import device_of
-from . import shortcuts
+from . import fast_path
 from .alpha import check_layers
 
 _SCALE_TOP = 20  # a part of a blend is measured by the mean of this many best scores
 
 
-@shortcuts.stock
+@fast_path.stock
 class GraphFilter(torch.nn.Module):
     r"""A polynomial graph filter on item rows, in the manner of GF-CF and ChebyCF.
 
@@ -79,7 +76,7 @@ class GraphFilter(torch.nn.Module):
             raise ValueError(f"rows must be [B, {self.num_nodes[1]}], not {list(rows.shape)}.")
         check_finite(rows, "rows")
         graph = prepare(edge_index, edge_weight, self.num_nodes, rows.device)
-        if (weight := edges(graph)[1]) is not None:  # the polynomial is fitted to their spectrum
+        if (weight := graph.weight) is not None:  # the polynomial is fitted to their spectrum
             check_finite(weight, "edge_weight", non_negative=True)
         return self._filter(rows, graph)
 
@@ -91,15 +88,15 @@ class GraphFilter(torch.nn.Module):
         def score(users: Tensor) -> Tensor:
             graph = prepare(edge_index, edge_weight, self.num_nodes, users.device)
             users = index_vector(users, self.num_nodes[0], "users", users.device)
-            rows = kernels.dense_rows(by_source(graph), users)
-            return self(rows, *shortcuts.graph_arguments(self, graph))
+            rows = kernels.dense_rows(graph.by_source(), users)
+            return self(rows, *fast_path.graph_arguments(self, graph))
 
         return score
 
-    def _filter(self, rows: Tensor, graph: Graph) -> Tensor:
+    def _filter(self, rows: Tensor, graph: Prepared) -> Tensor:
         dtype = torch.promote_types(rows.dtype, torch.float32)
-        to_items = matrix_of(graph, (0.5, 0.5), False, dtype)
-        item_degree = degrees(graph, False, dtype)[1][:, None]
+        to_items = graph.matrix((0.5, 0.5), False, dtype)
+        item_degree = graph.degrees(False, dtype)[1][:, None]
         signal = rows.T.contiguous() * inverse_power(item_degree, self.beta, dtype)
         # Clenshaw's recurrence: in powers of the matrix, float32 would cancel the sum away.
         last, before = self._coefficients[-1] * signal, torch.zeros_like(signal)
@@ -111,7 +108,7 @@ class GraphFilter(torch.nn.Module):
         return (last * inverse_power(item_degree, -self.beta, dtype)).T.contiguous()
 
 
-@shortcuts.stock
+@fast_path.stock
 class Blend(torch.nn.Module):
     r"""The scores of a trained model and of a :class:`GraphFilter`, mixed.
 
@@ -145,21 +142,21 @@ class Blend(torch.nn.Module):
     ) -> Callable[[Tensor], Tensor]:
         """A function from the graph's users ``[B]`` to their scores ``[B, items]``."""
         graph = prepare(edge_index, edge_weight, self.num_nodes, device_of(edge_index))
-        arguments = shortcuts.graph_arguments(self.model, graph)
+        arguments = fast_path.graph_arguments(self.model, graph)
         embeddings = self.model.get_embedding(*arguments)  # type: ignore[operator]
         of_users, of_items = embeddings.split(self.num_nodes)
 
         def score(users: Tensor) -> Tensor:
             users = index_vector(users, self.num_nodes[0], "users", embeddings.device)
-            return self._mix(of_users[users] @ of_items.T, graph, by_source(graph), users)[0]
+            return self._mix(of_users[users] @ of_items.T, graph, graph.by_source(), users)[0]
 
         return score
 
     def _mix(
-        self, learned: Tensor, graph: Graph, history: kernels.Csr, rows: Tensor
+        self, learned: Tensor, graph: Graph | Prepared, history: kernels.Csr, rows: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The blend for ``history[rows]``, and the ``[B, 1]`` factors of its two parts."""
-        arguments = shortcuts.graph_arguments(self.graph_filter, graph)
+        arguments = fast_path.graph_arguments(self.graph_filter, graph)
         filtered = self.graph_filter(kernels.dense_rows(history, rows), *arguments)
         of_model = (1 - self.weight) / _size(learned, history, rows)
         of_filter = self.weight / _size(filtered, history, rows)

@@ -1,5 +1,6 @@
 """The LightGCN model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,26 +17,22 @@ from ..graph import (
     check_finite,
     check_nodes,
     check_tensor,
-    edges,
+    edge_list,
     is_eager,
+    node_index,
     prepare,
     sides,
-    to_edges,
 )
-from ..graph.adjacency import stated_size
-from ..graph.checked import node_index
-from . import shortcuts
+from . import fast_path
 from .alpha import Alpha, check_layers, layer_weights
 from .conv import LGConv
 from .losses import BPRLoss
-from .pairs import label_rows, rows_of, scores_of
-from .recommend import recommend
-from .stack import Inputs, combined, stacked
-
-NodeIds = Tensor | tuple[Tensor, Tensor] | None
+from .propagation import Noise, Request, Rows
+from .scores import label_rows, recommend, rows_of, scores_of
+from .stack import NodeIds, Stack, node_counts
 
 
-@shortcuts.stock
+@fast_path.stock
 class LightGCN(torch.nn.Module):
     r"""The model of `LightGCN <https://arxiv.org/abs/2002.02126>`_ (He et al., 2020).
 
@@ -66,7 +63,8 @@ class LightGCN(torch.nn.Module):
     """
 
     alpha: Tensor
-    _warned = False
+    precision = "float32"  # with "mixed", embed reads bfloat16 copies of tables while training
+    warned_of_asymmetry = False
 
     def __init__(
         self,
@@ -115,6 +113,22 @@ class LightGCN(torch.nn.Module):
         for conv in self.convs:
             conv.reset_parameters()  # type: ignore[operator]
 
+    def initial_embedding(self) -> Tensor:
+        r"""Layer 0, :math:`\mathbf{E}^{(0)}`: ``[nodes, F]``. Override it for one of your own."""
+        return self.embedding.weight
+
+    @torch.compiler.disable
+    def embed(
+        self, graph: Any, rows: Rows = None, layers: Sequence[int] = (), noise: Noise = 0.0
+    ) -> Tensor:
+        """:func:`propagate` with the model's own layer 0, ``alpha``, ``norm`` and edge dropout.
+
+        ``rows`` count along the table: in the pair form, item ``i`` is row ``users + i``.
+        """
+        stack, precision = self._stack(graph), self.precision if self.training else "float32"
+        request = Request.checked(stack.x, self.num_layers, rows, layers, noise, precision)
+        return stack.combined(request)
+
     def get_embedding(
         self, edge_index: Adjacency, edge_weight: OptTensor = None, *, n_id: NodeIds = None
     ) -> Tensor:
@@ -123,13 +137,19 @@ class LightGCN(torch.nn.Module):
         For a sampled subgraph, ``n_id`` names its nodes (in the pair form, its users and its
         items). The edges and the result then count along ``n_id``.
         """
-        return combined(self, self._inputs(edge_index, edge_weight, n_id))
+        if not fast_path.extends_embed(self):
+            return self._stack(edge_index, edge_weight, n_id).combined()
+        if n_id is not None:
+            raise ValueError("n_id cannot reach an override of embed. Override get_embedding.")
+        if edge_weight is not None:
+            edge_index = Graph(edge_index, edge_weight, self.num_nodes)
+        return self.embed(edge_index)
 
     def get_layers(
         self, edge_index: Adjacency, edge_weight: OptTensor = None, *, n_id: NodeIds = None
     ) -> Tensor:
         """The table and each layer's output before ``alpha``: ``[layers + 1, nodes, F]``."""
-        return stacked(self, self._inputs(edge_index, edge_weight, n_id))
+        return self._stack(edge_index, edge_weight, n_id).layers()
 
     def combine(self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """The layer combination of your own features: ``[..., nodes, F]`` in and out."""
@@ -137,7 +157,7 @@ class LightGCN(torch.nn.Module):
         count = _total(self.num_nodes)
         if x.dim() < 2 or x.size(-2) != count:
             raise ValueError(f"x must have shape [..., {count}, F], not {list(x.shape)}.")
-        return combined(self, Inputs(x, self.alpha, edge_index, edge_weight, self.num_nodes))
+        return Stack(self, x, self.alpha, edge_index, edge_weight, self.num_nodes).combined()
 
     def forward(
         self,
@@ -148,19 +168,19 @@ class LightGCN(torch.nn.Module):
         n_id: NodeIds = None,
     ) -> Tensor:
         """The scores ``[pairs]`` of ``edge_label_index`` ``[2, pairs]``, or of every edge."""
-        pairs = _edges_of(edge_index) if edge_label_index is None else edge_label_index
-        if shortcuts.overrides(self, "get_embedding"):
+        pairs = edge_list(edge_index) if edge_label_index is None else edge_label_index
+        if fast_path.overrides(self, "get_embedding") or fast_path.extends_embed(self):
             sampled = {} if n_id is None else {"n_id": n_id}
             out = self.get_embedding(edge_index, edge_weight, **sampled)
-            return scores_of(out, label_rows(pairs, self._counts(out, n_id), out.device))
-        inputs = self._inputs(edge_index, edge_weight, n_id)
-        x, needed = inputs.x, None
+            return scores_of(out, label_rows(pairs, node_counts(self, out, n_id), out.device))
+        stack = self._stack(edge_index, edge_weight, n_id)
+        x, needed = stack.x, None
         name = "edge_index" if edge_label_index is None else "edge_label_index"
-        rows = label_rows(pairs, inputs.num_nodes, x.device, name)
+        rows = label_rows(pairs, stack.num_nodes, x.device, name)
         if is_eager() and rows.numel() < len(x):
             needed, places = kernels.backend(x).distinct(rows.flatten(), len(x))
             rows = places.view_as(rows)
-        return scores_of(combined(self, inputs, needed), rows)
+        return scores_of(stack.combined(Request(needed)), rows)
 
     def predict_link(
         self,
@@ -204,7 +224,7 @@ class LightGCN(torch.nn.Module):
             return_scores: Whether to return ``(targets, scores)``.
         """
         out = self.get_embedding(edge_index, edge_weight)
-        num_nodes = self._counts(out, None)
+        num_nodes = node_counts(self, out)
         if exclude_seen is None:
             exclude_seen = isinstance(num_nodes, tuple)
         seen = prepare(edge_index, edge_weight, num_nodes, out.device) if exclude_seen else None
@@ -227,7 +247,7 @@ class LightGCN(torch.nn.Module):
 
         ``node_id`` counts along the table: in the pair form, item ``i`` is row ``users + i``.
         """
-        table = self.embedding.weight
+        table = self.initial_embedding()
         if node_id is not None:
             table = rows_of(table, node_index(node_id, len(table), "node_id", table.device))
         return BPRLoss(lambda_reg, **kwargs)(pos_edge_rank, neg_edge_rank, table)
@@ -236,38 +256,16 @@ class LightGCN(torch.nn.Module):
         sizes = f"{self.num_nodes}, {self.embedding_dim}, num_layers={self.num_layers}"
         return f"{type(self).__name__}({sizes})"
 
-    def _inputs(self, adjacency: Any, weight: OptTensor, n_id: NodeIds) -> Inputs:
-        """The table, alpha and node count of the whole graph or of a sampled part."""
-        table = self.embedding.weight
-        whole = self._counts(table, None)
-        if n_id is None:
-            return Inputs(table, self.alpha, adjacency, weight, whole)
-        count: NumNodes
-        if isinstance(n_id, Tensor) and not isinstance(whole, tuple):
-            rows = node_index(n_id, whole, "n_id", table.device)
-            count = rows.numel()
-        elif isinstance(n_id, tuple) and isinstance(whole, tuple):
-            user = node_index(n_id[0], whole[0], "n_id[0]", table.device)
-            item = node_index(n_id[1], whole[1], "n_id[1]", table.device)
-            rows, count = torch.cat([user, item + whole[0]]), (len(user), len(item))
-        else:
-            raise ValueError("n_id must be a pair of tensors exactly when num_nodes is a pair.")
-        if rows.dim() != 1:
-            raise ValueError(f"n_id must hold vectors, not the shape {list(rows.shape)}.")
-        alpha = self.alpha[:, rows] if self.alpha.dim() == 3 else self.alpha
-        return Inputs(rows_of(table, rows), alpha, adjacency, weight, count)
+    def layer_zero(self, graph: Any) -> Tensor:
+        """For the library's use: :meth:`initial_embedding`, plus what the graph's features add."""
+        return self.initial_embedding()
 
-    def _counts(self, table: Tensor, n_id: NodeIds) -> NumNodes:
-        """The nodes that the rows stand for. As in PyG, a single count follows the table."""
-        if not isinstance(self.num_nodes, tuple):
-            return int(table.size(0)) if torch.jit.is_tracing() else table.size(0)
-        users, items = (len(n_id[0]), len(n_id[1])) if isinstance(n_id, tuple) else self.num_nodes
-        if table.size(0) != users + items:
-            raise ValueError(
-                f"The embeddings have {table.size(0)} rows, for {users} users and {items} items. "
-                "After swapping the table, set num_nodes to its (users, items)."
-            )
-        return users, items
+    def stack_on(self, x: Tensor, adjacency: Any, weight: Any = None) -> Stack:
+        """For the library's use: one call of the layers, with ``x`` as layer 0."""
+        return Stack(self, x, self.alpha, adjacency, weight, node_counts(self, x))
+
+    def _stack(self, adjacency: Any, weight: Any = None, n_id: NodeIds = None) -> Stack:
+        return self.stack_on(self.layer_zero(adjacency), adjacency, weight).sampled(n_id)
 
 
 def _copied(embeddings: Tensor, shape: tuple[int, int]) -> Embedding:
@@ -286,10 +284,3 @@ def _total(num_nodes: NumNodes) -> int:
     if isinstance(num_nodes, int):
         return num_nodes
     return check_count(sum(num_nodes), "The number of users and items")
-
-
-def _edges_of(adjacency: Any) -> Tensor:
-    if isinstance(adjacency, Graph):
-        return edges(adjacency)[0]
-    stated_size(adjacency)  # refuses what is no adjacency
-    return to_edges(adjacency, None)[0]

@@ -1,9 +1,10 @@
 """LightGCN's propagation as a function, on which other methods are written."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +13,9 @@ from .. import graph, kernels
 from ..graph import Adjacency, Graph, Matrix, Norm, check_count, check_tensor
 from .alpha import check_layers
 
-_INNER_DTYPES = {"float32": None, "mixed": torch.bfloat16}
+Rows = Tensor | Sequence[int] | None
+Noise = float | Sequence[float]
+Step = Callable[[Tensor], Tensor]  # from one layer to the next
 
 
 @torch.compiler.disable
@@ -21,9 +24,9 @@ def propagate(
     edge_index: Adjacency,
     alpha: Sequence[float] | Tensor,
     *,
-    rows: Tensor | Sequence[int] | None = None,
+    rows: Rows = None,
     layers: Sequence[int] = (),
-    noise: float | Sequence[float] = 0.0,
+    noise: Noise = 0.0,
     norm: Norm = "sym",
     precision: str = "float32",
 ) -> Tensor:
@@ -63,22 +66,102 @@ def propagate(
         torch.Size([2, 8])
     """
     matrix, weights = _matrix(x, edge_index, norm), _weights(alpha)
-    inner_dtype, passes = _inner_dtype(precision, x), _strengths(noise)
-    if not isinstance(layers, Sequence):
-        raise TypeError(f"layers must be a list of layers' numbers, such as [1], not {layers!r}.")
-    chosen = [check_count(k, "Each of layers", 0, len(weights) - 1) for k in layers]
-    at = None if rows is None else graph.index_vector(rows, len(x), "rows", x.device).clone()
-    if not chosen and passes == [0]:
-        out = _each_once(graph.propagate, matrix, x, weights, at, inner_dtype)
-        return out if isinstance(noise, Real) else out.unsqueeze(0)
-    alphas = [weights, *([float(n == k) for n in range(len(weights))] for k in chosen)]
-    at = torch.arange(len(x), device=x.device) if at is None else at
-    out = _each_once(graph.propagate_layers, matrix, x, alphas, at, passes, inner_dtype)
-    out = out if chosen else out.squeeze(1)
-    return out.squeeze(0) if isinstance(noise, Real) else out
+    if precision == "mixed" and x.dtype == torch.float64:
+        raise ValueError("precision='mixed' cannot apply to float64. Use x.float().")
+    request = Request.checked(x, len(weights) - 1, rows, layers, noise, precision)
+    return by_matrix(matrix, x, weights, request)
 
 
-def _each_once(
+class Request(NamedTuple):
+    """The checked options of :func:`propagate`. By default, the combination for every node."""
+
+    rows: Tensor | None = None
+    layers: tuple[int, ...] = ()
+    noise: tuple[float, ...] = (0.0,)
+    has_passes: bool = False  # whether the noise was a sequence
+    inner_dtype: torch.dtype | None = None  # that of the tables that products read, if not x's
+
+    @classmethod
+    def checked(
+        cls, x: Tensor, depth: int, rows: Rows, layers: Any, noise: Any, precision: str
+    ) -> "Request":
+        if precision not in ("float32", "mixed"):
+            raise ValueError(f"precision must be 'float32' or 'mixed', not {precision!r}.")
+        strengths = _numbers([noise] if isinstance(noise, Real) else noise)
+        if not strengths or min(strengths) < 0:
+            raise ValueError(f"noise must be a number from 0 on, or a list of them, not {noise!r}.")
+        if not isinstance(layers, Sequence):
+            raise TypeError(
+                f"layers must be a list of layers' numbers, such as [1], not {layers!r}."
+            )
+        return cls(
+            None if rows is None else graph.index_vector(rows, len(x), "rows", x.device).clone(),
+            tuple(check_count(k, "Each of layers", 0, depth) for k in layers),
+            tuple(strengths),
+            not isinstance(noise, Real),
+            torch.bfloat16 if precision == "mixed" and x.dtype == torch.float32 else None,
+        )
+
+    def draw_seeds(self, depth: int) -> list[list[int]]:
+        """A seed for each layer of each pass, from torch's generator if there is noise."""
+        if not any(self.noise):
+            return [[0] * depth for _ in self.noise]
+        return torch.randint(2**31, (len(self.noise), depth), device="cpu").tolist()
+
+    def shaped(self, out: Tensor) -> Tensor:
+        """``[passes, 1 + layers, rows, F]`` without the dimensions that were not asked for."""
+        out = out if self.layers else out.squeeze(1)
+        return out if self.has_passes else out.squeeze(0)
+
+
+def by_matrix(matrix: Matrix, x: Tensor, alpha: list[float] | Tensor, request: Request) -> Tensor:
+    """The layers as powers of one matrix. An ``alpha`` that is a tensor gets its gradient."""
+    rows, layers, noise, _, inner_dtype = request
+    depth = len(alpha) - 1
+    if isinstance(alpha, list) and not layers and noise == (0,):
+        out = _without_repeats(graph.propagate, matrix, x, alpha, rows, inner_dtype)
+        return out.unsqueeze(0) if request.has_passes else out
+    if matrix.is_learned:
+        return by_steps([partial(graph.propagate, matrix)] * depth, x, alpha, request)
+    rows = torch.arange(len(x), device=x.device) if rows is None else rows
+    single = [[float(n == k) for n in range(depth + 1)] for k in range(depth + 1)]
+    alphas = [alpha, *(single[k] for k in layers)] if isinstance(alpha, list) else single
+    options = noise, request.draw_seeds(depth), inner_dtype
+    out = _without_repeats(graph.propagate_layers, matrix, x, alphas, rows, *options)
+    if isinstance(alpha, Tensor):
+        weights = alpha[:, rows] if alpha.dim() == 3 else alpha.view(-1, 1, 1)
+        out = torch.stack([(out * weights).sum(1), *(out[:, k] for k in layers)], 1)
+    return request.shaped(out)
+
+
+def by_steps(steps: list[Step], x: Tensor, alpha: Any, request: Request) -> Tensor:
+    """The layers one after another, for every node, whatever each step computes."""
+    passes = []
+    for eps, seeds in zip(request.noise, request.draw_seeds(len(steps)), strict=True):
+        total, chosen = x * alpha[0], {0: x}
+        for k, layer in enumerate(layer_outputs(steps, x, eps, seeds), 1):
+            total = total + layer * alpha[k]
+            if k in request.layers:
+                chosen[k] = layer
+        outs = [total, *(chosen[k] for k in request.layers)]
+        outs = outs if request.rows is None else [out[request.rows] for out in outs]
+        passes.append(torch.stack(outs) if request.layers else outs[0])
+    return torch.stack(passes) if request.has_passes else passes[0]
+
+
+def layer_outputs(
+    steps: list[Step], x: Tensor, eps: float = 0.0, seeds: Sequence[int] = ()
+) -> Iterator[Tensor]:
+    """Each layer from 1 on, with noise of length ``eps``."""
+    for k, step in enumerate(steps):
+        x = step(x)
+        if eps:
+            clean, backend = x.detach(), kernels.backend(x)
+            x = backend.perturb(clean, None, eps, seeds[k], backend.empty(len(x), x)) + (x - clean)
+        yield x
+
+
+def _without_repeats(
     function: Any, matrix: Matrix, x: Tensor, alpha: Any, rows: Tensor | None, *rest: Any
 ) -> Tensor:
     """``function`` with no row computed twice: a batch repeats the nodes that have most edges."""
@@ -104,11 +187,11 @@ def _matrix(x: Tensor, edge_index: Adjacency, norm: Norm) -> Matrix:
                 f"x has {len(x)} rows, and the Graph has {edge_index.num_nodes} users and items. "
                 "Give a row for each user, and then for each item."
             )
-        whole = graph.mirrored(graph.prepare(edge_index, None, edge_index.num_nodes, x.device))
+        prepared = graph.prepare(edge_index, None, edge_index.num_nodes, x.device)
     else:
-        whole = graph.prepare(edge_index, None, len(x), x.device)
+        prepared = graph.prepare(edge_index, None, len(x), x.device)
     dtype = torch.promote_types(x.dtype, torch.float32)
-    return graph.matrix_of(whole, graph.exponents(norm), False, dtype)
+    return prepared.square_matrix(graph.exponents(norm), False, dtype)
 
 
 def _weights(alpha: Any) -> list[float]:
@@ -121,13 +204,6 @@ def _weights(alpha: Any) -> list[float]:
     return weights
 
 
-def _strengths(noise: Any) -> list[float]:
-    strengths = _numbers([noise] if isinstance(noise, Real) else noise)
-    if not strengths or min(strengths) < 0:
-        raise ValueError(f"noise must be a number from 0 on, or a list of them, not {noise!r}.")
-    return strengths
-
-
 def _numbers(values: Any) -> list[float]:
     """A vector of finite numbers as a list, and anything else as an empty one."""
     values = values.tolist() if hasattr(values, "tolist") else values
@@ -136,11 +212,3 @@ def _numbers(values: Any) -> list[float]:
     ):
         return [float(value) for value in values]
     return []
-
-
-def _inner_dtype(precision: str, x: Tensor) -> torch.dtype | None:
-    if precision not in _INNER_DTYPES:
-        raise ValueError(f"precision must be 'float32' or 'mixed', not {precision!r}.")
-    if precision == "mixed" and x.dtype == torch.float64:
-        raise ValueError("precision='mixed' cannot apply to float64. Use x.float().")
-    return _INNER_DTYPES[precision] if x.dtype == torch.float32 else None

@@ -5,13 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from ..graph import Adjacency, prepare
-from ..graph.graph import device_of
-from ..nn import shortcuts
+from ..graph import Adjacency, device_of, prepare
+from ..nn import fast_path
 from .models import final_embeddings
 
 
-@shortcuts.stock
+@fast_path.stock
 class CosineScore(torch.nn.Module):
     r"""Ranks by :math:`\cos(e_u, e_i) + w \log \deg(i)`, as an inner product one column wider.
 
@@ -28,9 +27,9 @@ class CosineScore(torch.nn.Module):
     def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """``[users + items, F + 1]``."""
         graph = prepare(edge_index, edge_weight, self.num_nodes, device_of(edge_index))
-        arguments = shortcuts.graph_arguments(self.model, graph)
+        arguments = fast_path.graph_arguments(self.model, graph)
         units = F.normalize(final_embeddings(self.model, arguments, self.num_nodes))
-        counts = torch.bincount(graph.edge_index[1], minlength=self.num_nodes[1])
+        counts = torch.bincount(graph.index.long()[1], minlength=self.num_nodes[1])
         popularity = counts.clamp(min=1).to(units.dtype).log()
         popularity -= (popularity * counts).sum() / counts.sum().clamp(min=1)
         last = torch.cat([units.new_ones(self.num_nodes[0]), self.weight * popularity])

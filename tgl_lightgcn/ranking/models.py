@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..data import Edges
 from ..graph import Graph
-from ..nn import shortcuts
+from ..nn import fast_path
 
 _Protocol = TypeVar("_Protocol")
 
@@ -38,7 +38,7 @@ def implements(model: object, protocol: Callable[..., _Protocol]) -> TypeGuard[_
     return all(callable(getattr(model, name, None)) for name in methods)
 
 
-@shortcuts.stock
+@fast_path.stock
 class Computed(torch.nn.Module):
     """Stands in for a model whose final embeddings, ``[users + items, F]``, are at hand."""
 
@@ -75,7 +75,7 @@ def graph_arguments(model: Any, train: Edges, graph: Graph) -> tuple[Any, ...]:
     A model whose ``num_nodes`` is one count, like PyG's, gets the mirrored edges, users first.
     """
     check_num_nodes(model, train.num_nodes)
-    return shortcuts.graph_arguments(model, graph)
+    return fast_path.graph_arguments(model, graph)
 
 
 def final_embeddings(model: Any, arguments: tuple[Any, ...], num_nodes: tuple[int, int]) -> Tensor:

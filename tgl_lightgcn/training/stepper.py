@@ -9,11 +9,11 @@ from torch.nn import Module, Parameter
 
 from ..data import Edges
 from ..graph import Graph, matrix_of, mirrored
-from ..nn import shortcuts
+from ..nn import fast_path
 from ..ranking.models import Computed, check_num_nodes, implements
 from .autograd_step import AutogradStep
 from .fingerprint import refers_to
-from .objective import Objective
+from .objective import Objective, has_own_loss
 from .optimizer import ADAM_KEYS, NamedAdam, State
 from .protocols import PreparesEpochs
 from .sampler import Sampler
@@ -76,7 +76,7 @@ class Stepper:
                 f"A {type(model).__name__} has nothing to train. Evaluate it as it is."
             )
         storage = [(name, id(p), p.data_ptr(), p.shape) for name, p in parameters.items()]
-        chosen_for = form, shortcuts.is_stock(model), storage
+        chosen_for = form, fast_path.is_stock(model), storage
         if chosen_for == self._chosen_for:
             return
         if form is None and self._shard.count > 1:
@@ -89,7 +89,7 @@ class Stepper:
             adam = NamedAdam(parameters)
             self.step = AutogradStep(model, self._train, graph, self._objective, adam)
         else:
-            (powers, flip, alpha), table = form, parameters[TABLE]
+            (powers, flip, alpha, _), table = form, parameters[TABLE]
             adam = NamedAdam({name: p for name, p in parameters.items() if p is not table})
             matrix = matrix_of(mirrored(graph), powers, flip, table.dtype)
             self.step = TableStep(
@@ -99,11 +99,13 @@ class Stepper:
         self.step.restore(state)
         self._parameters, self._chosen_for = parameters, chosen_for
 
-    def _fused_form(self) -> shortcuts.Form | None:
+    def _fused_form(self) -> fast_path.Form | None:
         """The model's polynomial, if Adam may be fused into its product."""
         model: Any = self._model
-        form, weight = shortcuts.fused_form(model), self._train.weight
-        if form is None or refers_to(self._objective.loss, model):
+        form, weight = fast_path.fused_form(model), self._train.weight
+        if form is None or form.dropout or refers_to(self._objective.loss, model):
+            return None
+        if has_own_loss(model) or hasattr(model, "penalty"):
             return None
         dtype = model.embedding.weight.dtype
         return form if weight is None or torch.promote_types(dtype, weight.dtype) == dtype else None

@@ -82,6 +82,12 @@ class NumbaBackend(Backend):
         noise.perturb(len(x), 4 * x.numel(), _lanes(x), args)
         return out
 
+    def drop_entries(self, a: Csr, rate: float, seed: int | Tensor, out: Tensor) -> None:
+        words = np.empty(a.num_rows, np.uint32)
+        noise.node_words(int(seed), words)
+        args = *_arrays(a), words, np.uint32(rate * 2**32), np.float32(1 / (1 - rate)), _array(out)
+        noise.drop_entries(a.num_rows, 8 * len(out), (0,), args, partial(_split, a))
+
     def adam_step(self, a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
         state = map(_array, (adam.table, adam.exp_avg, adam.exp_avg_sq))
         rounded = _NO_COPY if adam.rounded is None else _array(adam.rounded)

@@ -1,13 +1,15 @@
-"""SimGCL's noise, drawn in registers. :meth:`Backend.perturb` says what it is."""
+"""Random numbers as hashes: SimGCL's noise and edge dropout. :class:`Backend` defines both."""
 
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import uint32
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..csr import HASH_FIRST, HASH_SECOND, HASH_STEP
+from .jit import compiled
 from .simd import INT, fma, shuffle, sign, zeros
 from .sparse import dot, span_of, tiles
 from .tables import load, store
@@ -29,6 +31,27 @@ def perturb(start: int, stop: int, lanes: Any, args: Any) -> None:
             span = span_of(tile, x, lanes)
             value = load(x, n, span, zero)
             store(out, n, span, fma(scale, sign(value) * load(r, 0, span, zero), value))
+
+
+@Threaded
+def drop_entries(start: int, stop: int, lanes: Any, args: Any) -> None:
+    rowptr, col, value, words, limit, scale, out = args
+    for row in range(start, stop):
+        word = words[row]
+        for edge in range(np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])):
+            kept = np.uint32(word * words[col[edge]]) >= limit
+            out[edge] = value[edge] * (scale * np.float32(kept))
+
+
+@compiled
+def node_words(seed: int, words: Any) -> None:
+    for node in range(len(words)):
+        words[node] = _hashed(node * HASH_STEP + seed) | 1
+
+
+@intrinsic
+def _hashed(_: Any, key: Any) -> Any:
+    return uint32(key), lambda _, builder, __, args: _hash(builder, builder.trunc(args[0], INT))
 
 
 @intrinsic

@@ -28,7 +28,7 @@ def propagate(
     ``x`` has the matrix's dtype or, if that is float32, a 16-bit one, and the result has that of
     ``x``. ``inner_dtype`` rounds the tables that products read, unless the weights are learned.
     """
-    if not _is_learned(matrix):
+    if not matrix.is_learned:
         return _Polynomial.apply(x, matrix, alpha, rows, False, inner_dtype)
     layer = x.to(matrix.left.dtype)
     total = alpha[0] * layer if alpha[0] else None  # a plain product may change the row count
@@ -45,28 +45,14 @@ def propagate_layers(
     alphas: Sequence[Sequence[float]],
     rows: Tensor,
     noise: Sequence[float],
-    inner_dtype: torch.dtype | None = None,
+    seeds: Sequence[Sequence[int]],
+    inner_dtype: torch.dtype | None,
 ) -> Tensor:
     """:func:`propagate` for each of ``alphas``, in a pass for each strength of ``noise``.
 
-    The result is ``[passes, alphas, rows, F]``. Noise is seeded from torch's generator.
+    The result is ``[passes, alphas, rows, F]``. The matrix's weights must not be learned.
     """
-    shape = (len(noise), len(alphas[0]) - 1)
-    seeds = torch.randint(2**31, shape, device="cpu") if any(noise) else torch.zeros(shape)
-    if not _is_learned(matrix):
-        return _Layers.apply(x, matrix, alphas, rows, noise, seeds.tolist(), inner_dtype)
-    passes = []
-    for eps, their_seeds in zip(noise, seeds.tolist(), strict=True):
-        layers = [x]
-        for seed in their_seeds:
-            layer = propagate(matrix, layers[-1])
-            if eps:
-                clean, backend = layer.detach(), kernels.backend(layer)
-                noisy = backend.perturb(clean, None, eps, seed, backend.empty(len(x), clean))
-                layer = noisy + (layer - clean)
-            layers.append(layer)
-        passes.append(torch.tensordot(x.new_tensor(alphas), torch.stack(layers)[:, rows], 1))
-    return torch.stack(passes)
+    return _Layers.apply(x, matrix, alphas, rows, noise, seeds, inner_dtype)
 
 
 def pair_dots(x: Tensor, y: Tensor, i: Tensor, j: Tensor) -> Tensor:
@@ -77,10 +63,6 @@ def pair_dots(x: Tensor, y: Tensor, i: Tensor, j: Tensor) -> Tensor:
 def take(x: Tensor, rows: Tensor) -> Tensor:
     """``x[rows]`` for a table and checked rows, with a faster gradient than indexing has."""
     return _Take.apply(x, rows) if x.dtype == torch.float32 else x[rows]
-
-
-def _is_learned(matrix: Matrix) -> bool:
-    return matrix.weight is not None and matrix.weight.requires_grad
 
 
 class _Polynomial(Function):

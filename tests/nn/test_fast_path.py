@@ -1,4 +1,4 @@
-"""Shortcuts are taken wherever nobody could tell, and only there."""
+"""A fast path is taken exactly where it skips no hook, override or parametrisation."""
 
 from contextlib import nullcontext
 from unittest import mock
@@ -13,8 +13,7 @@ import tgl_lightgcn as tgl
 from tests.nn.test_drop_in import CHANGES, NODES, PAIRS, WIDTH, agree, every_method
 from tests.support import adjacency, close, graphs, mirrored, normalized, random_edges, undirected
 from tgl_lightgcn import Graph, GraphFilter, LGConv, LightGCN, kernels
-from tgl_lightgcn.graph.derived import is_symmetric
-from tgl_lightgcn.nn import Blend, shortcuts
+from tgl_lightgcn.nn import Blend, fast_path
 
 LIKED = torch.tensor([[0, 0, 1, 2, 3, 3], [0, 4, 1, 1, 2, 3]])
 STILL_FUSED = {
@@ -22,6 +21,7 @@ STILL_FUSED = {
     "fewer_layers",
     "alpha_written_in_place",
     "decomposed_layers",
+    "forward_in_a_subclass",  # training calls embed, and never forward
 }
 
 
@@ -33,7 +33,7 @@ class Loops(LightGCN):
 def test_the_fused_step_is_allowed_only_for_changes_that_it_follows(name):
     model = LightGCN(NODES, WIDTH, 3)
     with CHANGES[name](model, tgl) or nullcontext():
-        form = shortcuts.fused_form(model)
+        form = fast_path.fused_form(model)
     assert (form is not None) == (name in STILL_FUSED)
     assert form is None or form.alpha == model.alpha.tolist()[: model.num_layers + 1]
 
@@ -41,9 +41,6 @@ def test_the_fused_step_is_allowed_only_for_changes_that_it_follows(name):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda model: setattr(model, "penalty", lambda *_: 0),
-        lambda model: setattr(model, "penalty", torch.nn.Identity()),
-        lambda model: setattr(model, "edge_dropout", 0.1),
         lambda model: setattr(model.embedding, "max_norm", 1.0),
         lambda model: setattr(model.embedding, "padding_idx", 0),
         lambda model: setattr(model.embedding, "sparse", True),
@@ -53,14 +50,30 @@ def test_the_fused_step_is_allowed_only_for_changes_that_it_follows(name):
 )
 def test_what_only_training_could_tell_rules_out_the_fused_step(change):
     change(model := LightGCN((4, 5), WIDTH))
-    assert shortcuts.fused_form(model) is None
+    assert fast_path.fused_form(model) is None
 
 
-def test_only_a_stock_model_is_handed_a_graph():
+def test_a_subclass_that_only_adds_things_keeps_the_fused_form():
+    class Adds(LightGCN):
+        def describe(self):
+            return "mine"
+
+    class Starts(LightGCN):
+        def initial_embedding(self):
+            return -self.embedding.weight
+
+    model = Adds((4, 5), WIDTH, 1, edge_dropout=0.1)
+    model.head = torch.nn.Linear(2, 2)
+    assert fast_path.fused_form(model) == ((0.5, 0.5), False, [0.5, 0.5], 0.1)
+    assert fast_path.keeps_propagation(Starts(9)) and fast_path.fused_form(Starts(9)) is None
+    assert not any(map(fast_path.keeps_propagation, (Loops(9), pyg.LightGCN(9, 4, 1))))
+
+
+def test_only_the_shipped_get_embedding_is_handed_a_graph():
     graph = Graph(LIKED, num_nodes=(4, 5))
-    assert shortcuts.graph_arguments(LightGCN((4, 5)), graph) == (graph,)
-    assert torch.equal(*shortcuts.graph_arguments(Loops((4, 5)), graph), LIKED)
-    (both,) = shortcuts.graph_arguments(pyg.LightGCN(9, 4, 1), graph)
+    assert fast_path.graph_arguments(LightGCN((4, 5)), graph) == (graph,)
+    assert torch.equal(*fast_path.graph_arguments(Loops((4, 5)), graph), LIKED)
+    (both,) = fast_path.graph_arguments(pyg.LightGCN(9, 4, 1), graph)
     assert both.shape == (2, 12) and both.max() == 8
 
 
@@ -76,7 +89,7 @@ def test_a_subclass_that_overrides_get_embedding_stays_on_the_kernels():
 
 @pytest.mark.parametrize("form", ["edges", "learned", "csr"])
 def test_a_device_with_no_sparse_product_takes_message_passing(form, monkeypatch):
-    monkeypatch.setattr(shortcuts, "SPARSE_PRODUCT_DEVICES", ("cuda",))
+    monkeypatch.setattr(fast_path, "SPARSE_PRODUCT_DEVICES", ("cuda",))
     monkeypatch.setattr(tgl.graph.Matrix, "csr", None)
     agree([], form, every_method)
 
@@ -103,7 +116,7 @@ def test_a_layer_of_the_users_sees_the_mirrored_edges_as_tensors():
 
 def test_compiling_something_else_costs_no_shortcut():
     torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
-    assert shortcuts.fused_form(LightGCN((4, 5), WIDTH, 2)) is not None
+    assert fast_path.fused_form(LightGCN((4, 5), WIDTH, 2)) is not None
 
 
 def test_sizes_that_no_longer_fit_are_named():
@@ -129,8 +142,8 @@ def test_get_layers_gives_each_power(graph):
 
 def test_the_symmetry_checksum_survives_overflow():
     edge_index = undirected(2**31 - 1, 500)
-    assert is_symmetric(Graph(edge_index))
-    assert not any(is_symmetric(Graph(edge_index[:, start:])) for start in range(1, 50))
+    assert Graph(edge_index).prepared.is_symmetric()
+    assert not any(Graph(edge_index[:, start:]).prepared.is_symmetric() for start in range(1, 50))
 
 
 @pytest.mark.parametrize("model", [pyg.LightGCN, LightGCN, Loops])

@@ -1,9 +1,8 @@
-"""The one place that decides whether a shortcut may be taken: only where nobody could tell.
+"""Decides when a fast path may be taken: only if no hook, override or parametrisation is skipped.
 
-A shortcut skips calls that PyG's code makes. A user could tell through an override on the class or
-the instance, a hook, a parametrisation or a changed attribute. Each check reads the module as it is
-now, so a change made after construction counts. Neither torch nor PyG has a public way to ask
-whether a hook is registered, so their private lists are read here, and nowhere else.
+A fast path skips calls that PyG's code makes. Each check reads the module as it is now, so a change
+made after construction counts. Neither torch nor PyG has a public way to ask whether a hook is
+registered, so their private lists are read here, and nowhere else.
 """
 
 import inspect
@@ -17,8 +16,7 @@ from torch.nn.modules import module as torch_module
 from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import OptTensor
 
-from ..graph import Graph, Matrix, edges, is_eager, is_recording, matrix_of, mirrored
-from ..graph.checks import has_tangent
+from ..graph import Graph, HeteroGraph, Matrix, Powers, Prepared, has_tangent, is_recording
 
 SPARSE_PRODUCT_DEVICES = ("cpu", "cuda")  # others, such as Apple's MPS, have no CSR product
 _HOOKED_STAGES = ("propagate", "message", "aggregate", "message_and_aggregate")
@@ -27,15 +25,18 @@ _AGGR_NAMES = {
     SumAggregation: ("add", "sum", "SumAggregation()"),
     MeanAggregation: ("mean", "MeanAggregation()"),
 }
+_COMPUTATION = ("initial_embedding", "layer_zero", "embed", "stack_on")
+_SETTINGS = ("alpha", "convs", "edge_dropout", "embedding", "num_layers")
 _Class = TypeVar("_Class", bound=type)
 
 
 class Form(NamedTuple):
-    """Layers that are no more than powers of one matrix, in the terms of ``matrix_of``."""
+    """A model that is a polynomial of one matrix, in the terms of :meth:`Prepared.matrix`."""
 
-    powers: tuple[float, float] | None
+    powers: Powers
     flip: bool
     alpha: list[float]
+    dropout: float
 
 
 def stock(cls: _Class) -> _Class:
@@ -75,7 +76,7 @@ def is_hooked(module: Module) -> bool:
 
 def sees_calls(conv: Any) -> bool:
     """Whether code other than ``LGConv``'s sees the arguments of a call to this layer."""
-    if not hasattr(conv, "_powers"):  # any callable may stand in a model's ``convs``
+    if not hasattr(conv, "_sides"):  # any callable may stand in a model's ``convs``
         return True
     return overrides(conv, "forward") or overrides(conv, "__call__") or is_hooked(conv)
 
@@ -121,76 +122,113 @@ def layers_of(model: Any) -> list[Any]:
     return convs[: max(0, count)]
 
 
-def as_polynomial(model: Any, x: Tensor, graph: Graph) -> tuple[Matrix, list[float]] | None:
-    """A ``LightGCN``'s one matrix and coefficients, if its layers are no more than its powers."""
-    weight = edges(graph)[1]
-    if not (is_eager() and fits_kernels(x, weight)) or (form := _form(model, x)) is None:
+def layer_form(convs: list[Any], x: Tensor) -> tuple[Powers, bool] | None:
+    """``(powers, flip)``, if each layer multiplies the table ``x`` by that one matrix."""
+    if x.dim() != 2 or x.itemsize < 4 or not fits_kernels(x):
         return None
-    if weight is not None and torch.promote_types(x.dtype, weight.dtype) != x.dtype:
+    for conv in convs:
+        if sees_calls(conv) or reduction(conv) != "sum" or conv.node_dim not in (-2, 0):
+            return None
+    kinds = {(conv.powers if conv.normalize else None, conv.flow) for conv in convs}
+    if len(kinds) > 1:
         return None
-    whole = mirrored(graph) if isinstance(graph.num_nodes, tuple) else graph
-    if whole.num_nodes != len(x):
+    powers, flow = kinds.pop() if kinds else ((0.5, 0.5), "source_to_target")
+    return powers, flow == "target_to_source"
+
+
+def constants(values: Any) -> list[float] | None:
+    """A vector as numbers, or None if it needs a gradient or is no vector."""
+    if not isinstance(values, Tensor) or values.dim() != 1 or has_tangent(values):
         return None
-    return matrix_of(whole, form.powers, form.flip, x.dtype), form.alpha
+    return None if values.requires_grad and torch.is_grad_enabled() else values.tolist()
+
+
+def fits_weights(x: Tensor, graph: Prepared) -> bool:
+    """Whether a matrix in the dtype of ``x`` loses nothing of the graph's edge weights."""
+    weight = graph.weight
+    if weight is None:
+        return True
+    return fits_kernels(x, weight) and torch.promote_types(x.dtype, weight.dtype) == x.dtype
+
+
+def extends_embed(model: Any) -> bool:
+    """Whether ``embed`` is overridden with its ``rows``, and not by a helper of the same name."""
+    if not overrides(model, "embed") or not callable(model.embed):
+        return False
+    parameters = inspect.signature(model.embed).parameters.values()
+    return any(part.name == "rows" or part.kind is part.VAR_KEYWORD for part in parameters)
+
+
+def keeps_propagation(model: Any) -> bool:
+    """Whether ``model`` is a ``LightGCN`` whose ``embed`` gives the rows of ``get_embedding``."""
+    if "embed" not in getattr(type(model), "_stock_methods", ()):
+        return False
+    if overrides(model, "get_embedding") or is_hooked(model):
+        return False
+    return not overrides(model, "embed") or extends_embed(model)
 
 
 def is_stock(model: Any) -> bool:
-    """Whether ``model`` is of a :func:`stock` class itself, with no method changed or added.
-
-    Only such a model may be handed a :class:`Graph` where its user would pass an ``edge_index``.
-    """
+    """Whether ``model`` is of a :func:`stock` class itself, with no method changed or added."""
     cls = type(model)
     if "_stock_methods" not in vars(cls) or is_hooked(model):
         return False
     return _methods(cls) == cls._stock_methods and not any(map(callable, vars(model).values()))
 
 
-def graph_arguments(model: Any, graph: Graph) -> tuple[Any, ...]:
+def graph_arguments(model: Any, graph: Graph | Prepared) -> tuple[Any, ...]:
     """The arguments that give any model the user to item ``graph``.
 
-    A model whose ``num_nodes`` is one count, like PyG's, gets the mirrored edges, users first.
+    The user's code gets tensors. A model whose ``num_nodes`` is one count, like PyG's, gets the
+    mirrored edges, users first.
     """
-    if isinstance(getattr(model, "num_nodes", None), int) and isinstance(graph.num_nodes, tuple):
-        graph = mirrored(graph)
-    if is_stock(model):
+    prepared = graph.prepared if isinstance(graph, Graph) else graph
+    if isinstance(getattr(model, "num_nodes", None), int):
+        graph = prepared = prepared.mirrored()
+    if is_stock(model) or keeps_propagation(model):
         return (graph,)
-    index, weight = graph.edge_index, graph.edge_weight
-    return (index,) if weight is None else (index, weight)
+    index, weight = prepared.index.to(torch.long, copy=True), prepared.weight
+    return (index,) if weight is None else (index, weight.clone())
 
 
 def fused_form(model: Any) -> Form | None:
-    """A ``LightGCN``'s form, if training may update its table without autograd."""
-    if not is_stock(model) or dict(model.named_children()).keys() != {"convs", "embedding"}:
+    """A ``LightGCN``'s form, if ``embed`` is a fixed polynomial of a matrix on a plain table.
+
+    Methods and modules that a subclass adds do not count, and neither do a ``HeteroLightGCN``'s
+    projections: the caller must see to those.
+    """
+    if not keeps_propagation(model) or any(overrides(model, name) for name in _COMPUTATION):
         return None
-    if model.edge_dropout or not _is_plain_table(model.embedding):
+    # A property or a parametrisation could give another value at each step.
+    if any(isinstance(getattr(type(model), name, None), property) for name in _SETTINGS):
         return None
-    table, count = model.embedding.weight, model.num_nodes
-    if not fits_kernels(table) or len(table) != (sum(count) if isinstance(count, tuple) else count):
+    if not _is_plain_table(model.embedding):
         return None
+    table, counts, convs = model.embedding.weight, model.num_nodes, layers_of(model)
+    if isinstance(counts, dict):
+        counts = tuple(counts.values())
+        if any(getattr(model.weight_of(kind), "requires_grad", False) for kind in model.weights):
+            return None
     with torch.enable_grad():
-        return _form(model, table)
+        form, alpha = layer_form(convs, table), constants(model.alpha)
+    if form is None or alpha is None:
+        return None
+    if len(table) != (sum(counts) if isinstance(counts, tuple) else counts):
+        return None
+    return Form(*form, alpha[: len(convs) + 1], model.edge_dropout if convs else 0.0)
+
+
+def fused_matrix(model: Any, graph: Graph | HeteroGraph) -> Matrix:
+    """The square matrix of a model that has a :func:`fused_form`, before dropout."""
+    form = fused_form(model)
+    assert form is not None
+    return model.stack_on(model.embedding.weight, graph).matrix(form.powers, form.flip)
 
 
 def _methods(cls: type) -> dict[str, Any]:
-    # No shortcut skips making a module, and torch.compile replaces those methods on all modules.
+    # torch.compile replaces these two on all modules, and no fast path skips them.
     found = inspect.getmembers(cls, inspect.isfunction)
     return {name: method for name, method in found if name not in ("__init__", "__setstate__")}
-
-
-def _form(model: Any, x: Tensor) -> Form | None:
-    convs, alpha = layers_of(model), model.alpha
-    if x.dim() != 2 or x.itemsize < 4 or not isinstance(alpha, Tensor) or alpha.dim() != 1:
-        return None
-    if (alpha.requires_grad and torch.is_grad_enabled()) or has_tangent(alpha):
-        return None
-    for conv in convs:
-        if sees_calls(conv) or reduction(conv) != "sum" or conv.node_dim not in (-2, 0):
-            return None
-    kinds = {(conv._powers if conv.normalize else None, conv.flow) for conv in convs}
-    if len(kinds) > 1:
-        return None
-    powers, flow = kinds.pop() if kinds else ((0.5, 0.5), "source_to_target")
-    return Form(powers, flow == "target_to_source", alpha.tolist()[: len(convs) + 1])
 
 
 def _is_plain_table(embedding: Any) -> bool:
