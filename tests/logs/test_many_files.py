@@ -7,7 +7,7 @@ import pytest
 
 from tests.logs.support import pairs
 from tgl_lightgcn import Interactions
-from tgl_lightgcn.logs.read.tables import read_ids, read_table
+from tgl_lightgcn.logs.read.files import read_ids, read_table
 
 BOTH = [("1", "x"), ("2", "y")]
 PARTS = {"jan.csv": "user,item\n1,x\n", "more/feb.tsv": "Item ID\tnote\tuserId\ny\t\t2.0\n"}
@@ -56,12 +56,12 @@ def test_parts_may_differ_in_format_and_gain_columns(folder):
 
 
 @pytest.mark.parametrize("zipped", [False, True])
-@pytest.mark.filterwarnings("ignore:Not read")
+@pytest.mark.filterwarnings("ignore:Skipped")
 def test_tables_that_do_not_belong_together(folder, zipped):
     path = folder(MOVIELENS, zipped)
     with pytest.raises(ValueError, match=r"together.*ratings\.csv.*tags\.csv"):
         Interactions.read(path)
-    with pytest.warns(UserWarning, match=r"Not read.*movies\.csv.*tags\.csv"):
+    with pytest.warns(UserWarning, match=r"Skipped.*movies\.csv.*tags\.csv"):
         assert pairs(Interactions.read(path, min_rating=1)) == BOTH
     for inner in ("ml/ratings.csv", "*/ratings.csv"):
         assert pairs(Interactions.read(f"{path}/{inner}")) == BOTH
@@ -144,4 +144,4 @@ def test_a_table_of_items(folder):
     ],
 )
 def test_a_list_of_ids(folder, text):
-    assert read_ids(folder({"ids.txt": text}) / "ids.txt") == ["007", "a b"]
+    assert read_ids(folder({"ids.txt": text}) / "ids.txt")["item"].tolist() == ["007", "a b"]

@@ -111,7 +111,9 @@ def test_any_id_comes_back_exactly(read, tmp_path, rows, separator):
     ids = {one for row in rows for one in row}
     assume(
         not any(
-            one.endswith(".0") or ("\t" in one and len(f".{one}.".splitlines()) > 1) for one in ids
+            one.endswith((".0", "]", "}", "\\N"))
+            or ("\t" in one and len(f".{one}.".splitlines()) > 1)
+            for one in ids
         )
     )
     with (tmp_path / "any.csv").open("w", encoding="utf-8", newline="") as file:

@@ -13,14 +13,18 @@ from .output import facts_text, show
 from .parser import command, flag, one_of, section, switch, whole
 
 _ROLES = ("user", "item", "rating", "time", "weight", "event")
-_OPTIONS = "target min_rating count_repeats core format columns encoding time_format".split()  # noqa: SIM905
+_ROW_OPTIONS = ("target", "missing", "min_rating", "count_repeats", "core")
+_FILE_OPTIONS = ("format", "columns", "encoding", "time_format")
 # For each argument of Interactions.read, the name of its flag.
-_FLAGS = {role: f"{role}_column" for role in _ROLES} | {name: name for name in _OPTIONS}
+_FLAGS = {role: f"{role}_column" for role in _ROLES} | {
+    name: name for name in _ROW_OPTIONS + _FILE_OPTIONS
+}
 
 READING = section(
     "reading FILE",
     *(flag(f"--{role}-column", "NAME", None) for role in _ROLES),
     flag("--target", "EVENT", "a kind of event to predict; may be repeated", action="append"),
+    flag("--missing", "ID", "an id that stands for no id; may be repeated", action="append"),
     flag("--min-rating", "R", "lower ratings are dislikes", type=float),
     switch("--count-repeats", "repeats add weight", default=None),
     flag("--core", "K", "keep users and items with K partners", type=whole(1)),
@@ -96,20 +100,20 @@ def read_table(path: Path | None, role: str = "item") -> Any:
     """The table in a flag's file, or None if the flag was not given."""
     if path is None:
         return None
-    from ..logs.read import tables  # noqa: PLC0415
+    from ..logs.read import files  # noqa: PLC0415
 
-    return tables.read_table(path, role)
+    return files.read_table(path, role)
 
 
-def read_ids(options: Namespace, name: str, role: str) -> list[str] | None:
+def given_ids(options: Namespace, name: str, role: str) -> list[str] | None:
     """The ids after ``--NAME`` and in each ``--NAME-file``, or None if there is neither."""
     ids, files = getattr(options, name), getattr(options, f"{name}_file")
     if files is None:
         return ids
-    from ..logs.read import tables  # noqa: PLC0415
+    from ..logs.read.files import read_ids  # noqa: PLC0415
 
     refuse_overwriting(files, options.out)
-    return [*(ids or []), *(one for file in files for one in tables.read_ids(file, role))]
+    return [*(ids or []), *(one for file in files for one in read_ids(file, role)[role])]
 
 
 def refuse_overwriting(inputs: Paths | None, *outputs: Path | None) -> None:

@@ -187,7 +187,7 @@ def update(options: Namespace) -> None:
 )
 def forget(options: Namespace) -> None:
     """Remove users or items from a model."""
-    users, items = (data.read_ids(options, role, role) for role in ("user", "item"))
+    users, items = (data.given_ids(options, role, role) for role in ("user", "item"))
     with _changing(options) as recommender:
         recommender.forget(users, items, unknown=options.unknown)
 
@@ -212,7 +212,7 @@ def _open(options: Namespace) -> "tgl.Recommender":
 
 
 def _rules(options: Namespace) -> dict[str, Any]:
-    return {name: data.read_ids(options, name, "item") for name in ("allow", "deny")}
+    return {name: data.given_ids(options, name, "item") for name in ("allow", "deny")}
 
 
 def _emit(options: Namespace, recommender: "tgl.Recommender", table: Any) -> None:

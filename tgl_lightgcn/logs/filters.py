@@ -1,7 +1,6 @@
 """Which rows of a table count as interactions. Every other row is counted, with its reason."""
 
 import re
-import warnings
 from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .ids import encode, warn_of_doubtful_ids
-from .read.columns import listed, plain
+from . import checks
+from .ids import encode
 from .rows import Rows, compact
 from .times import Times
-from .values import Floats, Mask, distinct, numbers, refuse, spread
+from .values import Floats, Mask, distinct, numbers, refuse, spread, warn
 
-_MOST_KINDS = 32  # a column with more values than this does not hold kinds of event
-_EVENT_WORD = re.compile("view|click|cart|buy|purchase|order")
+_DATABASE_NULL = "\\N"  # as MySQL, PostgreSQL and Hive write it
 
 
 class Table(NamedTuple):
@@ -27,7 +25,8 @@ class Table(NamedTuple):
     columns: dict[str, Any]  # the column that each role came from
     header: list[Any]  # all columns, chosen or not
     left_out: Counter[str]  # lines that are not interactions, by reason
-    headers: Any = False  # a mask of the rows that only repeat the header
+    repeated_headers: Any = False  # a mask of the rows that only repeat the header
+    ids_as_text: bool = False
 
 
 class Filters(NamedTuple):
@@ -36,14 +35,17 @@ class Filters(NamedTuple):
     min_rating: float | None
     count_repeats: bool
     core: int
-    target: Any  # one kind of event, a list of them, or None
+    target: list[Any] | None
+    missing: list[Any] | None
 
 
 def select_rows(table: Table, filters: Filters) -> tuple[Rows, dict[str, Rows], Rows | None]:
     """The targets, the other events by kind, and the dislikes. Fills in ``table.left_out``."""
-    frame, times, columns, _, left_out, headers = table
-    min_rating, count_repeats, core, target = filters
-    (user, users), (item, items) = encode(frame["user"]), encode(frame["item"])
+    frame, times, columns, _, left_out, headers, as_text = table
+    min_rating, count_repeats, core, target, missing = filters
+    no_id = [] if missing == [] else [_DATABASE_NULL, *(missing or ())]
+    user, users = encode(frame.pop("user"), as_text, no_id)
+    item, items = encode(frame.pop("item"), as_text, no_id)
     kept = ~_blank_rows(frame, (user < 0) & (item < 0))
 
     def leave_out(reason: str, rows: Any) -> Mask:
@@ -64,20 +66,16 @@ def select_rows(table: Table, filters: Filters) -> tuple[Rows, dict[str, Rows], 
     if target is not None:
         others = _rows_by_kind(frame["event"], kept, columns["event"])
         leave_out("no event", ~np.any([*others.values()], 0))
-        wanted = [_kind(one) for one in np.atleast_1d(np.asarray(target, object))]
-        others = {kind: rows for kind, rows in others.items() if kind not in wanted}
-        for rows in others.values():  # ratings, weights and the core are about targets only
-            kept[rows] = False
+        others = {kind: rows for kind, rows in others.items() if kind not in map(_kind, target)}
+        kept &= ~np.any([*others.values()], 0)  # ratings, weights and the core are the targets'
     elif "event" in frame:
-        _warn_of_unnamed_events(frame["event"][kept], columns.pop("event"))
+        kinds = sorted({*map(_kind, distinct(frame["event"][kept])[1])} - {""})
+        checks.check_unnamed_events(kinds, columns.pop("event"))
     low = None
     if min_rating is not None:
         low = leave_out(f"rating below {min_rating:g}", numbers_of("rating") < min_rating)
-    elif "rating" in frame and (count := _count_nonpositive(frame["rating"], kept)):
-        _warn(
-            f"{count:,} rows have 0 or less in the column {columns['rating']!r}, and count as "
-            "likes, as every row does. Choose which count with min_rating= (--min-rating)."
-        )
+    elif "rating" in frame:
+        checks.check_unused_ratings(frame["rating"][kept], columns["rating"])
     weight = numbers_of("weight") if "weight" in frame else None
     if weight is not None:
         problem = (
@@ -88,24 +86,22 @@ def select_rows(table: Table, filters: Filters) -> tuple[Rows, dict[str, Rows], 
         refuse(frame["weight"], wrong, columns["weight"], problem)
         leave_out("weight of 0", weight == 0)
     if gaps := [f"{n:,} with {why}" for why, n in left_out.items() if n and why.startswith("no ")]:
-        _warn(f"Rows left out: {', '.join(gaps)}.")
-    every = Rows(users, items, user, item, None, times, count_repeats)
-    if core > 1:
-        outside = ~_in_core(every, kept, core)
-        for rows in others.values():
-            kept |= rows
-        leave_out(f"outside the {core}-core", outside)
-        for rows in others.values():
-            rows &= kept
-            kept[rows] = False
-    # Only the times of rows that count are parsed, and all together, so that they agree in format.
-    used = np.any([kept, *others.values()], 0)
-    timed = replace(every, times=times and times.parsing_only(used))
-    targets, *rest = compact(
-        replace(timed, weight=weight).where(kept), *map(timed.where, others.values())
+        warn(f"Rows left out: {', '.join(gaps)}.")
+    every, used = (
+        Rows(users, items, user, item, None, times, count_repeats),
+        np.any([kept, *others.values()], 0),
     )
+    if core > 1:
+        inside = _in_core(every, kept, core)
+        left_out[f"outside the {core}-core"] = int(np.count_nonzero(used & ~inside))
+        for rows in (used, kept, *others.values()):
+            rows &= inside
+    # Only the times of rows that count are parsed, and all together, so that they agree in format.
+    timed = replace(every, times=times and times.parsing_only(used))
+    targets = replace(timed, weight=weight).where(kept)
+    targets, *rest = compact(targets, *map(timed.where, others.values()))
     for role, ids in (("user", targets.users), ("item", targets.items)):
-        warn_of_doubtful_ids(ids, columns[role])
+        checks.check_ids(ids, columns[role], missing is not None)
     disliked = None
     if low is not None and low.any():
         timed = replace(every, times=times and times.parsing_only(used | low))
@@ -121,8 +117,8 @@ def _kind(cell: Any) -> str:
 def _rows_by_kind(column: pd.Series, kept: Mask, name: Any) -> dict[str, Mask]:
     codes, texts = distinct(column)
     kinds = texts.map(_kind).to_numpy()
-    found = sorted({*kinds[np.unique(codes[kept & (codes >= 0)])]} - {""})
-    if len(found) > _MOST_KINDS:
+    found = sorted({*kinds[pd.unique(codes[kept & (codes >= 0)])]} - {""})
+    if len(found) > checks.MOST_KINDS:
         raise ValueError(
             f"The column {name!r} has {len(found):,} values, too many to be kinds of event such as "
             "'view' and 'buy'. Name the column of the kinds with event= (--event-column)."
@@ -130,21 +126,11 @@ def _rows_by_kind(column: pd.Series, kept: Mask, name: Any) -> dict[str, Mask]:
     return {kind: kept & spread(kinds == kind, codes, False) for kind in found}
 
 
-def _warn_of_unnamed_events(column: pd.Series, name: Any) -> None:
-    kinds = sorted({*map(_kind, distinct(column)[1])} - {""})
-    # A column called "type" may just as well describe the item.
-    likely = plain(name) != "type" or any(map(_EVENT_WORD.search, kinds))
-    if 1 < len(kinds) <= _MOST_KINDS and likely:
-        _warn(
-            f"The column {name!r} has the kinds of event {listed(kinds)}, and all count the same. "
-            f"Say which to predict with event={name!r} and target= (--event-column, --target)."
-        )
-
-
 def _in_core(rows: Rows, kept: Mask, least: int) -> Mask:
     """The rows within the largest subgraph of ``kept`` in which each node has ``least`` edges."""
     user, item = rows.where(kept).to_pairs().edge_index()
     while True:
+        # The one extra node is for rows without an id, whose position is -1.
         users = np.bincount(user, minlength=len(rows.users) + 1) >= least
         items = np.bincount(item, minlength=len(rows.items) + 1) >= least
         inside = users[user] & items[item]
@@ -153,22 +139,9 @@ def _in_core(rows: Rows, kept: Mask, least: int) -> Mask:
         user, item = user[inside], item[inside]
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=5)
-
-
 def _blank_rows(frame: pd.DataFrame, without_ids: Mask) -> Mask:
     """The rows with nothing in them, which are not worth a report."""
     blank = without_ids.copy()
     cells = frame[without_ids].astype(object).to_numpy()
     blank[without_ids] = [all(pd.isna(c) or not str(c).strip() for c in row) for row in cells]
     return blank
-
-
-def _count_nonpositive(ratings: pd.Series, kept: Mask) -> int:
-    """How many ratings are 0 or less. No filter needs them, so one that is no number may pass."""
-    if pd.api.types.is_numeric_dtype(ratings):
-        return int((ratings[kept] <= 0).sum())
-    codes, texts = distinct(ratings)
-    values = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
-    return int(np.count_nonzero(kept & spread(values <= 0, codes, False)))

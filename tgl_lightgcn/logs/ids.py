@@ -1,7 +1,6 @@
 """Users' own ids, kept apart from positions in a table."""
 
 import re
-import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
@@ -11,12 +10,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Positions = NDArray[np.int64]
+from .values import factorize, warn
+
+Positions = NDArray[Any]  # of int32 or int64
 
 # pandas turns a column of integers into floats when one is missing, and saves 17850 as 17850.0.
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]*)(\.0)?")
 _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
-_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
 class Vocabulary:
@@ -51,37 +51,43 @@ class Vocabulary:
         if not new:
             return self
         old = self.ids.tolist()
+        self._warn_of_lost_zeros(new)
         if all(type(one) is int for one in old or new) and all(map(_spells_int, new)):
             return Vocabulary([*old, *map(int, new)])
         return Vocabulary(map(str, old + new))
 
+    def _warn_of_lost_zeros(self, new: list[Any]) -> None:
+        numbers = {str(one).lstrip("0"): one for one in new if str(one).isdigit()}
+        for known in self.position if numbers else ():
+            if (stripped := known.lstrip("0")) in numbers:
+                warn(
+                    f"Ids such as {numbers[stripped]!r} count as new, although {known!r} is known. "
+                    "If leading zeros were lost, read the ids as text, as Interactions.read does."
+                )
+                return
 
-def encode(column: pd.Series) -> tuple[Positions, Vocabulary]:
-    """Each row's position, or -1 if it is empty, among the column's ids sorted as text."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        codes, values = column.cat.codes.to_numpy(), column.cat.categories
+
+def encode(
+    column: pd.Series, as_text: bool = False, missing: Iterable[Any] = ()
+) -> tuple[Positions, Vocabulary]:
+    """Each row's position among the column's ids sorted as text, or -1 if it has no id.
+
+    Ids are integers if all cells are whole numbers, unless ``as_text``.
+    """
+    codes, values = factorize(column)
+    if values.dtype.kind in "iu":
+        texts, integers = list(map(str, values.tolist())), True
     else:
-        codes, values = pd.factorize(column)
-    ids = [_plain(one) for one in values.tolist()]
-    texts = _without_float_suffix([str(one) for one in ids])
-    position = {text: n for n, text in enumerate(sorted(filter(str.strip, set(texts))))}
-    integers = all(type(one) is int or not one.strip() for one in ids)  # type: ignore[union-attr]
-    positions = np.array([*(position.get(text, -1) for text in texts), -1], np.int64)
-    return positions.take(codes), Vocabulary(map(int, position) if integers else position)
-
-
-def warn_of_doubtful_ids(vocabulary: Vocabulary, column: Any) -> None:
-    texts = [one for one in vocabulary.ids.tolist() if isinstance(one, str)]
-    if spaced := next((one for one in texts if one != one.strip()), None):
-        warnings.warn(
-            f"Ids such as {spaced!r} have spaces around them, which are kept.", stacklevel=5
-        )
-    if rounded := next((one for one in texts if "+" in one and _ROUNDED.fullmatch(one)), None):
-        warnings.warn(
-            f"Ids such as {rounded!r} were saved as rounded numbers, which may have merged some. "
-            "Export them as text.",
-            stacklevel=5,
-        )
+        _warn_of_inexact_floats(values, column.dtype)
+        ids = [_plain(one) for one in values.tolist()]
+        texts = _without_float_suffix(list(map(str, ids)))
+        integers = all(type(one) is int or not str(one).strip() for one in ids)
+    known = set(filter(str.strip, texts)) - {str(_plain(one)) for one in missing}
+    position = {text: n for n, text in enumerate(sorted(known))}
+    positions = np.array([*(position.get(text, -1) for text in texts), -1], np.int32)
+    return positions[codes], Vocabulary(
+        map(int, position) if integers and not as_text else position
+    )
 
 
 def given(ids: Iterable[Any], count: int, name: str) -> Vocabulary:
@@ -90,6 +96,20 @@ def given(ids: Iterable[Any], count: int, name: str) -> Vocabulary:
     if len(vocabulary) != count or len(vocabulary.position) != count:
         raise ValueError(f"{name} must be {count} distinct ids, not {len(vocabulary.position)}.")
     return vocabulary
+
+
+def _warn_of_inexact_floats(values: pd.Index, dtype: Any) -> None:
+    exact_below = {"float16": 2**11, "float32": 2**24}.get(str(dtype).lower(), 2**53)
+    for one in values.tolist():
+        is_float = isinstance(one, float) or (
+            str(one).endswith(".0") and _WHOLE.fullmatch(str(one))
+        )
+        if is_float and abs(float(one)) >= exact_below:
+            warn(
+                f"Ids such as {one} are floats too large to be exact, which may have merged some. "
+                "Keep them as text or as integers; in pandas, the type 'Int64' allows gaps."
+            )
+            return
 
 
 def _without_float_suffix(texts: list[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """Who used what, in your own ids."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
@@ -8,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
-from . import splits
+from . import checks, splits
 from .filters import Filters, Table, select_rows
 from .ids import given
 from .read.columns import IDS, Roles, listed, plain
 from .read.paths import Paths, as_list
 from .rows import Rows, compact
 from .times import Times
-from .values import Floats, Mask
+from .values import Floats, Mask, warn
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -52,7 +52,6 @@ class Interactions:
         self.left_out: dict[str, int] = {}
         self.split_by: str | None = None  # the kind of split that this log is a half of
         self.reading: dict[str, Any] = {}  # the options that read the next log alike, as JSON
-        self._header: list[Any] = []  # all columns of the table, chosen or not
 
     @classmethod
     def read(
@@ -73,6 +72,7 @@ class Interactions:
         time_format: str | None = None,
         event: str | None = None,
         target: Any = None,
+        missing: Any = None,
         first_columns: Mapping[str, str] | None = None,
     ) -> "Interactions":
         """Read one file or many as one log. Ids are text, as they stand in it.
@@ -84,7 +84,7 @@ class Interactions:
             user: The users' column. This and the next three are found by their usual names.
             item: The items' column.
             rating: The column that ``min_rating`` reads.
-            time: The column that :meth:`split` reads.
+            time: The column of times, or ``""`` for none.
             weight: A column of edge weights.
             min_rating: Rows with a lower rating are dislikes: not trained on, and not recommended.
             count_repeats: Whether a repeated pair weighs as the sum of its rows. Otherwise it
@@ -97,17 +97,19 @@ class Interactions:
             event: The column with each row's kind of event, such as view, cart or buy.
             target: The kind to predict, or a list of kinds. The other rows are evidence: they do
                 not count as seen, and ratings, weights and ``core`` do not apply to them.
+            missing: Ids that stand for no id, such as ``["NULL", "-1"]``. Their rows are left out.
             first_columns: The ``columns`` of an earlier log that this one continues, as
                 ``Recommender.reading`` passes them. They are taken where the file has them, and
                 the log may be empty.
         """
-        from .read.files import Spelling, read_files  # noqa: PLC0415
+        from .read.files import Spelling, read_log  # noqa: PLC0415
 
         named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
-        filters = Filters(min_rating, count_repeats, core, target)
+        filters = Filters(min_rating, count_repeats, core, _listed(target), _listed(missing))
         roles = _roles({**named, "event": event}, filters, first_columns)
         paths, names = as_list(path), None if columns is None else list(columns)
-        table = read_files(paths, roles, Spelling(format, names, encoding, time_format))
+        table = read_log(paths, roles, Spelling(format, names, encoding, time_format))
+        table = table or _frame_table(pd.DataFrame(), roles, time_format)
         try:
             return cls._from_table(table, roles, filters, columns=names, time_format=time_format)
         except ValueError as error:
@@ -129,18 +131,16 @@ class Interactions:
         time_format: str | None = None,
         event: Any = None,
         target: Any = None,
+        missing: Any = None,
         first_columns: Mapping[str, str] | None = None,
     ) -> "Interactions":
         """As :meth:`read`, from a DataFrame. Integer ids stay integers, and others become text."""
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"frame must be a pandas DataFrame, not a {type(frame).__name__}.")
         named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
-        filters = Filters(min_rating, count_repeats, core, target)
+        filters = Filters(min_rating, count_repeats, core, _listed(target), _listed(missing))
         roles = _roles({**named, "event": event}, filters, first_columns)
-        chosen = roles.choose(list(frame.columns))
-        cells = frame[list(chosen.values())].set_axis(list(chosen), axis=1).reset_index(drop=True)
-        times = Times(chosen["time"], cells.pop("time"), time_format) if "time" in chosen else None
-        table = Table(cells, times, chosen, list(frame.columns), Counter())
+        table = _frame_table(frame, roles, time_format)
         return cls._from_table(table, roles, filters, time_format=time_format)
 
     @classmethod
@@ -186,7 +186,7 @@ class Interactions:
             users, items = users.extended(test.rows.users), items.extended(test.rows.items)
             held = test.rows.renumber(users, items).to_pairs().edge_index()
             if test.rows.users is not self.rows.users:
-                splits.warn_of_mismatch(self.rows, test.rows)
+                checks.check_test_part(self.rows, test.rows)
         pairs = self.rows.to_pairs()
         weight = None if pairs.weight is None else pairs.weight.copy()
         events = {kind: rows.to_pairs().edge_index() for kind, rows in self.events.items()}
@@ -261,18 +261,16 @@ class Interactions:
         """Warn if this log was read in a way that does not fit the first log's ``reading``."""
         first = (reading or {}).get("first_columns", {})
         for role in IDS:
-            ours, theirs = self.columns.get(role), plain(first.get(role))
-            if role in first and plain(ours) != theirs and theirs in map(plain, self._header):
-                warnings.warn(
+            guessed = self.columns.get(role, role) if role not in self.reading else role
+            if role in first and plain(guessed) not in (role, plain(first[role])):
+                warn(
                     f"The model's {role}s are from the column {first[role]!r}, and this log's from "
-                    f"{ours!r}. Read it with **recommender.reading.",
-                    stacklevel=3,
+                    f"{guessed!r}. If that is right, name it with {role}= (--{role}-column)."
                 )
         if "event" in first and "event" not in self.columns:
-            warnings.warn(
-                f"The model tells kinds of event apart by the column {first['event']!r}. This log "
-                "was read without target=, so each of its rows counts as a target.",
-                stacklevel=3,
+            warn(
+                f"The model has kinds of event, from the column {first['event']!r}. This log was "
+                "read without target=, so each of its rows counts as a target."
             )
 
     @property
@@ -329,13 +327,17 @@ class Interactions:
         log = cls(rows)
         if not filters.count_repeats:
             table.left_out["repeated pair"] = len(rows.user) - len(log)
-        log.events, log.disliked, log._header = events, disliked, table.header
+        log.events, log.disliked = events, disliked
         log.columns, log.left_out = table.columns, dict(+table.left_out)
-        if not len(log) and roles.first is None:
+        if not roles.may_be_empty:
+            checks.check_degrees(rows, table.columns)
+        if table.times is None and roles.named["time"] is None:
+            checks.check_unused_times(table.header)
+        if not len(log) and not roles.may_be_empty:
             if events:
                 raise ValueError(
-                    f"No row is left of the target {filters.target!r}. The other kinds of event "
-                    f"are {listed(list(events))}. Name one with target= (--target)."
+                    f"No row is left of the target {listed(filters.target or [])}. The other kinds "
+                    f"of event are {listed(list(events))}. Name one with target= (--target)."
                 )
             raise ValueError(f"No interactions are left. Rows left out: {log.left_out or 'none'}.")
         options = {
@@ -343,7 +345,8 @@ class Interactions:
             **spelling,
             "min_rating": None if filters.min_rating is None else float(filters.min_rating),
             "count_repeats": bool(filters.count_repeats) or None,
-            "target": np.asarray(filters.target).tolist(),
+            "target": filters.target,
+            "missing": filters.missing,
             "first_columns": {role: str(name) for role, name in table.columns.items()},
         }
         log.reading = {name: value for name, value in options.items() if value is not None}
@@ -365,6 +368,22 @@ class Interactions:
         ids = given(users, counts[0], "user_ids"), given(items, counts[1], "item_ids")
         user, item = pairs.astype(np.int64)
         return cls(Rows(*ids, user, item, weight))
+
+
+def _frame_table(frame: pd.DataFrame, roles: Roles, time_format: str | None) -> Table:
+    if frame.columns.empty and roles.may_be_empty:
+        given = {role: name for role, name in roles.named.items() if name}
+        names = {role: role for role in roles.needed} | dict(roles.first or {}) | given
+        frame = pd.DataFrame(columns=list({*names.values()}))
+    chosen = roles.choose(list(frame.columns))
+    cells = frame[list(chosen.values())].set_axis(list(chosen), axis=1).reset_index(drop=True)
+    times = Times(chosen["time"], cells.pop("time"), time_format) if "time" in chosen else None
+    return Table(cells, times, chosen, list(frame.columns), Counter())
+
+
+def _listed(values: Any) -> list[str] | None:
+    """An option that takes one value or several, as a list of text."""
+    return None if values is None else list(map(str, values if is_list_like(values) else [values]))
 
 
 def _roles(named: dict[str, Any], filters: Filters, first: Mapping[str, str] | None) -> Roles:

@@ -36,7 +36,10 @@ class Pairs:
         A pair's weight is the sum of its rows' if ``count_repeats``, and else the largest.
         """
         plain = weight is None and time is None
-        pairs, order, starts = _group_rows(user, item, num_nodes, need_order=not plain)
+        pairs, order, is_first = _group_rows(user, item, num_nodes, need_order=not plain)
+        if plain and not (count or count_repeats):
+            return pairs
+        starts = np.flatnonzero(is_first)
         repeats = None
         if count or count_repeats:
             repeats = np.diff(starts, append=len(user)).astype(np.float32)
@@ -150,17 +153,16 @@ class Pairs:
 
 def index_rows(user: Array, item: Array, num_nodes: tuple[int, int]) -> tuple[Pairs, Array]:
     """The distinct pairs of a log's rows, and the position of each row's pair among them."""
-    pairs, order, starts = _group_rows(user, item, num_nodes, need_order=True)
+    pairs, order, is_first = _group_rows(user, item, num_nodes, need_order=True)
     position = np.empty(len(user), np.int32 if len(user) < 2**31 else np.int64)
-    repeats = np.diff(starts, append=len(user))
-    position[order] = np.arange(len(starts), dtype=position.dtype).repeat(repeats)
+    position[order] = is_first.cumsum(dtype=position.dtype) - 1
     return pairs, position
 
 
 def _group_rows(
     user: Array, item: Array, num_nodes: tuple[int, int], need_order: bool
 ) -> tuple[Pairs, Any, Array]:
-    """The distinct pairs, the order that sorts the rows, and where each pair starts in it."""
+    """The distinct pairs, the order that sorts the rows, and a mask of each pair's first row."""
     num_users, num_items = num_nodes
     keys = np.multiply(user, num_items, dtype=np.int64)
     keys += item
@@ -171,11 +173,12 @@ def _group_rows(
         keys.sort()
     is_first = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], is_first[1:])
-    keys = keys[is_first]
-    first_keys = np.arange(num_users + 1, dtype=np.int64) * num_items
-    rowptr = keys.searchsorted(first_keys).astype(np.int64)
-    keys -= first_keys[:-1].repeat(np.diff(rowptr))
-    return Pairs(rowptr, keys.astype(np.int32)), order, np.flatnonzero(is_first)
+    starts = keys.searchsorted(np.arange(num_users + 1, dtype=np.int64) * num_items)
+    # This counts the repeats before each user's start, and makes no second copy of the keys.
+    rowptr = (starts - np.flatnonzero(~is_first).searchsorted(starts)).astype(np.int64)
+    items = np.remainder(keys, num_items, out=np.empty(len(keys), np.int32), casting="unsafe")
+    del keys
+    return Pairs(rowptr, items[is_first]), order, is_first
 
 
 def _sort_with_order(keys: Array) -> tuple[Array, Array]:

@@ -95,4 +95,4 @@ def _used_ids(ids: Vocabulary, positions: list[Positions]) -> tuple[Vocabulary, 
     used = np.zeros(len(ids), bool)
     for some in positions:
         used[some] = True
-    return ids if used.all() else Vocabulary(ids.ids[used]), used.cumsum(dtype=np.int64) - 1
+    return ids if used.all() else Vocabulary(ids.ids[used]), used.cumsum(dtype=np.int32) - 1

@@ -4,7 +4,6 @@ The random numbers come from torch, as in every release, because a checkpoint re
 pairs that it was trained on. torch is imported when a split needs it.
 """
 
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -72,19 +71,6 @@ def by_time(rows: Rows, at: Any, fraction: float | None, until: Any, keep_repeat
         lambda other: ((when := _known_times(other)) >= start) & (when < end),
         int(later.sum() - test.sum()),
     )
-
-
-def warn_of_mismatch(train: Rows, test: Rows) -> None:
-    """Check a split that was made elsewhere."""
-    known = test.renumber(train.users, train.items)
-    if len(known.user) < len(test.user) / 2:
-        problem = f"{1 - len(known.user) / len(test.user):.0%} of the test rows have a user or an "
-        problem += "item that the training log lacks. Check that both spell their ids alike."
-    elif repeats := train.to_pairs().search(known.to_pairs())[1].sum():
-        problem = f"{repeats:,} test pairs are training pairs too, and count as seen."
-    else:
-        return
-    warnings.warn(problem, stacklevel=3)
 
 
 def hold_out_random(
@@ -189,8 +175,3 @@ def _random_ranks(count: int, generator: Any) -> Array:
     ranks = np.empty_like(shuffled)
     ranks[shuffled] = np.arange(count, dtype=ranks.dtype)
     return ranks
-
-
-def random_rows(edges: Any, fraction: float, seed: int) -> Array:  # TEMPORARY
-    user, item = edges.pairs.numpy()
-    return hold_out_random(user, item, edges.num_nodes, fraction, seed)

@@ -1,6 +1,7 @@
 """Numbers as people spell them. What could mean two things is refused."""
 
 import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,30 @@ def numbers(column: pd.Series, name: Any) -> Floats:
     return spread(values.to_numpy(float, na_value=np.nan), codes)
 
 
+def factorize(column: pd.Series) -> tuple[NDArray[np.intp], Any]:
+    """Each row's code, which is -1 if it is empty, and the distinct values."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.codes.to_numpy(), column.cat.categories
+    try:
+        # Without a small hint, pandas starts with a hash table as long as the column.
+        return pd.factorize(column, size_hint=1024)
+    except TypeError:  # a list or a dict in a cell cannot be hashed
+        return pd.factorize(column.map(str, na_action="ignore"))
+
+
 def distinct(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
     """Each row's code, which is -1 if it is empty, and each code's text."""
-    codes, values = pd.factorize(column)
+    codes, values = factorize(column)
     return codes, pd.Series([str(value).strip() for value in values], dtype=object)
 
 
 def spread(values: Any, codes: NDArray[np.intp], empty: Any = np.nan) -> Any:
     """A value for each row, from one for each code."""
     return np.append(values, empty)[codes]
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
 
 
 def refuse(column: pd.Series, wrong: Mask, name: Any, problem: str) -> None:

@@ -53,7 +53,7 @@ _USUAL = {
 
 
 class WrongTable(ValueError):
-    """A table lacks a column that is needed, so that among many files it may be passed over."""
+    """A table lacks a needed column. Among many files, such a table may be skipped."""
 
 
 class Roles(NamedTuple):
@@ -67,20 +67,25 @@ class Roles(NamedTuple):
     def ids(self) -> list[str]:
         return [role for role in IDS if role in self.needed]
 
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether the log continues another, as a day without sales does."""
+        return self.first is not None
+
     def candidates(self, columns: Sequence[Any], role: str) -> list[Any]:
         name, first = self.named[role], (self.first or {}).get(role)
         as_before = name is None and first is not None and candidates(columns, role, first)
         return as_before or candidates(columns, role, name)
 
-    def choose(self, columns: Sequence[Any]) -> dict[str, Any]:
-        """Each role's column. A role that is neither named nor needed may go without."""
+    def choose(self, columns: Sequence[Any], extra: Sequence[str] = ()) -> dict[str, Any]:
+        """Each role's column, or else one of ``extra``. An optional role may go without."""
         chosen = {}
         for role, name in self.named.items():
-            found = self.candidates(columns, role)
+            found = self.candidates(columns, role) or self.candidates(extra, role)
             how = f"The columns are {listed(columns)}. Name it with {role}= (--{role}-column)."
             if len(found) == 1:
                 chosen[role] = found[0]
-            elif name is None and role not in self.needed:
+            elif name in (None, "") and role not in self.needed:
                 continue
             elif found:
                 raise ValueError(f"Each of {listed(found)} could be the {role} column. {how}")
@@ -94,7 +99,7 @@ class Roles(NamedTuple):
 
 def candidates(columns: Sequence[Any], role: str, name: Any = None) -> list[Any]:
     """The columns that could be ``role``: those called ``name``, or else by a usual name."""
-    if name is not None and name in columns:
+    if name not in (None, "") and name in columns:
         return [column for column in columns if column == name]
     tiers = _USUAL[role] if name is None else [{plain(name)} - {""}]
     names = [(column, plain(column)) for column in columns]

@@ -6,17 +6,18 @@ import shutil
 import tempfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from lzma import LZMAError
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import duckdb
 import fsspec
 
+from ..values import warn
 from .columns import IDS, Roles, WrongTable, plain
 from .database import Database
 from .delimited import Opener, Picks, insert_delimited
@@ -48,11 +49,13 @@ class Spelling(NamedTuple):
 class Source(NamedTuple):
     columns: list[str]
     insert: Callable[[Picks], None]
-    skipped: Counter[str]  # lines that are no rows, by reason
+    skipped: Counter[str]  # lines that are not rows, by reason
+    types: Mapping[str, str] = {}  # Parquet's, by column
+    fetch: Any = None  # gives a typed column, by its position, as a Series
 
 
 class EmptyFile(WrongTable):
-    """A day without sales, for one."""
+    """The file has no rows and no header."""
 
 
 def open_source(db: Database, file: File, roles: Roles, spelling: Spelling) -> Source:
@@ -67,6 +70,8 @@ def open_source(db: Database, file: File, roles: Roles, spelling: Spelling) -> S
     format = spelling.format or _BY_SUFFIX.get(last, "parquet" if parquet else None)
     if spelling.columns is not None and format not in (None, "csv"):
         raise ValueError(f"columns names the fields of a CSV file, and cannot apply to {format}.")
+    if file.path.stat().st_size == 0:
+        raise EmptyFile("The file is empty.")
     if format == "parquet":
         return _parquet(db, file.path)
     opened = partial(open_text, file.path, spelling.encoding)
@@ -75,7 +80,7 @@ def open_source(db: Database, file: File, roles: Roles, spelling: Spelling) -> S
         head = [text.readline().removeprefix("\ufeff"), *islice(text, _HEAD)]
     if "\0" in (start := "".join(head).lstrip()):
         raise UnicodeError if format or file.requested else WrongTable("It is not text.")
-    if not start:
+    if re.fullmatch(r'[\s\[\]"]*', start):  # pandas saves an empty frame as [] or as ""
         raise EmptyFile("The file is empty.")
     if format == "jsonl" or (format is None and re.match(r'(\[\s*)?{\s*"', start)):
         return _json(db, opened, roles)
@@ -122,27 +127,34 @@ def naming(file: File, encoding: str) -> Iterator[None]:
 
 
 def _parquet(db: Database, path: Path) -> Source:
-    pattern = glob.escape(str(path))
-    table = db.connection.read_parquet(pattern)
-    types = [str(kind) for kind in table.types]
+    def rows() -> Any:  # not kept, as it holds the file open
+        return db.connection.read_parquet(glob.escape(str(path)), hive_partitioning=False)
+
+    names, types = (table := rows()).columns, [str(kind) for kind in table.types]
+
+    def field(n: int) -> str:
+        zoned = types[n] == "TIMESTAMP WITH TIME ZONE"
+        return f"make_timestamp(epoch_us(#{n + 1}))" if zoned else f"#{n + 1}"
 
     def text(role: str, n: int) -> str:
-        field = f"#{n + 1}"
+        value = field(n)
         if role in IDS and types[n].startswith(("DOUBLE", "FLOAT", "DECIMAL")):
-            whole = f"{field} % 1 = 0 AND abs({field}) < 1e38"
-            fraction = f"if(isnan({field}), NULL, {field}::VARCHAR)"
-            field = f"if({whole}, {field}::HUGEINT::VARCHAR, {fraction})"
-        elif types[n] == "TIMESTAMP WITH TIME ZONE":
-            field = f"make_timestamp(epoch_us({field}))"
-        return f'({field})::VARCHAR AS "{role}"'
+            # A float keeps its ".0", by which the check of ids knows it.
+            whole = f"{value}::HUGEINT::VARCHAR" + ("" if "DECIMAL" in types[n] else " || '.0'")
+            fraction = f"if(isnan({value}), NULL, {value}::VARCHAR)"
+            value = f"if({value} % 1 = 0 AND abs({value}) < 1e38, {whole}, {fraction})"
+        return f'({value})::VARCHAR AS "{role}"'
 
     def insert(picks: Picks) -> None:
-        fields = ", ".join(text(role, n) for role, n in picks.items())
-        db.connection.execute(
-            f"INSERT INTO log BY NAME SELECT {fields} FROM read_parquet($1)", [pattern]
+        picked = rows().select(
+            ", ".join(text(role, n) for role, n in picks.items()) or "true AS spare"
         )
+        picked.query("picked", "INSERT INTO log BY NAME FROM picked")
 
-    return Source(table.columns, insert, Counter())
+    def fetch(n: int) -> Any:
+        return rows().select(field(n)).df().iloc[:, 0]
+
+    return Source(names, insert, Counter(), dict(zip(names, types, strict=True)), fetch)
 
 
 def _json(db: Database, opened: Opener, roles: Roles) -> Source:
@@ -196,6 +208,13 @@ def _insert_lists(
     marked = marked or all(line.split()[0].endswith(":") for line in rows)
     if any(re.search(r"\d,\s|(^|\s)\d+,\d", line) for line in rows):
         raise ValueError("Its lines have commas, and lists are separated by spaces or tabs.")
+    split = [line.split() for line in rows]
+    widths, ends = {len(fields) for fields in split}, {fields[-1] for fields in split}
+    if len(rows) > 2 and not marked and (widths in ({3}, {4}, {5}) or len(ends) == 1):
+        warn(
+            "The lines are read as 'user item item ...', but all have one length or one last "
+            "field. If they are a table, give columns= (--columns user,item,...) and no format."
+        )
     pairs = db.folder / "pairs"
     with opened() as text, pairs.open("w", encoding="utf-8", newline="\n") as file:
         for line in islice(text, layout.first_row, None):

@@ -7,17 +7,19 @@ comment, strips apostrophes from ids, and passes over rows that it finds irregul
 
 import csv
 import re
-import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from ..values import warn
 from .columns import Roles, WrongTable, listed, plain
 from .paths import File
 
 _SEPARATORS = (", ", "; ", ",", ";", "\t", "|", "::", " ")
 _MOVIELENS = ["user", "item", "rating", "timestamp"]
 _MOVIELENS_100K = re.compile(r"u\.data|u\w\.(base|test)")
+_MARK = re.compile(r"[,;\t|]")
 _DIGIT = re.compile(r"\d")
 _MISSING = ("", "na", "nan", "null", "none")
 _ROWS_COMPARED = 20
@@ -54,7 +56,7 @@ def find_layout(
         return Layout(" ", None)
     if header := _header(lines, roles, any):
         return header  # choosing its columns will say which one is missing
-    seen = max((_split(line, sep) for line in lines[:5] for sep in _SEPARATORS[:-1]), key=len)
+    seen = _likely_header(lines)
     if len(roles.ids) == 1:
         raise WrongTable(
             f"Found no {roles.ids[0]} column among {listed(seen)}. Rename that column."
@@ -83,12 +85,28 @@ def _header(lines: list[str], roles: Roles, enough: Callable[..., bool]) -> Layo
                 fields = _split(line, separator)
                 if separator in _SEPARATORS[:2] and len(fields) != len(_split(line, separator[0])):
                     continue
+                if separator == " " and not _spaces_separate(line, lines[number + 1 :]):
+                    continue
                 found = [roles.candidates(fields, role) for role in roles.ids]
                 if len(fields) > 1 and enough(found):
                     names = [columns[0] for columns in found if columns]
                     if not _is_a_row([_split(x, separator) for x in lines], number, names, roles):
                         return Layout(separator, fields, number + 1)
     return None
+
+
+def _spaces_separate(line: str, below: list[str]) -> bool:
+    """False if the spaces are within a title, or within a header's names as in ``a b,c d``."""
+    row = next((other for other in below if other.strip()), "")
+    same_width = len(_split(row.strip(), " ")) == len(line.split())
+    return not _MARK.search(line) and (same_width or not _MARK.search(row))
+
+
+def _likely_header(lines: list[str]) -> list[str]:
+    """For a message: the first line that has the most common number of fields, above one."""
+    rows = [(sep, _split(line, sep)) for sep in _SEPARATORS[2:-1] for line in lines[:20]]
+    counts = Counter((sep, len(row)) for sep, row in rows if len(row) > 1)
+    return max(rows, key=lambda one: (counts[one[0], len(one[1])], len(one[1])))[1]
 
 
 def _is_a_row(rows: list[list[str]], number: int, names: list[str], roles: Roles) -> bool:
@@ -133,8 +151,8 @@ def _without_header(layout: Layout, lines: list[str], roles: Roles) -> Layout:
         )
         if len(numbered) > 1:
             raise ValueError(doubt)
-        # One cell is too little to go by: a user may well be called "guest".
-        warnings.warn(f"{doubt} It is read as a row.", stacklevel=2)
+        # One cell without a digit proves little: a user may be called "guest".
+        warn(f"{doubt} It is read as a row.")
     return layout
 
 

@@ -1,4 +1,4 @@
-"""A file's time column, kept as compressed text and parsed by DuckDB where it is regular.
+"""A file's column of dates, kept as compressed text and parsed by DuckDB where it is regular.
 
 Ten million distinct Python strings would cost more than all the rest of a log.
 """
@@ -18,7 +18,6 @@ from ..values import Floats
 from .database import Database, scratch_database
 
 _SAME_IN_DUCKDB = re.compile(r"(%[YmdbBaHIMSfpz]|[^\w%]|T|Z|UTC|GMT)*")
-_SAMPLE = 2048
 
 
 class PackedTimes(Times):
@@ -37,13 +36,11 @@ class PackedTimes(Times):
 
     def _parse(self, time_format: str | None) -> Floats:
         with self._opened() as db:
-            if (
-                time_format is None
-                and (values := self._all(db, "try_cast(time AS DOUBLE)")) is not None
-            ):
-                return seconds(self._numbered(values), self.name, None)
+            if not time_format and (values := db.numbers("time", self.rows)) is not None:
+                rows = None if self.rows is None else np.flatnonzero(self.rows)
+                return seconds(pd.Series(values, rows, copy=False), self.name, None)
             forms = [time_format] if time_format else _likely_formats(db)
-            readings = [self._all(db, *_strptime(form)) for form in forms if _is_plain(form)]
+            readings = [self._strptime(db, form) for form in forms if _is_plain(form)]
             # With two readings or none, pandas settles it or names the cause.
             if len(found := [x for x in readings if x is not None]) == 1:
                 (times,) = found
@@ -51,18 +48,11 @@ class PackedTimes(Times):
                     return times
         return super()._parse(time_format)
 
-    def _all(self, db: Database, number: str, *values: Any) -> Floats | None:
-        """What the SQL expression ``number`` makes of each row, or None if it fails on one."""
-        field = f"coalesce({number}, if(time IS NULL, 'NaN', 'inf')::DOUBLE)"
-        if np.isinf(db.select(field, f"(FROM log LIMIT {_SAMPLE})", *values)[0]).mean() > 0.1:
-            return None
-        found = self._counted(db.select(field, "log", *values)[0])
-        return None if np.isinf(found).any() else found
-
-    def _numbered(self, values: Floats) -> pd.Series:
-        return pd.Series(
-            values, None if self.rows is None else np.flatnonzero(self.rows), copy=False
-        )
+    def _strptime(self, db: Database, form: str) -> Floats | None:
+        # One program writes a fraction of a second only where there is one, and Z for +00:00.
+        forms = [form, form.replace(".%f", "") if "%f" in form else form.replace("%S", "%S.%f")]
+        text = "replace(time, 'Z', '+00')" if "%z" in form else "time"
+        return db.floats(f"epoch_us(try_strptime({text}, $1)) / 1e6", "time", forms, rows=self.rows)
 
 
 def pack_times(db: Database, name: Any, time_format: str | None) -> PackedTimes:
@@ -87,10 +77,3 @@ def _likely_formats(db: Database) -> list[str]:
 
 def _is_plain(form: str) -> bool:
     return "%Y" in form and "%d" in form and bool(_SAME_IN_DUCKDB.fullmatch(form))
-
-
-def _strptime(form: str) -> tuple[str, list[str]]:
-    # One program writes a fraction of a second only where there is one, and Z for +00:00.
-    forms = [form, form.replace(".%f", "") if "%f" in form else form.replace("%S", "%S.%f")]
-    text = "replace(time, 'Z', '+00')" if "%z" in form else "time"
-    return f"epoch_us(try_strptime({text}, $1)) / 1e6", forms

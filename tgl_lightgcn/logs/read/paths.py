@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
@@ -25,6 +26,12 @@ class File(NamedTuple):
     path: Path
     name: str  # for messages: a member of a zip has the zip's path in front
     requested: bool  # named by the user, and not just found in a folder, a zip or by a glob
+
+    def partitions(self) -> dict[str, str | None]:
+        """The columns that folders such as ``date=2024-01-31`` give to the file's rows."""
+        named = (folder.split("=", 1) for folder in Path(self.name).parent.parts if "=" in folder)
+        nulls = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+        return {unquote(key): None if text in nulls else unquote(text) for key, text in named}
 
 
 def as_list(paths: Paths) -> list[Path]:
@@ -47,7 +54,7 @@ def on_disk(path: Path) -> list[Path]:
     return list(dict.fromkeys(file for one in kept for file in on_disk(one)))
 
 
-def find_files(paths: list[Path], scratch: Path) -> list[File]:
+def find_files(paths: list[Path], scratch: Path, may_be_empty: bool = False) -> list[File]:
     """Each file once, in order. Zips are unpacked into ``scratch``."""
     files: dict[Path, File] = {}
     unpacked: dict[Path, Path] = {}
@@ -65,12 +72,12 @@ def find_files(paths: list[Path], scratch: Path) -> list[File]:
             members = entries if len(entries) == 1 and entries[0].is_file() else on_disk(inner)
             alone = len(members) == 1 and (file == path or file in path.parents)
             found += [File(one, str(file / one.relative_to(root)), alone) for one in members]
-        if not found and path.exists():
-            raise ValueError(f"{path} holds no data file.")
-        if not found:
+        if not found and not path.exists():
             raise FileNotFoundError(errno.ENOENT, "No such file", str(path))
+        if not found and not may_be_empty:
+            raise ValueError(f"{path} holds no data file.")
         files |= {file.path.resolve(): file for file in found}
-    if not files:
+    if not paths:
         raise ValueError("The list of files is empty.")
     return list(files.values())
 
