@@ -7,7 +7,7 @@ from itertools import cycle
 import pytest
 import torch
 
-from tests.support import adjacency, close, polynomial, random_edges
+from tests.support import adjacency, close, mirrored, polynomial, random_edges
 from tgl_lightgcn import Graph, kernels, nn
 from tgl_lightgcn.kernels import Adam, Rows
 
@@ -15,16 +15,20 @@ INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 BACKENDS = [
     ("torch", "cpu"),
     ("auto", "cpu"),
+    ("auto", "cpu", "no-values"),
     pytest.param(("torch", "cuda"), marks=pytest.mark.gpu),
     pytest.param(("triton", "cuda"), marks=pytest.mark.gpu),
 ]
 WIDTHS = [1, 50, 130] if INTERPRETED else [1, 3, 16, 17, 50, 64, 65, 130]
-NODES = 24
+NODES, WEIGHTED = 24, True
 
 
 @pytest.fixture(params=[("triton", "cpu")] if INTERPRETED else BACKENDS, ids="-".join)
 def device(request, monkeypatch):
-    choice, device = request.param
+    choice, device, *no_values = request.param
+    if no_values:  # as a large graph with no weights is stored
+        monkeypatch.setattr("tgl_lightgcn.kernels.cpu._MOST_VALUES", 0)
+        monkeypatch.setitem(globals(), "WEIGHTED", False)
     monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", choice)
     expected = {"torch": "reference", "auto": "cpu", "triton": "cuda"}[choice]
     chosen = kernels.backend(torch.empty(0, device=device))
@@ -36,9 +40,9 @@ def matrices(device, rows=NODES, cols=NODES, edge_index=None):
     """A matrix with repeated entries and an empty row, its transpose, and its dense form."""
     col, row = edge_index = random_edges(cols, rows - 1, 90) if edge_index is None else edge_index
     weight, left, right = torch.rand(len(row)) - 0.3, torch.rand(rows), torch.rand(cols)
-    dense = left[:, None] * adjacency(edge_index, weight, cols, rows) * right
+    dense = left[:, None] * adjacency(edge_index, weight if WEIGHTED else None, cols, rows) * right
     row, col, weight, left, right = (part.to(device) for part in (row, col, weight, left, right))
-    compress = kernels.backend(left).compress
+    compress, weight = kernels.backend(left).compress, weight if WEIGHTED else None
     return compress(row, col, weight, left, right), compress(col, row, weight, right, left), dense
 
 
@@ -117,6 +121,50 @@ def test_polynomial_at_rows_and_its_gradient(device, alpha):
     close(kernels.polynomial(a, x.detach().to(device), alpha, rows.to(device)), expected[rows])
     gradient = kernels.polynomial_of_rows(a, a_t, Rows(rows.to(device), upstream.to(device)), alpha)
     close(gradient, torch.autograd.grad(expected[rows], x, upstream.double())[0])
+
+
+@pytest.mark.parametrize("rows", [[0], [399, 7, 7, 0, 7, 120], [5] * 9])
+def test_a_few_rows_of_a_large_matrix_take_no_full_product(device, rows, monkeypatch):
+    a, a_t, dense = matrices(device, 400, 300, random_edges(300, 399, 3000))
+    x, addend, rows = torch.randn(300, 3), torch.randn(400, 3), torch.tensor(rows)
+    backend, sizes = kernels.backend(a.value), []
+    product = backend.product
+    monkeypatch.setattr(
+        backend, "product", lambda m, *rest: sizes.append(len(m.col)) or product(m, *rest)
+    )
+    gathered = backend.gather(a, x.to(device), 2.0, addend.to(device), -1.0, rows.to(device))
+    close(gathered, (2 * dense @ x.double() - addend)[rows])
+    batch = Rows(rows.to(device), addend[: len(rows)].to(device))
+    scattered = backend.scatter(a, a_t, batch, 2.0, torch.empty(300, 3, device=device))
+    close(scattered, 2 * dense[rows].T @ addend[: len(rows)].double())
+    assert all(size < 200 for size in sizes)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_mirrored_matrix_and_its_renumbering(device, weighted):
+    edge_index, weight = random_edges(9, 6, 40), torch.rand(40) if weighted else None
+    left, right, order = torch.rand(15), torch.rand(15), torch.randperm(15)
+    dense = left[:, None] * mirrored(edge_index, weight, 9, 6) * right
+    parts = [
+        None if part is None else part.to(device) for part in (*edge_index, weight, left, right)
+    ]
+    a = kernels.backend(parts[-1]).compress(*parts, 9)
+    close(kernels.to_torch(a).to_dense(), dense)
+    close(kernels.dense_rows(a, order.to(device)), dense[order])
+    close(
+        kernels.to_torch(kernels.renumbered(a, order.to(device))).to_dense(), dense[order][:, order]
+    )
+
+
+def test_nth_absent_counts_the_columns_without_an_entry(device):
+    present = torch.rand(30, 37) < torch.linspace(0, 0.85, 30)[:, None]
+    present[:, 5] = False
+    a = matrices(device, 30, 37, present.nonzero().T.flip(0))[0]
+    rows = torch.randint(30, (200,))
+    nth = torch.randint(1000, (200, 3)) % (~present).sum(1)[rows, None]
+    expected = torch.stack([(~present[r]).nonzero()[n, 0] for r, n in zip(rows, nth, strict=True)])
+    found = kernels.backend(a.value).nth_absent(a, rows.to(device), nth.to(device))
+    assert torch.equal(found.cpu(), expected)
 
 
 def test_rows_longer_than_any_segment(device):
@@ -199,8 +247,10 @@ def test_pair_dots_and_distinct(device):
     ("queries", "keys", "k"), [(3, 40, 5), (97, 1, 3), (211, 157, 20), (96, 16, 16)]
 )
 @pytest.mark.parametrize("restricted", [False, True])
-def test_top_k_is_exact_and_padded(device, queries, keys, k, restricted):
+@pytest.mark.parametrize("ties", [False, True])
+def test_top_k_is_exact_and_the_lower_key_wins_a_tie(device, queries, keys, k, restricted, ties):
     q, table = torch.randn(queries, 13), torch.randn(keys, 13) * torch.rand(keys, 1)
+    q, table = (q.mul(0.4).round(), table.round()) if ties else (q, table)
     excluded = random_edges(keys, 50, 20 * keys)
     exclude = matrices(device, 50, keys, excluded)[0]
     rows = torch.randint(50, (queries,))
@@ -208,7 +258,7 @@ def test_top_k_is_exact_and_padded(device, queries, keys, k, restricted):
     scores = torch.full((queries, keys + k), -torch.inf, dtype=torch.float64)
     scores[:, candidates] = q.double() @ table[candidates].double().T
     scores[:, :keys].masked_fill_(adjacency(excluded, None, keys, 50)[rows] > 0, -torch.inf)
-    expected, columns = scores.topk(k)
+    expected, columns = (part[:, :k] for part in scores.sort(descending=True, stable=True))
     options = k, exclude, rows.to(device), candidates.to(device) if restricted else None
     q, table = q.to(device), table.to(device)
     for best, found in (kernels.top_k(q, table, *options), kernels.select(q @ table.T, *options)):

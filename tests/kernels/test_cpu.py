@@ -1,5 +1,8 @@
+import os
 import shutil
+from itertools import product
 
+import numba
 import pytest
 import torch
 from hypothesis import given
@@ -8,6 +11,7 @@ from hypothesis import strategies as st
 from tests.kernels.test_backends import matrices
 from tests.support import ROOT, close, python
 from tgl_lightgcn import kernels
+from tgl_lightgcn.kernels.cpu.jit import compiled
 
 CHECK = """
 import torch, torch_geometric, tgl_lightgcn
@@ -55,6 +59,23 @@ def test_generic_target_and_an_install_that_cannot_cache(tmp_path):
     settings = {"NUMBA_CPU_NAME": "generic", "OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2"}
     done = python("-c", CHECK, cwd=tmp_path, **home, **settings)
     assert done.stdout.split() == [str(package / "__init__.py"), "2"]
+
+
+def test_a_damaged_cache_file_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def new_kernel():
+        def double(number):
+            return 2 * number
+
+        return compiled(double)
+
+    assert new_kernel()(2) == 4
+    for pattern, share in product(("*.nbi", "*.nbc"), (0, 0.5)):
+        (path,) = tmp_path.rglob(pattern)
+        os.truncate(path, int(path.stat().st_size * share))
+        assert new_kernel()(3) == 6
+        assert (repaired := new_kernel())(4) == 8 and repaired.stats.cache_hits
 
 
 def test_a_wrong_back_end_is_named(monkeypatch):

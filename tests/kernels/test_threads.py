@@ -91,7 +91,7 @@ def every_kernel():
         backend.pair_dots(x, x, row, col),
         *adam[:3],
         *backend.top_k(x, x, 5, a, torch.arange(NODES)),
-        *backend.softmax_loss(x[None], adam.table[None], x[None], 0.2, True),
+        *backend.softmax_loss(x[None], adam.table[None], x[None], 0.2, torch.arange(len(x))),
         *backend.uniformity_loss(x),
     )
 

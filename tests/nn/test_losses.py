@@ -150,3 +150,24 @@ def test_a_wrong_temperature_is_refused(value):
 def test_shapes_that_are_no_batch_are_refused(loss, shapes):
     with pytest.raises(ValueError, match="no batch"):
         loss(*leaves(*shapes))
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+@pytest.mark.parametrize(("batch", "nodes"), [(1, 1), (300, 70), (70, 20_000)])
+def test_info_nce_takes_all_nodes_as_the_other_side(backend, batch, nodes, monkeypatch):
+    monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", backend)
+    a, b = torch.randn(batch, 9, requires_grad=True), torch.randn(nodes, 9, requires_grad=True)
+    index = torch.randint(nodes, (batch,))
+    logits = F.normalize(a.double()) @ F.normalize(b.double()).T / 0.1
+    same_gradients(info_nce(a, b, 0.1, index), F.cross_entropy(logits, index), [a, b])
+    with pytest.raises(IndexError, match="index"):
+        info_nce(a, b, 0.1, index + nodes)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("nodes", [1, 40])
+def test_info_nce_counts_a_repeated_id_once(device, nodes):
+    tables, ids = torch.randn(2, nodes, 9, requires_grad=True), torch.randint(nodes, (90,))
+    a, b = F.normalize(tables[:, ids.unique()].double(), dim=2)
+    expected = F.cross_entropy(a @ b.T / 0.2, torch.arange(len(a)))
+    same_gradients(info_nce(*tables[:, ids].to(device), ids=ids.to(device)), expected, [tables])

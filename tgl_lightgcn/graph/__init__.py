@@ -11,6 +11,7 @@ from .autograd import pair_dots, propagate, propagate_layers, take
 from .cache import prepare
 from .checks import (
     NumNodes,
+    batch_rows,
     check_count,
     check_device,
     check_finite,

@@ -26,7 +26,8 @@ NORMS = {
 class Matrix:
     """The matrix with ``left[row] * weight * right[col]`` at each checked ``(row, col)``.
 
-    ``weight`` may require a gradient only if ``left`` and ``right`` are all ones.
+    ``weight`` may require a gradient only if ``left`` and ``right`` are all ones, and there is no
+    ``mirror``, which is as in :meth:`Backend.compress`.
     """
 
     row: Tensor
@@ -34,6 +35,7 @@ class Matrix:
     weight: OptTensor
     left: Tensor
     right: Tensor
+    mirror: int | None = None
     # Two lists that receive its CSR and its transpose's on first use. A matrix and its transpose
     # share the lists and do not refer to each other, so no reference cycle keeps them alive.
     compressed: tuple[list[Csr], list[Csr]] = field(default_factory=lambda: ([], []))
@@ -44,7 +46,7 @@ class Matrix:
         if not own:
             weight = None if self.weight is None else self.weight.detach()
             compress = backend(self.left).compress
-            own.append(compress(self.row, self.col, weight, self.left, self.right))
+            own.append(compress(self.row, self.col, weight, self.left, self.right, self.mirror))
         return own[0]
 
     @property
@@ -52,7 +54,10 @@ class Matrix:
         return self.weight is not None and self.weight.requires_grad
 
     def t(self) -> "Matrix":
-        return Matrix(self.col, self.row, self.weight, self.right, self.left, self.compressed[::-1])
+        row, col = (self.col, self.row) if self.mirror is None else (self.row, self.col)
+        return Matrix(
+            row, col, self.weight, self.right, self.left, self.mirror, self.compressed[::-1]
+        )
 
     def mark_symmetric(self) -> None:
         """Let the matrix and its transpose share one CSR."""

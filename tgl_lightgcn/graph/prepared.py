@@ -56,7 +56,7 @@ class Prepared:
         self.is_checked = is_eager()
         self.warned = False  # whether the user has been told that the edges run one way
         self.block_matrix: Any = None  # kept here by hetero.block_matrix
-        self._weight, self._is_mirrored = weight, False
+        self._weight = weight
         self._follows_weight = self.is_learned or isinstance(weight, Parameter)
         self._cache: dict[Any, Any] = {}
 
@@ -131,35 +131,29 @@ class Prepared:
     def matrix(self, powers: Powers, flip: bool, dtype: torch.dtype) -> Matrix:
         """The normalised ``[targets, sources]`` matrix."""
         source, target, num_sources, num_targets = self._directed(flip)
-        weight = None if self.weight is None else self.weight.to(dtype)
-        if weight is not None:
-            check_finite(weight, "edge_weight")
-        if powers is None and self.given_degrees is not None:
-            raise ValueError("A Graph's degree cannot apply with normalize=False. Leave one out.")
+        weight, both = self._checked_weights(powers, flip, dtype)
+        if powers is not None and isinstance(self.num_nodes, int) and self.given_degrees is None:
+            self._warn_if_one_way(source, both[1])
+        if weight is None or not weight.requires_grad:
+            return Matrix(target, source, weight, *_factors(both, powers, dtype))
         if powers is not None:
-            both = self.degrees(flip, dtype)
-            if weight is not None:
-                check_degrees(torch.cat(both))
-            if isinstance(self.num_nodes, int) and self.given_degrees is None:
-                self._warn_if_one_way(source, both[1])
-            if weight is None or not weight.requires_grad:
-                left = inverse_power(both[1], powers[0], dtype)
-                right = inverse_power(both[0], powers[1], dtype)
-                if weight is not None:
-                    factors = torch.cat([*both, left, right])
-                    check_finite(factors, "Each power of edge_weight's sums")
-                matrix = Matrix(target, source, weight, left, right)
-                if self._is_mirrored and powers[0] == powers[1]:
-                    matrix.mark_symmetric()
-                return matrix
             weight = normalized_weights(source, target, weight, both, powers, dtype)
             check_finite(weight, "The normalised edge_weight")
-        ones = torch.ones(max(num_sources, num_targets), dtype=dtype, device=source.device)
+        ones = weight.new_ones(max(num_sources, num_targets))
         return Matrix(target, source, weight, ones[:num_targets], ones[:num_sources])
 
+    @_cached
     def square_matrix(self, powers: Powers, flip: bool, dtype: torch.dtype) -> Matrix:
-        """The matrix of :meth:`mirrored`."""
-        return self.mirrored().matrix(powers, flip, dtype)
+        """The matrix of :meth:`mirrored`, made with no list of the mirrored edges if possible."""
+        if isinstance(self.num_nodes, int) or self.is_learned:
+            return self.mirrored().matrix(powers, flip, dtype)
+        check_count(sum(self.num_nodes), "The number of users and items")
+        weight, both = self._checked_weights(powers, False, dtype)
+        left, right = _factors((torch.cat(both),) * 2, powers, dtype)
+        matrix = Matrix(self.index[0], self.index[1], weight, left, right, self.num_nodes[0])
+        if powers is None or powers[0] == powers[1]:
+            matrix.mark_symmetric()
+        return matrix
 
     @_cached
     def by_source(self) -> Csr:
@@ -211,7 +205,7 @@ class Prepared:
         joined = None if self.given_degrees is None else torch.cat(self.given_degrees)
         given = None if joined is None else (joined, joined)
         both = Prepared(index, weight, num_users + num_items, given)
-        both._is_mirrored = True
+        both.warned = True  # no edge runs one way
         return both
 
     @_cached
@@ -222,6 +216,22 @@ class Prepared:
         index = torch.cat([self.index, self.index.flip(0)], 1)
         weight = None if self.weight is None else self.weight.repeat(2)
         return Prepared(index, weight, self.num_nodes, self.given_degrees)
+
+    def _checked_weights(
+        self, powers: Powers, flip: bool, dtype: torch.dtype
+    ) -> tuple[OptTensor, Degrees]:
+        """The weights and the degrees, once they are known to suit this normalisation."""
+        if powers is None and self.given_degrees is not None:
+            raise ValueError("A Graph's degree cannot apply with normalize=False. Leave one out.")
+        weight, both = (
+            None if self.weight is None else self.weight.to(dtype),
+            self.degrees(flip, dtype),
+        )
+        if weight is not None:
+            check_finite(weight, "edge_weight")
+            if powers is not None:
+                check_degrees(torch.cat(both))
+        return weight, both
 
     def _can_cache(self) -> bool:
         """Whether the weights are constant now. Empties the cache if frozen ones have changed."""
@@ -240,7 +250,7 @@ class Prepared:
         return self.index[first], self.index[second], counts[first], counts[second]
 
     def _warn_if_one_way(self, source: Tensor, in_degree: Tensor) -> None:
-        if self.warned or self._is_mirrored or source.numel() == 0 or in_degree[int(source[0])]:
+        if self.warned or source.numel() == 0 or in_degree[int(source[0])]:
             return
         if in_degree.any() and not in_degree[source].any():
             self.warned = True
@@ -251,6 +261,16 @@ class Prepared:
                 "LightGCN((num_users, num_items), ...).",
                 stacklevel=2,
             )
+
+
+def _factors(degrees: Degrees, powers: Powers, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """What the normalisation multiplies each row by, and each column."""
+    if powers is None:
+        return torch.ones_like(degrees[1], dtype=dtype), torch.ones_like(degrees[0], dtype=dtype)
+    left = inverse_power(degrees[1], powers[0], dtype)
+    right = inverse_power(degrees[0], powers[1], dtype)
+    check_finite(torch.cat([left, right]), "Each power of edge_weight's sums")
+    return left, right
 
 
 def same_values(one: OptTensor, other: OptTensor) -> bool:

@@ -1,6 +1,6 @@
 """Tensors in, tensors out. Private: no function here checks an index."""
 
-from .backends import backend, captures_steps, drop_entries, misses_cache
+from .backends import backend, captures_steps, drop_entries, misses_cache, read_dtype
 from .csr import BETA1, BETA2, EPSILON, Adam, Csr, Rows, index_dtype
 from .horner import adam_step, polynomial, polynomial_of_rows
 from .layers import layers_at

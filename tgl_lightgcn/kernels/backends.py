@@ -2,8 +2,8 @@
 
 import os
 from functools import cache
-from importlib import import_module
 
+import torch
 from torch import Tensor
 
 from . import reference
@@ -12,24 +12,30 @@ from .reference import Backend
 
 _VARIABLE = "TGL_LIGHTGCN_BACKEND"
 _CACHE_BYTES = 4 << 20  # a few times one core's own cache
-# For a value of the variable and a type of device, the module whose BACKEND runs there. It is
-# imported on first use. What is not listed runs in plain torch.
-_MODULES = {
-    ("auto", "cpu"): "cpu",
-    ("triton", "cpu"): "cuda" if os.environ.get("TRITON_INTERPRET") == "1" else "cpu",
-    ("triton", "cuda"): "cuda",
-}
-_CHOICES = sorted({"torch", *(choice for choice, _ in _MODULES)})
 
 
 def backend(like: Tensor) -> Backend:
     """The kernels for tables of this device and dtype."""
     choice = os.environ.get(_VARIABLE) or "auto"
-    if choice not in _CHOICES:
-        choices = f"{', '.join(_CHOICES[:-1])} or {_CHOICES[-1]}"
-        raise ValueError(f"{_VARIABLE} is {choice!r}. Set it to {choices}.")
-    chosen = _load(_MODULES.get((choice, like.device.type), "reference"))
+    if choice not in ("auto", "torch", "triton"):
+        raise ValueError(f"{_VARIABLE} is {choice!r}. Set it to auto, torch or triton.")
+    chosen = _load(choice, like.device.type)
     return chosen if like.dtype in chosen.dtypes else reference.BACKEND
+
+
+@cache
+def _load(choice: str, device: str) -> Backend:
+    """Numba and Triton are slow to import, so each is imported at its first use."""
+    interpreted = device == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
+    if choice == "triton" and (device == "cuda" or interpreted):
+        from . import cuda  # noqa: PLC0415
+
+        return cuda.BACKEND
+    if choice != "torch" and device == "cpu":
+        from . import cpu  # noqa: PLC0415
+
+        return cpu.BACKEND
+    return reference.BACKEND
 
 
 def drop_entries(a: Csr, rate: float, seed: int | Tensor, out: Csr | None = None) -> Csr:
@@ -38,9 +44,15 @@ def drop_entries(a: Csr, rate: float, seed: int | Tensor, out: Csr | None = None
     ``out`` is an earlier result for the same ``a``, which is overwritten and returned.
     """
     if out is None:
-        out = Csr(a.rowptr, a.col, a.value.new_empty(a.col.numel()), a.num_cols)
+        out = Csr(a.rowptr, a.col, a.value.new_empty(a.col.numel()), a.num_cols, None, a.memo)
     backend(a.value).drop_entries(a, rate, seed, out.value)
     return out
+
+
+def read_dtype(like: Tensor, precision: str) -> torch.dtype:
+    """The dtype of the tables that products read. Mixed precision applies only where it helps."""
+    mixed = precision == "mixed" and like.dtype == torch.float32
+    return torch.bfloat16 if mixed and torch.bfloat16 in backend(like).dtypes else like.dtype
 
 
 def captures_steps(like: Tensor) -> bool:
@@ -51,8 +63,3 @@ def captures_steps(like: Tensor) -> bool:
 def misses_cache(like: Tensor, size: int) -> bool:
     """Whether products on ``size`` values wait for memory, so that the order of rows matters."""
     return backend(like).reads_through_cache and size * like.itemsize > _CACHE_BYTES
-
-
-@cache
-def _load(name: str) -> Backend:
-    return import_module(f".{name}", __package__).BACKEND

@@ -1,29 +1,52 @@
 """The losses on cosines in plain torch, each with its gradient, a tile of logits at a time."""
 
-from collections.abc import Sequence
+from itertools import product
 
 import torch
 from torch import Tensor
 
 LEAST_NORM = 1e-12  # as in torch's normalize
 _TILE = 1 << 18  # logits at a time: with their gradient, they stay in the second-level cache
+_LEAST_RUN = 64  # users in a tile, however many negatives: fewer would make the products slow
 
 
 def softmax_loss(
-    user: Tensor, positive: Tensor, negative: Tensor, temperature: float, skip_own: bool
+    user: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    temperature: float,
+    skipped: Tensor | None,
+    counted: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    """See :meth:`Backend.softmax_loss`."""
+    """See :meth:`Backend.softmax_loss`.
+
+    ``counted`` is a mask of the users and of as many negatives. The others are left out of both.
+    """
     (groups, size, _), count = user.shape, negative.size(1)
-    gradients = [torch.zeros_like(part) for part in (user, positive, negative)]
-    run = min(size, max(1, _tile(user) // count))
+    units, inverses = zip(*map(_units, (user, positive, negative)), strict=True)
+    on_user, on_positive, on_negative = on_units = [torch.zeros_like(part) for part in units]
+    weights = user.new_ones(size, 1) if counted is None else counted[:, None].to(user.dtype)
+    weights = weights / (groups * weights.sum())
+    run = min(size, max(_LEAST_RUN, _tile(user) // count))
     stack, total = max(1, _tile(user) // (run * count)), user.new_zeros(())
-    for g in range(0, groups, stack):
-        for r in range(0, size, run):
-            rows, shared = (slice(g, g + stack), slice(r, r + run)), slice(g, g + stack)
-            parts = user[rows], positive[rows], negative[shared]
-            outs = gradients[0][rows], gradients[1][rows], gradients[2][shared]
-            total += _softmax_tile(parts, outs, temperature, groups * size, r if skip_own else None)
-    return total / (groups * size), *gradients
+    for g, r in product(range(0, groups, stack), range(0, size, run)):
+        some, rows = slice(g, g + stack), slice(r, r + run)
+        users, positives, negatives = units[0][some, rows], units[1][some, rows], units[2][some]
+        own = (users * positives).sum(2, keepdim=True) / temperature
+        logits = torch.bmm(users / temperature, negatives.mT)
+        if skipped is not None:
+            logits.scatter_(2, skipped[rows, None].expand_as(own), -torch.inf)
+        if counted is not None:
+            logits.masked_fill_(~counted, -torch.inf)
+        top = torch.maximum(logits.amax(2, keepdim=True), own)
+        others = logits.sub_(top).exp_().sum(2, keepdim=True)
+        partition = others + (own - top).exp()
+        total += ((partition.log() + top - own) * weights[rows]).sum()
+        share = weights[rows] / (partition * temperature)
+        on_user[some, rows] = (torch.bmm(logits, negatives) - positives * others) * share
+        on_positive[some, rows] = users * (share * -others)
+        on_negative[some].baddbmm_(logits.mT, users * share)
+    return total, *map(_through_units, on_units, units, inverses)
 
 
 def uniformity_loss(x: Tensor) -> tuple[Tensor, ...]:
@@ -38,33 +61,8 @@ def uniformity_loss(x: Tensor) -> tuple[Tensor, ...]:
         total += closeness.sum()
         torch.mm(closeness, unit, out=on_units[rows])
     # A pair is in the total twice, and each time its exponent has the slope 4.
-    gradient = _through_units(on_units.mul_(8 / total), unit, inverse, torch.zeros_like(x))
+    gradient = _through_units(on_units.mul_(8 / total), unit, inverse)
     return (total / (len(x) * (len(x) - 1))).log(), gradient
-
-
-def _softmax_tile(
-    parts: Sequence[Tensor], outs: Sequence[Tensor], tau: float, batch: int, skipped: int | None
-) -> Tensor:
-    """The summed loss of one tile, less its diagonal ``skipped``. Adds the mean's gradient."""
-    units, inverses = zip(*map(_units, parts), strict=True)
-    user, positive, negative = units
-    own = (user * positive).sum(2, keepdim=True) / tau
-    logits = torch.bmm(user / tau, negative.mT)
-    if skipped is not None:
-        logits.diagonal(skipped, 1, 2).fill_(-torch.inf)
-    top = torch.maximum(logits.amax(2, keepdim=True), own)
-    others = logits.sub_(top).exp_().sum(2, keepdim=True)
-    partition = others + (own - top).exp()
-    share = 1 / (partition * (tau * batch))
-    shared_user = user * share
-    on_units = (
-        torch.bmm(logits, negative).addcmul_(positive, others, value=-1).mul_(share),
-        shared_user * -others,
-        torch.bmm(logits.mT, shared_user),
-    )
-    for arguments in zip(on_units, units, inverses, outs, strict=True):
-        _through_units(*arguments)
-    return (partition.log() + top - own).sum()
 
 
 def _units(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,10 +71,10 @@ def _units(x: Tensor) -> tuple[Tensor, Tensor]:
     return x * inverse, inverse
 
 
-def _through_units(gradient: Tensor, unit: Tensor, inverse: Tensor, out: Tensor) -> Tensor:
-    """Add to ``out`` the gradient of the rows, given that of their units, which it overwrites."""
+def _through_units(gradient: Tensor, unit: Tensor, inverse: Tensor) -> Tensor:
+    """The gradient of the rows, given that of their units, which it overwrites."""
     along = (gradient * unit).sum(-1, keepdim=True)  # a cosine ignores changes of length
-    return out.addcmul_(gradient.addcmul_(unit, along, value=-1), inverse)
+    return gradient.addcmul_(unit, along, value=-1).mul_(inverse)
 
 
 def _tile(like: Tensor) -> int:

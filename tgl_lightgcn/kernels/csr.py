@@ -14,17 +14,42 @@ def index_dtype(count: int) -> torch.dtype:
 
 @dataclass(frozen=True, eq=False)
 class Csr:
-    """A sparse matrix by rows. A row's entries may repeat and stand in any order."""
+    """A sparse matrix by rows. A row's entries may repeat and stand in any order.
+
+    With ``row_factor`` it stores no value for each entry. ``value`` then has one for each column,
+    and an entry is ``row_factor[row] * value[col]``.
+    """
 
     rowptr: Tensor  # [rows + 1] int64, so that the edge count may pass 2^31
     col: Tensor  # [entries] int32
-    value: Tensor  # [entries]
+    value: Tensor  # [entries], or [columns]
     num_cols: int
-    memo: dict[str, Any] = field(default_factory=dict, repr=False)  # a back end's own views
+    row_factor: Tensor | None = None  # [rows]
+    # What a back end has computed from rowptr and col. Matrices that share those share this too.
+    memo: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def num_rows(self) -> int:
         return self.rowptr.numel() - 1
+
+    def entry_rows(self) -> Tensor:
+        """Each entry's row."""
+        return torch.repeat_interleave(self.rowptr.diff(), output_size=self.col.numel())
+
+    def entries(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """For each entry in the given rows, its row's place in ``rows`` and its own in ``col``."""
+        start = self.rowptr[rows]
+        count = self.rowptr[rows + 1] - start
+        owner = torch.repeat_interleave(count)
+        shift = start - count.cumsum(0) + count
+        return owner, torch.arange(owner.numel(), device=rows.device) + shift[owner]
+
+    def values(self, row: Tensor | None = None, place: Tensor | slice = slice(None)) -> Tensor:
+        """The values of all entries, or of those at ``place``, which are in the rows ``row``."""
+        if self.row_factor is None:
+            return self.value[place]
+        row = self.entry_rows() if row is None else row
+        return self.row_factor[row] * self.value[self.col[place]]
 
 
 class Rows(NamedTuple):
@@ -46,5 +71,5 @@ class Adam(NamedTuple):
 
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-# Noise is a hash of the seed, the row and the column, so every back end draws the same.
+# Noise and dropout are hashes of a seed and a position, so every back end draws the same.
 HASH_STEP, HASH_FIRST, HASH_SECOND = 0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from .csr import Csr
 from .horner import polynomial
-from .reference import entries
 
 _BITS, _ROUNDS = 15, 16
 _WALK = [math.comb(_ROUNDS, k) * 0.8**k * 0.2 ** (_ROUNDS - k) for k in range(_ROUNDS + 1)]
@@ -17,8 +16,8 @@ _BLOCK = 1 << 12  # rows moved at a time
 def community_order(a: Csr, boundary: int) -> Tensor:
     """The nodes below ``boundary`` and then the rest, each with its communities together.
 
-    Noise that is smoothed over the graph is nearly constant within a community, so the sides of
-    its medians that a node falls on spell that community's name.
+    Noise that is smoothed over the graph is nearly constant within a community. Each column of it
+    gives a node one bit, for being above the median, and nodes are sorted by these bits.
     """
     noise = torch.rand(a.num_rows, _BITS + 1, generator=torch.Generator().manual_seed(0))
     noise[:, 0] = 1  # dividing by this column takes out the effect of the degrees
@@ -33,9 +32,12 @@ def renumbered(a: Csr, order: Tensor) -> Csr:
     """``a[order][:, order]``."""
     position = order.argsort().int()
     rowptr = torch.nn.functional.pad(a.rowptr.diff()[order].cumsum(0), (1, 0))
-    col, value = torch.empty_like(a.col), torch.empty_like(a.value)
+    col, factor = torch.empty_like(a.col), None if a.row_factor is None else a.row_factor[order]
+    value = torch.empty_like(a.value) if factor is None else a.value[order]
     for first in range(0, a.num_rows, _BLOCK):
-        place = entries(a, order[first : first + _BLOCK])[1]
+        place = a.entries(order[first : first + _BLOCK])[1]
         span = slice(int(rowptr[first]), int(rowptr[first]) + len(place))
-        col[span], value[span] = position[a.col[place]], a.value[place]
-    return Csr(rowptr, col, value, a.num_cols)
+        col[span] = position[a.col[place]]
+        if factor is None:
+            value[span] = a.value[place]
+    return Csr(rowptr, col, value, a.num_cols, factor)

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from .backends import backend
 from .csr import Csr
-from .reference import entries
 from .reference import select as select_among_all
 
 
@@ -20,10 +19,12 @@ def top_k(
     """The ``k`` best ``(scores, keys)`` of each query, best first, padded with ``(-inf, -1)``.
 
     Query ``n`` leaves out the keys in row ``rows[n]`` of ``exclude``. ``candidates`` are the keys
-    to choose from, and must be distinct if anything is excluded.
+    to choose from, and must be distinct if anything is excluded. Of keys with equal scores, the
+    lower one wins.
     """
     if candidates is None:
         return backend(queries).top_k(queries, keys, k, exclude, rows)
+    candidates = candidates.sort()[0]
     narrowed = _narrow(exclude, rows, candidates)
     best, place = backend(queries).top_k(queries, keys[candidates], k, *narrowed)
     return best, _widen(place, candidates)
@@ -35,15 +36,17 @@ def select(
     """:func:`top_k` of ``[queries, keys]`` scores, which it may overwrite."""
     if candidates is None:
         return select_among_all(scores, k, exclude, rows)
+    candidates = candidates.sort()[0]
     best, place = select_among_all(scores[:, candidates], k, *_narrow(exclude, rows, candidates))
     return best, _widen(place, candidates)
 
 
 def dense_rows(a: Csr, rows: Tensor) -> Tensor:
     """``a[rows]`` as a ``[rows, columns]`` view of a table laid out as products read it."""
-    owner, place = entries(a, rows)
+    owner, place = a.entries(rows)
     table = a.value.new_zeros(a.num_cols, rows.numel())
-    return table.index_put_((a.col[place].long(), owner), a.value[place], accumulate=True).T
+    values = a.values(rows[owner], place)
+    return table.index_put_((a.col[place].long(), owner), values, accumulate=True).T
 
 
 def _narrow(exclude: Csr | None, rows: Tensor, candidates: Tensor) -> tuple[Csr | None, Tensor]:
@@ -52,12 +55,13 @@ def _narrow(exclude: Csr | None, rows: Tensor, candidates: Tensor) -> tuple[Csr 
         return None, rows
     position = candidates.new_full((exclude.num_cols,), -1)
     position[candidates] = torch.arange(candidates.numel(), device=rows.device)
-    owner, place = entries(exclude, rows)
+    owner, place = exclude.entries(rows)
     col = position[exclude.col[place]]
     kept = col >= 0
     bounds = torch.arange(rows.numel() + 1, device=rows.device)
     rowptr = torch.searchsorted(owner[kept], bounds)
-    return Csr(rowptr, col[kept].int(), exclude.value[place[kept]], candidates.numel()), bounds[:-1]
+    unused = exclude.value.new_empty(0)  # only the positions of the entries are read
+    return Csr(rowptr, col[kept].int(), unused, candidates.numel()), bounds[:-1]
 
 
 def _widen(place: Tensor, candidates: Tensor) -> Tensor:

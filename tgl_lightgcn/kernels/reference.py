@@ -1,8 +1,10 @@
 """The :class:`Backend`: every kernel's definition, in plain torch, for any device and dtype."""
 
 import warnings
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from . import cosine_losses
@@ -45,9 +47,22 @@ class Backend:
         return like.new_empty(rows, like.size(1), dtype=dtype)
 
     def compress(
-        self, row: Tensor, col: Tensor, weight: Tensor | None, left: Tensor, right: Tensor
+        self,
+        row: Tensor,
+        col: Tensor,
+        weight: Tensor | None,
+        left: Tensor,
+        right: Tensor,
+        mirror: int | None = None,
     ) -> Csr:
-        """The matrix with ``left[row] * weight * right[col]`` at each ``(row, col)``."""
+        """The matrix with ``left[row] * weight * right[col]`` at each ``(row, col)``.
+
+        With ``mirror``, rows are below that number, and each entry stands both at
+        ``(row, mirror + col)`` and at ``(mirror + col, row)``.
+        """
+        if mirror is not None:
+            row, col = torch.cat([row, col + mirror]), torch.cat([col + mirror, row])
+            weight = None if weight is None else weight.repeat(2)
         value = left[row] * right[col]
         if weight is not None:
             value *= weight
@@ -76,12 +91,18 @@ class Backend:
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, rows: Tensor
     ) -> Tensor:
         """The given rows of :meth:`product`, in the matrix's dtype."""
-        whole = self.empty(a.num_rows, x, a.value.dtype)
-        return self.product(a, x, scale, addend, add_scale, whole)[rows]
+        if (part := _Part.of(a, rows)) is None:
+            whole = self.empty(a.num_rows, x, a.value.dtype)
+            return self.product(a, x, scale, addend, add_scale, whole)[rows]
+        out = self.empty(len(rows), x, a.value.dtype)
+        out = self.product(part.matrix, x, scale, None, 0.0, out)[part.place]
+        return out if addend is None else out.add_(addend[rows], alpha=add_scale)
 
     def scatter(self, a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
         """``out = scale * a_t @ x``, where ``a_t`` is the transpose of ``a``."""
-        dense = self.add_rows(self.empty(a.num_rows, out, a.value.dtype).zero_(), x, 1.0)
+        if (part := _Part.of(a, x.at)) is not None:
+            a_t, x = part.transposed(), Rows(part.place, x.value)
+        dense = self.add_rows(self.empty(a_t.num_cols, out, a.value.dtype).zero_(), x, 1.0)
         return self.product(a_t, dense, scale, None, 0.0, out)
 
     def add_rows(self, table: Tensor, x: Rows, scale: float) -> Tensor:
@@ -102,7 +123,8 @@ class Backend:
 
     def drop_entries(self, a: Csr, rate: float, seed: int | Tensor, out: Tensor) -> None:
         """``out`` = the values of the square matrix ``a``, times :func:`dropout_factors`."""
-        torch.mul(a.value, dropout_factors(_entry_rows(a), a.col.long(), rate, seed), out=out)
+        row = a.entry_rows()
+        torch.mul(a.values(row), dropout_factors(row, a.col.long(), rate, seed), out=out)
 
     def adam_step(self, a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
         """One Adam update whose gradient is ``a @ x + addend``. It refreshes ``adam.rounded``."""
@@ -118,6 +140,21 @@ class Backend:
         host. So ``kept`` may still hold some.
         """
         return rows, torch.arange(rows.numel(), device=rows.device)
+
+    def nth_absent(self, a: Csr, rows: Tensor, nth: Tensor) -> Tensor:
+        """For each of ``rows``, the columns that are its ``nth`` ``[rows, n]`` without an entry.
+
+        Each row of ``a`` is sorted and free of repeats, and ``a`` has an entry. ``nth`` counts
+        from 0. The answer is ``nth`` plus the entries before it, which a bisection counts.
+        """
+        start, end = a.rowptr[rows, None], a.rowptr[rows + 1, None]
+        passed = torch.zeros_like(nth)
+        for bit in reversed(range(a.num_cols.bit_length())):
+            trial = passed + (1 << bit)
+            last = start + trial - 1
+            absent_before = a.col[last.clamp(max=a.col.numel() - 1)] - (trial - 1)
+            passed = torch.where((last < end) & (absent_before <= nth), trial, passed)
+        return nth + passed
 
     def pair_dots(self, x: Tensor, y: Tensor, i: Tensor, j: Tensor) -> Tensor:
         """``(x[i] * y[j]).sum(1)``, in bounded memory."""
@@ -137,15 +174,20 @@ class Backend:
         return torch.cat([best for best, _ in found]), torch.cat([column for _, column in found])
 
     def softmax_loss(
-        self, user: Tensor, positive: Tensor, negative: Tensor, temperature: float, skip_own: bool
+        self,
+        user: Tensor,
+        positive: Tensor,
+        negative: Tensor,
+        temperature: float,
+        skipped: Tensor | None,
     ) -> tuple[Tensor, ...]:
         """The mean softmax loss on cosines, and then its gradient for each of the three inputs.
 
         ``user`` and ``positive`` are ``[G, run, F]`` and ``negative`` is ``[G, n, F]``. They are
-        not empty, and all float32 or all float64. With ``skip_own``, a run's user ``m`` leaves out
-        its negative ``m``.
+        not empty, and all float32 or all float64. A run's user ``m`` leaves out its negative
+        ``skipped[m]``.
         """
-        return cosine_losses.softmax_loss(user, positive, negative, temperature, skip_own)
+        return cosine_losses.softmax_loss(user, positive, negative, temperature, skipped)
 
     def uniformity_loss(self, x: Tensor) -> tuple[Tensor, ...]:
         """``log mean exp(-2 |a - b|^2)`` over the pairs of unit rows, and then its gradient.
@@ -165,27 +207,67 @@ class Backend:
 BACKEND = Backend()
 
 
+class _Part(NamedTuple):
+    """Some rows of a matrix. Its size is known beforehand, so a GPU need not wait for the host.
+
+    It has as many entries as that many rows can have, and those that are left over are zeros.
+    """
+
+    matrix: Csr  # a row for each given row, in sorted order; a repeated row is empty
+    place: Tensor  # each given row's row in ``matrix``
+
+    @staticmethod
+    def of(a: Csr, rows: Tensor) -> "_Part | None":
+        """The part, or None if it could hold half of ``a``, when a full product is as quick."""
+        if "most entries" not in a.memo:
+            a.memo["most entries"] = a.rowptr.diff().sort(descending=True)[0].cumsum(0).cpu()
+        size = int(a.memo["most entries"][len(rows) - 1]) if 0 < len(rows) < a.num_rows else 0
+        if not 0 < 2 * size < a.col.numel():
+            return None
+        ordered, slot = rows.sort()[0], torch.arange(size, device=rows.device)
+        is_first = F.pad(ordered.diff(), (1, 0), value=1) > 0
+        stop = a.rowptr[ordered + 1]
+        ends = ((stop - a.rowptr[ordered]) * is_first).cumsum(0)
+        owner, used = torch.searchsorted(ends[:-1], slot, right=True), slot < ends[-1]
+        entry = torch.where(used, (stop - ends)[owner] + slot, slot)
+        rowptr = F.pad(F.pad(ends[:-1], (1, 0)), (0, 1), value=size)
+        matrix = Csr(rowptr, a.col[entry], a.values(ordered[owner], entry) * used, a.num_cols)
+        return _Part(matrix, torch.searchsorted(ordered, rows))
+
+    def transposed(self) -> Csr:
+        a = self.matrix
+        col, order = a.col.sort(stable=True)
+        bounds = torch.arange(a.num_cols + 1, dtype=col.dtype, device=col.device)
+        rows = a.entry_rows()[order].int()
+        return Csr(torch.searchsorted(col, bounds), rows, a.value[order], a.num_rows)
+
+
 def select(scores: Tensor, k: int, exclude: Csr | None, rows: Tensor) -> tuple[Tensor, Tensor]:
     """The ``k`` best ``(scores, columns)`` of each row, padded with ``(-inf, -1)``.
 
     Row ``n`` leaves out the columns in row ``rows[n]`` of ``exclude``. Overwrites ``scores``.
     """
     if exclude is not None:
-        owner, place = entries(exclude, rows)
+        owner, place = exclude.entries(rows)
         scores[owner, exclude.col[place]] = -torch.inf
-    if k > scores.size(1):
-        scores = torch.nn.functional.pad(scores, (0, k - scores.size(1)), value=-torch.inf)
-    best, column = scores.topk(k)
-    return best, column.masked_fill_(best == -torch.inf, -1)
+    if k >= scores.size(1):
+        scores = F.pad(scores, (0, k + 1 - scores.size(1)), value=-torch.inf)
+    best, column = scores.topk(k + 1)
+    best, runner_up, column = best[:, :k], best[:, k:], column[:, :k]
+    # topk takes any of equal scores, so rows with a tie for the last place are chosen again.
+    tied = ((best == runner_up) & (best > -torch.inf)).any(1).nonzero().view(-1)
+    for some in tied.split(max(1, BLOCK_ELEMENTS // scores.size(1))) if len(tied) else ():
+        row, least = scores[some], runner_up[some]
+        rank = torch.arange(scores.size(1), 0, -1, dtype=torch.int32, device=row.device)
+        column[some] = (rank * (row == least)).masked_fill_(row > least, 2**31 - 1).topk(k)[1]
+    return best_first(scores.gather(1, column), column)
 
 
-def entries(a: Csr, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """For each entry in the given rows, its row's place in ``rows`` and its own place in ``a``."""
-    start = a.rowptr[rows]
-    count = a.rowptr[rows + 1] - start
-    owner = torch.repeat_interleave(count)
-    shift = start - count.cumsum(0) + count
-    return owner, torch.arange(owner.numel(), device=rows.device) + shift[owner]
+def best_first(scores: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    """Sort each row's ``(scores, columns)``. Of equal scores, the lower column comes first."""
+    columns, order = columns.sort()
+    scores, order = scores.gather(1, order).sort(descending=True, stable=True)
+    return scores, columns.gather(1, order).masked_fill_(scores == -torch.inf, -1)
 
 
 def dropout_factors(row: Tensor, col: Tensor, rate: float, seed: int | Tensor) -> Tensor:
@@ -202,11 +284,7 @@ def to_torch(a: Csr) -> Tensor:
     """A copy of ``a`` as a torch CSR tensor, with its rows sorted and its repeats summed."""
     ones = a.value.new_ones(max(a.num_rows, a.num_cols))
     sides = ones[: a.num_rows], ones[: a.num_cols]
-    return _torch_csr(BACKEND.compress(_entry_rows(a), a.col.long(), a.value, *sides))
-
-
-def _entry_rows(a: Csr) -> Tensor:
-    return torch.repeat_interleave(a.rowptr.diff(), output_size=a.col.numel())
+    return _torch_csr(BACKEND.compress(a.entry_rows(), a.col.long(), a.values(), *sides))
 
 
 def _hash(bits: Tensor) -> Tensor:
@@ -220,9 +298,8 @@ def _hash(bits: Tensor) -> Tensor:
 def _torch_csr(a: Csr) -> Tensor:
     if "torch" not in a.memo:
         dtype = index_dtype(a.col.numel())
-        parts = a.rowptr.to(dtype), a.col.to(dtype), a.value
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            size = (a.num_rows, a.num_cols)
-            a.memo["torch"] = torch.sparse_csr_tensor(*parts, size, check_invariants=False)
-    return a.memo["torch"]
+        a.memo["torch"] = a.rowptr.to(dtype), a.col.to(dtype)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        (rowptr, col), size = a.memo["torch"], (a.num_rows, a.num_cols)
+        return torch.sparse_csr_tensor(rowptr, col, a.values(), size, check_invariants=False)

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..graph import check_tensor
-from ..kernels import backend
+from ..graph import batch_rows, check_tensor
+from ..kernels import backend, cosine_losses
 
 
 class BPRLoss(torch.nn.Module):
@@ -92,28 +92,56 @@ def softmax_loss(
     """
     negative = negative.unsqueeze(0) if negative.dim() == 2 else negative
     _check_batch(user, positive, negative, len(user) % max(1, len(negative)) == 0)
-    return _softmax(user, positive, negative, temperature, skip_own=False)
+    return _softmax(user, positive, negative, temperature, None)
 
 
-def info_nce(a: Tensor, b: Tensor, temperature: float = 0.2) -> Tensor:
+def info_nce(
+    a: Tensor,
+    b: Tensor,
+    temperature: float = 0.2,
+    index: Tensor | None = None,
+    *,
+    ids: Tensor | None = None,
+) -> Tensor:
     r"""The contrastive loss of two views, in which row :math:`m` of one matches that of the other.
 
     .. math::
         \frac{1}{B} \sum_m \Big(\log \sum_n e^{\cos(a_m, b_n) / \tau} - \cos(a_m, b_m) / \tau\Big)
 
-    It holds no ``[B, B]`` tensor, and has a first derivative only.
+    It holds no ``[B, n]`` tensor, and has a first derivative only.
 
     Args:
-        a: ``[B, F]`` embeddings of any length. Give each node once: a repeat is its own negative.
-        b: ``[B, F]``.
+        a: ``[B, F]`` embeddings of any length.
+        b: ``[B, F]`` or, with ``index``, ``[n, F]``, such as all nodes.
         temperature: :math:`\tau`.
+        index: ``[B]``, the row of ``b`` that matches each row of ``a``.
+        ids: ``[B]``, the node of each row, so that a repeated node counts once. Without them, a
+            repeat is its own negative. Unlike ``unique()``, they make a GPU wait for nothing.
 
     Example:
         >>> round(info_nce(torch.eye(2), 3 * torch.eye(2), temperature=1.0).item(), 4)
         0.3133
     """
+    if index is not None:
+        if ids is not None:
+            raise ValueError("ids cannot apply beside index. Leave one out.")
+        check_tensor(b, "b")
+        index = batch_rows(index, len(b), "index", b.device)
+        positive = b.index_select(0, index)
+        _check_views(a, positive)
+        return _softmax(a, positive, b.unsqueeze(0), temperature, index)
     _check_views(a, b)
-    return _softmax(a, b, b.unsqueeze(0), temperature, skip_own=True)
+    counted = None
+    if ids is not None:
+        if (ids := torch.as_tensor(ids, device=a.device)).shape != a.shape[:1]:
+            raise ValueError(f"ids must have shape [{len(a)}], not {list(ids.shape)}.")
+        ordered, order = ids.sort(stable=True)
+        counted = F.pad(ordered[1:] != ordered[:-1], (1, 0), value=True)
+        if a.is_cpu:  # a GPU masks the repeats, because a new length would be a wait for the host
+            order, counted = order[counted], None
+        a, b = a.index_select(0, order), b.index_select(0, order)
+    own = torch.arange(len(a), device=a.device)
+    return _softmax(a, b, b.unsqueeze(0), temperature, own, counted)
 
 
 def alignment_loss(a: Tensor, b: Tensor) -> Tensor:
@@ -173,7 +201,12 @@ def _check_views(a: Tensor, b: Tensor) -> None:
 
 
 def _softmax(
-    user: Tensor, positive: Tensor, negative: Tensor, temperature: float, skip_own: bool
+    user: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    temperature: float,
+    skipped: Tensor | None,
+    counted: Tensor | None = None,
 ) -> Tensor:
     if isinstance(temperature, Tensor) and temperature.requires_grad:
         raise ValueError("temperature gets no gradient here. Pass it as a number.")
@@ -182,7 +215,9 @@ def _softmax(
     runs = (part.unflatten(0, (len(negative), -1)) for part in (user, positive))
     parts = _in_one_dtype(*runs, negative)
     kernel = backend(parts[0]).softmax_loss
-    return _Fused.apply(partial(kernel, temperature=float(temperature), skip_own=skip_own), *parts)
+    if counted is not None:
+        kernel = partial(cosine_losses.softmax_loss, counted=counted)
+    return _Fused.apply(partial(kernel, temperature=float(temperature), skipped=skipped), *parts)
 
 
 def _in_one_dtype(*parts: Tensor) -> list[Tensor]:

@@ -52,7 +52,7 @@ def propagate(
             gives a pass for each number; they share their first product and their backward pass.
         norm: As for :class:`LGConv`.
         precision: With ``"mixed"``, products read bfloat16 copies of float32 tables. Sums, the
-            result and the gradient stay float32.
+            result and the gradient stay float32. It has no effect on the default CUDA back end.
 
     Returns:
         ``[rows, F]``. With ``layers``, ``[1 + len(layers), rows, F]``. A sequence for ``noise``
@@ -94,12 +94,13 @@ class Request(NamedTuple):
             raise TypeError(
                 f"layers must be a list of layers' numbers, such as [1], not {layers!r}."
             )
+        inner_dtype = kernels.read_dtype(x, precision)
         return cls(
-            None if rows is None else graph.index_vector(rows, len(x), "rows", x.device).clone(),
+            None if rows is None else graph.batch_rows(rows, len(x), "rows", x.device),
             tuple(check_count(k, "Each of layers", 0, depth) for k in layers),
             tuple(strengths),
             not isinstance(noise, Real),
-            torch.bfloat16 if precision == "mixed" and x.dtype == torch.float32 else None,
+            None if inner_dtype == x.dtype else inner_dtype,
         )
 
     def draw_seeds(self, depth: int) -> list[list[int]]:

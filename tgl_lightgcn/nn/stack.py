@@ -67,9 +67,11 @@ class Stack:
         graph, alpha = self._graph(convs), self.alpha[: len(convs) + 1]
         form = fast_path.layer_form(convs, self.x) if is_eager() and graph is not None else None
         if form is not None and self._is_one_matrix(graph):
-            weights: Any = fast_path.constants(alpha)
-            if weights is None and request.rows is not None and alpha.dim() in (1, 3):
-                weights = None if has_tangent(self.x) or has_tangent(alpha) else alpha
+            # For a batch, alpha can stay a tensor: to get its gradient, or not to wait for a GPU.
+            is_batch = request.rows is not None and alpha.dim() in (1, 3)
+            is_batch = is_batch and not (has_tangent(self.x) or has_tangent(alpha))
+            weights: Any = None if is_batch and alpha.is_cuda else fast_path.constants(alpha)
+            weights = alpha if weights is None and is_batch else weights
             if weights is not None:
                 matrix = self._matrix(graph, *form)
                 if convs and self._dropout:

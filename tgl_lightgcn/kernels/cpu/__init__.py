@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..csr import Adam, Csr, Rows
-from ..reference import Backend
+from ..reference import Backend, best_first
 from . import losses, noise, ranking, sparse
 from .simd import lanes_for
 from .tables import VIEWS, converts_float16
@@ -17,7 +17,10 @@ _ROW_COST = 6  # reading and writing a row's own values costs about as much as t
 _CHUNKS = 16  # for each thread
 _HUGE = 4 << 20  # bytes from which NumPy asks the kernel for huge pages
 _PART, _TASKS = 256, 32  # a loss's runs are cut into parts this long, until there are this many
-_NO_WEIGHT, _NO_ROWS = np.empty(0, np.float32), np.empty(0, np.int64)
+# A larger matrix with no weights stores no values: half the memory, for slightly slower products.
+_MOST_VALUES = 1 << 23
+_MOST_NEGATIVES = 1 << 14  # each part has its own gradient for them, so more would fill memory
+_NO_VALUES, _NO_ROWS = np.empty(0, np.float32), np.empty(0, np.int64)
 _NO_COPY = np.empty((0, 0), np.uint16)
 
 
@@ -39,21 +42,36 @@ class NumbaBackend(Backend):
         return torch.from_numpy(table).view(dtype)
 
     def compress(
-        self, row: Tensor, col: Tensor, weight: Tensor | None, left: Tensor, right: Tensor
+        self,
+        row: Tensor,
+        col: Tensor,
+        weight: Tensor | None,
+        left: Tensor,
+        right: Tensor,
+        mirror: int | None = None,
     ) -> Csr:
-        rowptr = np.zeros(left.numel() + 1, np.int64)
-        out_col, value = np.empty(row.numel(), np.int32), np.empty(row.numel(), np.float32)
-        edges = _array(row.int()).view(np.uint32), _array(col.int()).view(np.uint32)
-        weights = _NO_WEIGHT if weight is None else _array(weight.float())
-        arrays = rowptr, out_col.view(np.uint32), value
-        sparse.compress(*edges, weights, _array(left.float()), _array(right.float()), *arrays)
-        tensors = torch.from_numpy(rowptr), torch.from_numpy(out_col), torch.from_numpy(value)
-        return Csr(*tensors, right.numel(), {"arrays": arrays})
+        count, left, right = row.numel(), left.float(), right.float()
+        rows, cols = (_array(index.int()).view(np.uint32) for index in (row, col))
+        # Each half is (rows, columns, first row, last row, first column).
+        halves = [(rows, cols, 0, len(left), 0)]
+        if mirror is not None:
+            halves = [(rows, cols, 0, mirror, mirror), (cols, rows, mirror, len(left), 0)]
+        rowptr, out_col = np.zeros(len(left) + 1, np.int64), np.empty(len(halves) * count, np.int32)
+        has_values = weight is not None or len(out_col) <= _MOST_VALUES
+        value = np.empty(len(out_col) * has_values, np.float32)
+        weights = _NO_VALUES if weight is None else _array(weight.float())
+        factors = weights, _array(left), _array(right)
+        for half in halves:
+            sparse.compress(*half, *factors, rowptr, out_col.view(np.uint32), value)
+        indices = torch.from_numpy(rowptr), torch.from_numpy(out_col)
+        if not has_values:
+            return Csr(*indices, right, len(right), left)
+        return Csr(*indices, torch.from_numpy(value), len(right))
 
     def product(
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, out: Tensor
     ) -> Tensor:
-        args = (*_arrays(a), *_operands(x, scale, addend, add_scale), _array(out))
+        args = (_arrays(a), *_operands(x, scale, addend, add_scale), _array(out))
         sparse.product(a.num_rows, _work(a, x), _lanes(x), args, partial(_split, a))
         return out
 
@@ -61,13 +79,13 @@ class NumbaBackend(Backend):
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, rows: Tensor
     ) -> Tensor:
         count, out = rows.numel(), self.empty(rows.numel(), x, torch.float32)
-        args = (*_arrays(a), *_operands(x, scale, addend, add_scale), _array(rows), _array(out))
+        args = (_arrays(a), *_operands(x, scale, addend, add_scale), _array(rows), _array(out))
         work = _work(a, x) * count // max(1, a.num_rows)
         sparse.gather(count, work, _lanes(x), args, lambda _: _every(128, count))
         return out
 
     def scatter(self, a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
-        args = (*_arrays(a_t), *self._by_slot(x, a.num_rows), float(scale), _array(out))
+        args = (_arrays(a_t), *self._by_slot(x, a.num_rows), float(scale), _array(out))
         sparse.scatter(a_t.num_rows, _work(a, out), _lanes(out), args, partial(_split, a_t))
         return out
 
@@ -85,13 +103,13 @@ class NumbaBackend(Backend):
     def drop_entries(self, a: Csr, rate: float, seed: int | Tensor, out: Tensor) -> None:
         words = np.empty(a.num_rows, np.uint32)
         noise.node_words(int(seed), words)
-        args = *_arrays(a), words, np.uint32(rate * 2**32), np.float32(1 / (1 - rate)), _array(out)
+        args = _arrays(a), words, np.uint32(rate * 2**32), np.float32(1 / (1 - rate)), _array(out)
         noise.drop_entries(a.num_rows, 8 * len(out), (0,), args, partial(_split, a))
 
     def adam_step(self, a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
         state = map(_array, (adam.table, adam.exp_avg, adam.exp_avg_sq))
         rounded = _NO_COPY if adam.rounded is None else _array(adam.rounded)
-        gradient = *_arrays(a), _array(x), *self._by_slot(addend, a.num_rows)
+        gradient = _arrays(a), _array(x), *self._by_slot(addend, a.num_rows)
         args = (*gradient, *state, rounded, *adam.step_size.tolist())
         sparse.adam_step(a.num_rows, _work(a, x), _lanes(x), args, partial(_split, a))
 
@@ -99,6 +117,11 @@ class NumbaBackend(Backend):
         kept, place = np.empty(rows.numel() + 1, np.int64), np.empty(rows.numel(), np.int64)
         size = sparse.distinct(_array(rows), np.zeros(count, np.int32), kept, place)
         return torch.from_numpy(kept[:size]), torch.from_numpy(place)
+
+    def nth_absent(self, a: Csr, rows: Tensor, nth: Tensor) -> Tensor:
+        out = nth.clone(memory_format=torch.contiguous_format)
+        sparse.nth_absent(*_arrays(a)[:2], _array(rows), out.numpy())
+        return out
 
     def pair_dots(self, x: Tensor, y: Tensor, i: Tensor, j: Tensor) -> Tensor:
         if not x.dtype == y.dtype == torch.float32:
@@ -117,13 +140,10 @@ class NumbaBackend(Backend):
         if few or not queries.dtype == keys.dtype == torch.float32:
             return super().top_k(queries, keys, k, exclude, rows)
         if exclude is None:
-            rowptr, col, rows = (
-                np.zeros(2, np.int64),
-                np.empty(0, np.uint32),
-                torch.zeros_like(rows),
-            )
+            rowptr, col = np.zeros(2, np.int64), np.empty(0, np.uint32)
+            rows = torch.zeros_like(rows)
         else:
-            rowptr, col, _ = _arrays(exclude)
+            rowptr, col, *_ = _arrays(exclude)
         # Long keys score high, so meeting them first leaves few later ones to enter a heap.
         order = keys.norm(dim=1).argsort(descending=True, stable=True)
         panels = _padded(keys[order], -2, ranking.PANEL).view(-1, ranking.PANEL, width).mT
@@ -134,19 +154,26 @@ class NumbaBackend(Backend):
         packed = map(_array, (queries, panels.reshape(-1, ranking.PANEL), order))
         args = (*packed, rowptr, col, _array(rows), best.numpy(), found.numpy())
         ranking.top_k(-(-count // ranking.BLOCK), count * keys.numel(), _panel_lanes(), args)
-        best, by_score = best[:count].sort(descending=True)
-        return best, found[:count].gather(1, by_score)
+        return best_first(best[:count], found[:count])
 
     def softmax_loss(
-        self, user: Tensor, positive: Tensor, negative: Tensor, temperature: float, skip_own: bool
+        self,
+        user: Tensor,
+        positive: Tensor,
+        negative: Tensor,
+        temperature: float,
+        skipped: Tensor | None,
     ) -> tuple[Tensor, ...]:
         (groups, run, width), count = user.shape, negative.size(1)
+        if count > _MOST_NEGATIVES:
+            return super().softmax_loss(user, positive, negative, temperature, skipped)
         inputs = [_array(_padded(part, -1, ranking.PANEL)) for part in (user, positive, negative)]
         # The parts do not depend on the thread count, and so neither does their sum.
         parts = min(-(-run // _PART), -(-_TASKS // groups))
         shapes = inputs[0].shape, inputs[1].shape, (parts, *inputs[2].shape)
         outs, each = [np.empty(shape, np.float32) for shape in shapes], np.empty(groups * parts)
-        args, tasks = (*inputs, temperature, skip_own, each, *outs), len(each)
+        left_out = _NO_ROWS if skipped is None else _array(skipped)
+        args, tasks = (*inputs, temperature, left_out, each, *outs), len(each)
         work = 3 * groups * run * count * width
         losses.softmax(tasks, work, _panel_lanes(), args, lambda n: _every(-(-parts // n), tasks))
         for_user, for_positive, shares = (torch.from_numpy(out)[..., :width] for out in outs)
@@ -180,11 +207,10 @@ def _array(tensor: Tensor) -> Any:
     return tensor.numpy(force=True)
 
 
-def _arrays(a: Csr) -> tuple[Any, Any, Any]:
-    if "arrays" not in a.memo:
-        # Unsigned indices spare Numba's test for negative ones.
-        a.memo["arrays"] = _array(a.rowptr), _array(a.col).view(np.uint32), _array(a.value)
-    return a.memo["arrays"]
+def _arrays(a: Csr) -> tuple[Any, Any, Any, Any]:
+    """The matrix as the loops take it. Unsigned indices spare Numba's test for negative ones."""
+    factor = _NO_VALUES if a.row_factor is None else _array(a.row_factor)
+    return _array(a.rowptr), _array(a.col).view(np.uint32), _array(a.value), factor
 
 
 def _operands(x: Tensor, scale: float, addend: Tensor | None, add_scale: float) -> tuple[Any, ...]:

@@ -135,7 +135,7 @@ def _keys(x: Any, scale: float, lanes: Any) -> Any:
 @Threaded
 def softmax(start: int, stop: int, lanes: Any, args: Any) -> None:
     """A task is one part of one run, and has its own share of the negatives' gradient."""
-    user, positive, negative, temperature, skip_own, losses, for_user, for_positive, shares = args
+    user, positive, negative, temperature, skipped, losses, for_user, for_positive, shares = args
     (groups, run, width), count, parts = user.shape, negative.shape[1], len(shares)
     scale = np.float32(_TO_BASE_2 / temperature)
     users, positives = _table(_BLOCK, width), _table(_BLOCK, width)
@@ -154,8 +154,8 @@ def softmax(start: int, stop: int, lanes: Any, args: Any) -> None:
             _multiply(users, columns, logits, (size, width, count), False, lanes)
             for row in range(size):
                 own = scale * _dot(users, positives, row, lanes)
-                if skip_own:
-                    logits[row, first + row] = -np.inf
+                if len(skipped):
+                    logits[row, skipped[first + row]] = -np.inf
                 top, others[row] = _exponentiate(logits, row, count, own, lanes)
                 partition = others[row] + np.exp2(own - top)
                 loss += np.log2(partition) + (top - own)

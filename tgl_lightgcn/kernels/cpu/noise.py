@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from ..csr import HASH_FIRST, HASH_SECOND, HASH_STEP
 from .jit import compiled
 from .simd import INT, fma, shuffle, sign, zeros
-from .sparse import dot, span_of, tiles
+from .sparse import dot, span_of, tiles, value_of
 from .tables import load, store
 from .threads import Threaded
 
@@ -35,12 +35,13 @@ def perturb(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 @Threaded
 def drop_entries(start: int, stop: int, lanes: Any, args: Any) -> None:
-    rowptr, col, value, words, limit, scale, out = args
+    a, words, limit, scale, out = args
+    rowptr, col, _, _ = a
     for row in range(start, stop):
         word = words[row]
         for edge in range(np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])):
             kept = np.uint32(word * words[col[edge]]) >= limit
-            out[edge] = value[edge] * (scale * np.float32(kept))
+            out[edge] = value_of(a, np.uint64(row), edge) * (scale * np.float32(kept))
 
 
 @compiled

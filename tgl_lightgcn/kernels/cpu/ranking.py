@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from .jit import inlined
-from .simd import any_above, fma, zeros
+from .simd import any_reaches, fma, zeros
 from .tables import load, store
 from .threads import Threaded
 
@@ -16,14 +16,19 @@ BLOCK = 16 * GROUP  # queries that share a panel while it is in the first-level 
 
 
 @inlined
+def _beats(score: float, key: int, other_score: float, other_key: int) -> bool:
+    return (score > other_score) | ((score == other_score) & (key < other_key))
+
+
+@inlined
 def _offer(best: Any, found: Any, query: int, score: float, key: int) -> None:
-    """Replace the root of the query's min-heap, and sift it down."""
+    """Replace the worst key of the query, which is the root of its heap, and sift down."""
     k, parent = best.shape[1], 0
     while 2 * parent + 1 < k:
-        child = 2 * parent + 1
-        if child + 1 < k and best[query, child + 1] < best[query, child]:
-            child += 1
-        if best[query, child] >= score:
+        child, other = 2 * parent + 1, min(2 * parent + 2, k - 1)
+        if _beats(best[query, child], found[query, child], best[query, other], found[query, other]):
+            child = other
+        if not _beats(score, key, best[query, child], found[query, child]):
             break
         best[query, parent], found[query, parent] = best[query, child], found[query, child]
         parent = child
@@ -59,14 +64,16 @@ def top_k(start: int, stop: int, lanes: Any, args: Any) -> None:
                 hits = 0
                 for n, scores in enumerate((s0, s1, s2, s3, s4, s5)):
                     store(tile, n, span, scores)
-                    hits |= any_above(scores, best[np.int64(q) + n, 0]) << n
+                    hits |= any_reaches(scores, best[np.int64(q) + n, 0]) << n
                 if hits == 0:
                     continue
                 for n in range(GROUP):
                     query = np.int64(q) + n
                     for lane in range(min(size, len(order) - panel * size) * (hits >> n & 1)):
-                        if tile[n, lane] > best[query, 0]:
-                            key = order[panel * size + lane]
-                            if not excluded[query - first, key >> 3] >> (key & 7) & 1:
-                                _offer(best, found, query, tile[n, lane], key)
+                        score, key = tile[n, lane], order[panel * size + lane]
+                        if score < best[query, 0]:
+                            continue
+                        allowed = not excluded[query - first, key >> 3] >> (key & 7) & 1
+                        if allowed and _beats(score, key, best[query, 0], found[query, 0]):
+                            _offer(best, found, query, score, key)
         excluded[:] = 0

@@ -119,14 +119,13 @@ def sum_lanes(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def any_above(_: Any, vector: Any, limit: Any) -> Any:
-    """Whether some lane is greater than the scalar ``limit``."""
+def any_reaches(_: Any, vector: Any, limit: Any) -> Any:
+    """Whether some lane is at least the scalar ``limit``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        above = builder.fcmp_ordered(
-            ">", args[0], _spread(context, builder, args[1], limit, vector)
-        )
-        bits = builder.bitcast(above, ir.IntType(vector.llvm.count))
+        limits = _spread(context, builder, args[1], limit, vector)
+        reaching = builder.fcmp_ordered(">=", args[0], limits)
+        bits = builder.bitcast(reaching, ir.IntType(vector.llvm.count))
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
     return types.boolean(vector, limit), generate

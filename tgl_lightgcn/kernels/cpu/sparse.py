@@ -7,7 +7,7 @@ import numpy as np
 from ..csr import BETA1, BETA2, EPSILON
 from .jit import compiled, inlined, summing
 from .simd import fma, opaque, sqrt, zeros
-from .tables import in_order, load, prefetch, store, zeros_for
+from .tables import in_order, load, prefetch, prefetch_value, store, zeros_for
 from .threads import Threaded
 
 _AHEAD = 32  # edges between asking for a row and reading it
@@ -28,25 +28,41 @@ def span_of(tile: int, x: Any, lanes: Any) -> tuple[int, int]:
 
 
 @inlined
-def _row_sum(rowptr: Any, col: Any, value: Any, row: int, x: Any, span: Any, zero: Any) -> Any:
+def value_of(a: Any, row: Any, edge: Any) -> Any:
+    """The value of an entry. ``a`` is ``(rowptr, col, value, row_factor)``, as in a ``Csr``."""
+    _, col, value, row_factor = a
+    return row_factor[row] * value[col[edge]] if len(row_factor) else value[edge]
+
+
+@inlined
+def _row_sum(a: Any, row: int, x: Any, span: Any, zero: Any) -> Any:
     """One tile of one row of ``a @ x``, summed in registers."""
+    rowptr, col, value, row_factor = a
     edge, end = np.uint64(rowptr[np.uint64(row)]), np.uint64(rowptr[np.uint64(row + 1)])
     total, ahead = zero, np.uint64(_AHEAD if np.int64(end) + _AHEAD <= len(col) else 0)
+    # Rows are short, so opaque() stops unrolling, which would add mispredicted branches.
+    if len(row_factor):
+        factor = row_factor[np.uint64(row)]
+        while edge < end:
+            prefetch(x, col[edge + ahead], span, zero)
+            prefetch_value(value, col[edge + ahead])
+            total = fma(factor * value[col[edge]], load(x, col[edge], span, zero), total)
+            edge = opaque(edge + _ONE)
     while edge < end:
         prefetch(x, col[edge + ahead], span, zero)
         total = fma(value[edge], load(x, col[edge], span, zero), total)
-        edge = opaque(edge + _ONE)  # rows are short: unrolling adds branches that are mispredicted
+        edge = opaque(edge + _ONE)
     return total
 
 
 @Threaded
 def product(start: int, stop: int, lanes: Any, args: Any) -> None:
-    rowptr, col, value, x, scale, addend, add_scale, out = args
+    a, x, scale, addend, add_scale, out = args
     zero = zeros_for(x, zeros(lanes))
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
         for row in range(start, stop):
-            total = _row_sum(rowptr, col, value, row, x, span, zero) * scale
+            total = _row_sum(a, row, x, span, zero) * scale
             if add_scale != 0:
                 total = fma(add_scale, load(addend, row, span, zero), total)
             store(out, row, span, total)
@@ -55,7 +71,8 @@ def product(start: int, stop: int, lanes: Any, args: Any) -> None:
 @Threaded
 def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
     """The rows' entries are first copied together, so that prefetching runs on from row to row."""
-    rowptr, col, value, x, scale, addend, add_scale, rows, out = args
+    a, x, scale, addend, add_scale, rows, out = args
+    rowptr, col, _, row_factor = a
     zero, ends = zeros_for(x, zeros(lanes)), np.empty(stop - start + 1, np.int64)
     ends[0] = 0
     for n in range(stop - start):
@@ -64,15 +81,14 @@ def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
     for n in range(stop - start):
         source, target = np.uint64(rowptr[rows[start + n]]), np.uint64(ends[n])
         for entry in range(np.uint64(ends[n + 1] - ends[n])):
-            cols[target + entry], values[target + entry] = (
-                col[source + entry],
-                value[source + entry],
-            )
+            cols[target + entry] = col[source + entry]
+            values[target + entry] = value_of(a, np.uint64(rows[start + n]), source + entry)
+    copied = ends, cols, values, row_factor[:0]
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
         for n in range(start, stop):
             prefetch(addend, rows[n], span, zero)
-            total = _row_sum(ends, cols, values, n - start, x, span, zero) * scale
+            total = _row_sum(copied, n - start, x, span, zero) * scale
             if add_scale != 0:
                 total = fma(add_scale, load(addend, rows[n], span, zero), total)
             store(out, n, span, total)
@@ -81,7 +97,7 @@ def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
 @Threaded
 def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
     """The product of the entries whose column has a ``slot`` in ``x``: no row is written twice."""
-    rowptr, col, value, slot, x, scale, out = args
+    (rowptr, col, value, row_factor), slot, x, scale, out = args
     first, last, zero = np.uint64(rowptr[start]), np.uint64(rowptr[stop]), zeros(lanes)
     kept, count = np.empty(last - first + _ONE, np.uint64), np.uint64(0)
     for edge in range(first, last):
@@ -90,14 +106,17 @@ def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
     kept[count] = last
     places, values = np.empty(count, np.uint32), np.empty(count, np.float32)
     for entry in range(count):
-        places[entry], values[entry] = slot[col[kept[entry]]], value[kept[entry]]
+        column = np.uint64(col[kept[entry]])
+        places[entry] = slot[column]
+        values[entry] = value[column if len(row_factor) else kept[entry]]
     for tile in range(tiles(x, lanes)):
         span, n = span_of(tile, x, lanes), np.uint64(0)
         for row in range(start, stop):
             total, end = zero, np.uint64(rowptr[row + 1])
+            factor = row_factor[np.uint64(row)] if len(row_factor) else np.float32(1)
             while kept[n] < end:
                 prefetch(x, places[min(n + np.uint64(_AHEAD // 2), count - _ONE)], span, zero)
-                total = fma(values[n], load(x, places[n], span, zero), total)
+                total = fma(factor * values[n], load(x, places[n], span, zero), total)
                 n += _ONE
             store(out, row, span, total * scale)
 
@@ -117,12 +136,12 @@ def add_rows(start: int, stop: int, lanes: Any, args: Any) -> None:
 @Threaded
 def adam_step(start: int, stop: int, lanes: Any, args: Any) -> None:
     """The gradient of a row goes from registers into Adam, and is never stored."""
-    rowptr, col, value, x, slot, addend, table, exp_avg, exp_avg_sq, rounded, rate, debias = args
+    a, x, slot, addend, table, exp_avg, exp_avg_sq, rounded, rate, debias = args
     zero = zeros(lanes)
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
         for row in range(start, stop):
-            gradient = in_order(_row_sum(rowptr, col, value, row, x, span, zeros_for(x, zero)))
+            gradient = in_order(_row_sum(a, row, x, span, zeros_for(x, zero)))
             if slot[row] >= 0:
                 gradient = gradient + load(addend, slot[row], span, zero)
             first = fma(BETA1, load(exp_avg, row, span, zero), gradient * (1 - BETA1))
@@ -158,6 +177,9 @@ def pair_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
 def compress(
     row: Any,
     col: Any,
+    first_row: int,
+    last_row: int,
+    first_col: int,
     weight: Any,
     left: Any,
     right: Any,
@@ -165,17 +187,41 @@ def compress(
     out_col: Any,
     out_value: Any,
 ) -> None:
-    """A stable counting sort by row. An empty ``weight`` stands for ones."""
+    """Append the rows from ``first_row`` up to ``last_row``, by a stable counting sort.
+
+    ``row`` and ``col`` count from ``first_row`` and ``first_col``. An empty ``weight`` stands for
+    ones, and an empty ``out_value`` is left alone.
+    """
+    places = np.zeros(last_row - first_row + 1, np.int64)
     for edge in range(len(row)):
-        rowptr[row[edge]] += 1
-    for n in range(1, len(rowptr)):
-        rowptr[n] += rowptr[n - 1]
-    for edge in range(len(row) - 1, -1, -1):
-        rowptr[row[edge]] -= 1
-        place = rowptr[row[edge]]
-        out_col[place] = col[edge]
-        scale = left[row[edge]] * right[col[edge]]
-        out_value[place] = scale * weight[edge] if len(weight) else scale
+        places[row[edge] + 1] += 1
+    places[0] = rowptr[first_row]
+    for n in range(1, len(places)):
+        places[n] += places[n - 1]
+        rowptr[first_row + n] = places[n]
+    for edge in range(len(row)):
+        place, column = places[row[edge]], first_col + col[edge]
+        places[row[edge]] += 1
+        out_col[place] = column
+        if len(out_value):
+            scale = left[first_row + row[edge]] * right[column]
+            out_value[place] = scale * weight[edge] if len(weight) else scale
+
+
+@compiled
+def nth_absent(rowptr: Any, col: Any, rows: Any, nth: Any) -> None:
+    """Overwrites ``nth`` with the columns."""
+    for n, row in enumerate(rows):
+        start = rowptr[row]
+        for m in range(nth.shape[1]):
+            low, high = 0, rowptr[row + 1] - start
+            while low < high:
+                middle = (low + high) // 2
+                if col[start + middle] - middle <= nth[n, m]:
+                    low = middle + 1
+                else:
+                    high = middle
+            nth[n, m] += low
 
 
 @compiled

@@ -93,8 +93,6 @@ def prefetch(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
     """Ask for the cache lines that :func:`load` would read."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT, INT, INT])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         pointers = _halves(context, builder, signature, args)
         size = like.half * table.dtype.bitwidth // 8
         if like.whole:
@@ -102,9 +100,27 @@ def prefetch(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
         for pointer in pointers:
             start = builder.bitcast(pointer, cgutils.voidptr_t)
             for offset in range(0, size, _LINE):
-                builder.call(hint, [builder.gep(start, [INT(offset)]), INT(0), INT(2), INT(1)])
+                _prefetch(builder, builder.gep(start, [INT(offset)]))
 
     return types.void(table, row, span, like), generate
+
+
+@intrinsic
+def prefetch_value(_: Any, vector: Any, index: Any) -> Any:
+    """Ask for the cache line of ``vector[index]``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(vector)(context, builder, args[0]).data
+        at = builder.gep(data, [context.cast(builder, args[1], index, types.intp)])
+        _prefetch(builder, builder.bitcast(at, cgutils.voidptr_t))
+
+    return types.void(vector, index), generate
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT, INT, INT])
+    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(hint, [address, INT(0), INT(2), INT(1)])  # to read, into the second level, data
 
 
 def _halves(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:

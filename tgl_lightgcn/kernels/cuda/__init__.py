@@ -73,7 +73,7 @@ def _launch(
     if count and width:
         columns = min(64, triton.next_power_of_2(width))
         grid = (count, triton.cdiv(width, columns), splits)
-        matrix = a.rowptr, a.col, a.value
+        matrix = a.rowptr, a.col, a.values()
         with torch.cuda.device_of(x):
             program[grid](
                 *matrix, x.contiguous(), float(scale), *rest, width, COLUMNS=columns, num_warps=2
