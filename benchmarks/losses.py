@@ -26,10 +26,12 @@ def losses(options: Namespace) -> dict[str, Any]:
 
     def tiled_softmax(*parts: Tensor) -> object:
         grouped = (part.view(runs, -1, WIDTH) for part in parts)
-        return in_torch.softmax_loss(*grouped, _TEMPERATURE, False)
+        return in_torch.softmax_loss(*grouped, _TEMPERATURE, None)
 
     def tiled_info_nce(a: Tensor, b: Tensor) -> object:
-        return in_torch.softmax_loss(a[None], b[None], b[None], _TEMPERATURE, True)
+        return in_torch.softmax_loss(
+            a[None], b[None], b[None], _TEMPERATURE, torch.arange(len(a), device=a.device)
+        )
 
     cases = {
         "softmax": (

@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.pretend_gpu import pretend_gpu
 from tgl_lightgcn.datasets import Synthetic
 
 settings.register_profile(
@@ -22,6 +24,17 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("sparse") and not find_spec("torch_sparse"):
         pytest.skip("needs torch-sparse")
+
+
+@pytest.fixture(autouse=True)
+def gpu(request):
+    """A test marked ``gpu`` runs on a real one if there is one, and else on the pretend one.
+
+    The value is the pretend GPU's state, or None.
+    """
+    pretends = request.node.get_closest_marker("gpu") and not torch.cuda.is_available()
+    with pretend_gpu() if pretends else nullcontext() as state:
+        yield state
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ BACKENDS = [
     ("auto", "cpu"),
     ("auto", "cpu", "no-values"),
     pytest.param(("torch", "cuda"), marks=pytest.mark.gpu),
-    pytest.param(("triton", "cuda"), marks=pytest.mark.gpu),
+    *[pytest.param(("triton", "cuda"), marks=pytest.mark.gpu)] * torch.cuda.is_available(),
 ]
 WIDTHS = [1, 50, 130] if INTERPRETED else [1, 3, 16, 17, 50, 64, 65, 130]
 NODES, WEIGHTED = 24, True

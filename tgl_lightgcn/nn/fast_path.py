@@ -76,7 +76,7 @@ def is_hooked(module: Module) -> bool:
 
 def sees_calls(conv: Any) -> bool:
     """Whether code other than ``LGConv``'s sees the arguments of a call to this layer."""
-    if not hasattr(conv, "_sides"):  # any callable may stand in a model's ``convs``
+    if not hasattr(conv, "owner_sides"):  # any callable may stand in a model's ``convs``
         return True
     return overrides(conv, "forward") or overrides(conv, "__call__") or is_hooked(conv)
 

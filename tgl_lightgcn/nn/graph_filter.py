@@ -148,11 +148,11 @@ class Blend(torch.nn.Module):
 
         def score(users: Tensor) -> Tensor:
             users = index_vector(users, self.num_nodes[0], "users", embeddings.device)
-            return self._mix(of_users[users] @ of_items.T, graph, graph.by_source(), users)[0]
+            return self.mix(of_users[users] @ of_items.T, graph, graph.by_source(), users)[0]
 
         return score
 
-    def _mix(
+    def mix(
         self, learned: Tensor, graph: Graph | Prepared, history: kernels.Csr, rows: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The blend for ``history[rows]``, and the ``[B, 1]`` factors of its two parts."""

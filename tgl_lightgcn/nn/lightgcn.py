@@ -103,7 +103,7 @@ class LightGCN(torch.nn.Module):
         if name == "convs" and isinstance(getattr(self, "num_nodes", None), tuple):
             for conv in value:
                 if isinstance(conv, LGConv):
-                    conv._sides = sides(self.num_nodes)
+                    conv.owner_sides = sides(self.num_nodes)
 
     def reset_parameters(self) -> None:
         """Draw the embeddings anew (Xavier, uniform), and put a learned alpha back to its start."""

@@ -81,9 +81,7 @@ class TorchRanker(HostRanker):
         learned = self._tensor(query.vectors) @ self._items.T
         if self._blend is None:
             return (learned,)
-        return self._blend._mix(
-            learned, self._graph, *self._sparse(query.history, len(self._items))
-        )
+        return self._blend.mix(learned, self._graph, *self._sparse(query.history, len(self._items)))
 
     def _learned_parts(
         self, query: Query, item: int, by_item: Array, own: float
