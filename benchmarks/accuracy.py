@@ -13,7 +13,7 @@ from torch_geometric.data import HeteroData
 from tgl_lightgcn import Config, LightGCN, Trainer, evaluate
 from tgl_lightgcn.data import train_edges
 from tgl_lightgcn.training import plot_history
-from tgl_lightgcn.training.initialization import validation_split
+from tgl_lightgcn.training.validation import split_edges, validation_mask
 
 from . import peers, results
 from .data import PUBLISHED, RATES, add_folders, load, sizes
@@ -74,7 +74,8 @@ def _point(epoch: int, seconds: float, metrics: Point) -> Point:
 def factorisation(name: str, data: HeteroData, seed: int) -> dict[str, Any]:
     """Choose the settings and the iterations on our validation edges, then train on all."""
     (grid, stops), inner = _GRIDS[name], data.clone()
-    train, held = validation_split(Config(validation=0.1), train_edges(data))
+    edges = train_edges(data)
+    train, held = split_edges(edges, validation_mask(Config(validation=0.1), edges))
     inner[RATES].edge_index, inner[RATES].edge_label_index = train.pairs, held.pairs
     choices = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     tried = [(s, point) for s in choices for point in _factorise(name, s, stops[-2:], inner, seed)]

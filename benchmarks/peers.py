@@ -147,5 +147,5 @@ def step_of(name: str, data: HeteroData, device: str) -> Step:
 def steps_of(trainer: Trainer) -> Step:
     """What ``train_epoch`` loops over, one step at a time."""
     rates = repeat(trainer.config.lr)
-    epochs = (trainer._step.losses(trainer._sampler, epoch, rates) for epoch in count())
+    epochs = (trainer._steps.losses(epoch, rates) for epoch in count())
     return chain.from_iterable(epochs).__next__

@@ -13,7 +13,7 @@ from torch_geometric.data import HeteroData
 
 from tgl_lightgcn import Config, Graph, LightGCN, Recommender, Trainer
 from tgl_lightgcn.datasets import Synthetic
-from tgl_lightgcn.training.resources import training_bytes
+from tgl_lightgcn.training.memory import training_bytes
 
 from .data import RATES, SYNTHETIC, load
 from .peers import steps_of
@@ -56,7 +56,7 @@ def _rank(name: str, root: str, folder: str, steps: int, count: int, rank: int) 
     # Every process must take the same number of steps, so a turn is one step.
     found |= race({"ms": step}, steps, 0)
     found["sent_kb"] = sum(call.args[1].nbytes for call in spy.call_args_list) * (count - 1) / 1e3
-    parts = [part for part in trainer._step.step._adam if part is not None]
+    parts = [part for part in trainer._steps.step._adam if part is not None]
     found["table_and_adam_mb"] = round(sum(part.nbytes for part in parts) / 1e6, 1)
     dist.destroy_process_group()
     return found

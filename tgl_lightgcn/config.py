@@ -127,8 +127,8 @@ class Config:
     """The ranking loss. The group of the same name has its settings."""
     l2: float = _setting("objective", 1e-4, NOT_NEGATIVE)
     """The weight of the L2 term on the batch's layer-0 embeddings."""
-    sample_by: str = _setting("objective", "user", _one_of("user", "edge"))
-    """Draw positives by "user", or visit every "edge" once an epoch."""
+    sample_by: str = _setting("objective", "user", _one_of("user", "edge", "weight"))
+    """Draw positives by "user", visit every "edge" once an epoch, or draw edges by "weight"."""
     candidates: int = _setting("bpr", 1, COUNT)
     """The negative is the highest-scoring of this many unseen items."""
     negatives: int = _setting("softmax", 256, COUNT)
@@ -169,6 +169,8 @@ class Config:
     """Multiplies the rate after each validation that gains less than half a percent."""
     refit: bool = _setting("validation", False, FLAG)
     """After validation has chosen the epoch, train again on all the training edges."""
+    refit_epochs: int | None = _setting("validation", None, COUNT.or_none())
+    """If set, a refit goes on from the best weights for this many epochs, and does not restart."""
 
     use_times: bool = _setting("recommender", False, FLAG)
     """Whether ``Recommender.fit`` uses a log's times, for validation, recency and trend."""

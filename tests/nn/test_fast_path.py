@@ -14,6 +14,7 @@ from tests.nn.test_drop_in import CHANGES, NODES, PAIRS, WIDTH, agree, every_met
 from tests.support import adjacency, close, graphs, mirrored, normalized, random_edges, undirected
 from tgl_lightgcn import Graph, GraphFilter, LGConv, LightGCN, kernels
 from tgl_lightgcn.nn import Blend, fast_path
+from tgl_lightgcn.nn.calling import graph_arguments
 
 LIKED = torch.tensor([[0, 0, 1, 2, 3, 3], [0, 4, 1, 1, 2, 3]])
 STILL_FUSED = {
@@ -71,9 +72,9 @@ def test_a_subclass_that_only_adds_things_keeps_the_fused_form():
 
 def test_only_the_shipped_get_embedding_is_handed_a_graph():
     graph = Graph(LIKED, num_nodes=(4, 5))
-    assert fast_path.graph_arguments(LightGCN((4, 5)), graph) == (graph,)
-    assert torch.equal(*fast_path.graph_arguments(Loops((4, 5)), graph), LIKED)
-    (both,) = fast_path.graph_arguments(pyg.LightGCN(9, 4, 1), graph)
+    assert graph_arguments(LightGCN((4, 5)), graph) == (graph,)
+    assert torch.equal(*graph_arguments(Loops((4, 5)), graph), LIKED)
+    (both,) = graph_arguments(pyg.LightGCN(9, 4, 1), graph)
     assert both.shape == (2, 12) and both.max() == 8
 
 

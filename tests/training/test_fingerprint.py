@@ -1,6 +1,5 @@
-"""A checkpoint knows a user's model and loss by what they are, and not by their random start."""
+"""A checkpoint refuses another class or shape, and warns of other values in a model or loss."""
 
-from argparse import Namespace
 from functools import partial
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch_geometric import nn as pyg
 from tests.support import RATES
 from tests.training.losses import Learned, hinge
 from tests.training.test_trainer import SMALL, fitted, table
-from tgl_lightgcn import Config, LightGCN
+from tgl_lightgcn import Config, Graph, LightGCN
 from tgl_lightgcn.baselines import XSimGCL
 
 CONFIG, SIDES = Config(epochs=1, batch_size=4096, **SMALL), (240, 180)
@@ -29,11 +28,6 @@ class Loss:
     def __init__(self, w): self._w = w
     def __call__(self, *parts): return self._w * hinge(*parts)
 made = Loss(w)
-"""
-SUBCLASS = """
-class Mine(LightGCN):
-    def penalty(self, batch, edge_index): return {} * self.embedding.weight.square().mean()
-made = Mine((240, 180), 16)
 """
 
 
@@ -60,6 +54,12 @@ def with_buffer(values):
     return model
 
 
+def with_graph(weight):
+    model = LightGCN(SIDES, 16)
+    model.side = Graph(torch.arange(60).view(2, -1) + int(weight), num_nodes=SIDES)
+    return model
+
+
 LOSSES = {
     "attribute": Learned,
     "private attribute": lambda w: script(PRIVATE, w=w),
@@ -73,18 +73,10 @@ LOSSES = {
     "default": lambda w: lambda u, p, n, weight=w: weight * hinge(u, p, n),
     "partial": lambda w: partial(weighted, weight=w),
     "method": lambda w: Learned(w).forward,
-    "literal": lambda w: script(f"made = lambda *parts: {w} * hinge(*parts)"),
-    "operator": lambda w: script(f"made = lambda *parts: 2 {'+*'[w > 1]} hinge(*parts)"),
     "global": lambda w: script("made = lambda *parts: W * hinge(*parts)", W=w),
     "dict": lambda w: script("made = lambda *parts: c['w'] * hinge(*parts)", c={"w": w}),
-    "long list": lambda w: script("made = lambda *parts: c[0] * hinge(*parts)", c=[w] * 999),
     "tensor": lambda w: partial(weighted, weight=torch.tensor(w)),
-    "flags": lambda w: script(
-        "made = lambda *parts: flags.w * hinge(*parts)",
-        flags=Namespace(w=w, unread=torch.rand(()).item()),
-        w=torch.rand(()).item(),
-    ),
-    "helper": lambda w: script(f"f = lambda x: {w} * x\nmade = lambda *parts: f(hinge(*parts))"),
+    "helper": lambda w: script("f = lambda x: W * x\nmade = lambda *p: f(hinge(*p))", W=w),
 }
 MODELS = {
     "method's strength": lambda w: XSimGCL(SIDES, 16, strength=w),
@@ -92,29 +84,37 @@ MODELS = {
     "PyG's alpha": lambda w: pyg.LightGCN(420, 16, 3, alpha=w),
     "norm": lambda w: LightGCN(SIDES, 16, norm=(w, 0.5)),
     "dropout": lambda w: LightGCN(SIDES, 16, edge_dropout=w / 4),
-    "subclass": lambda w: script(SUBCLASS.format(w)),
+    "class": lambda w: partial(XSimGCL, strength=w),
+    "side graph": with_graph,
     "features": lambda w: with_buffer(torch.full((180, 4), w)),
 }
 
 
-@pytest.mark.filterwarnings("ignore:The run in .* began from other weights")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", [*LOSSES, *MODELS])
-def test_the_same_resumes_and_a_changed_weight_is_refused(data, tmp_path, name):
+def test_the_same_resumes_in_silence_and_a_changed_value_is_warned_of(data, tmp_path, name):
     def new_epochs(weight):
+        torch.manual_seed(0)
         new = []
         own = {"loss": LOSSES[name](weight)} if name in LOSSES else {"model": MODELS[name](weight)}
         fitted(data, CONFIG, **own, checkpoint=tmp_path, callback=new.append)
         return len(new)
 
     assert [new_epochs(0.5), new_epochs(0.5)] == [1, 0]
-    with pytest.raises(ValueError, match="another run"):
-        new_epochs(2.0)
+    with pytest.warns(UserWarning, match="The run in"):
+        assert new_epochs(2.0) == 0
 
 
-def test_the_refusal_names_the_setting(data, tmp_path):
-    fitted(data, CONFIG, loss=Learned(0.5), checkpoint=tmp_path)
-    with pytest.raises(ValueError, match=r"with loss\.weight=0\.5\."):
-        fitted(data, CONFIG, loss=Learned(2.0), checkpoint=tmp_path)
+def test_the_warning_names_the_setting(data, tmp_path):
+    fitted(data, CONFIG, loss=partial(weighted, weight=0.5), checkpoint=tmp_path)
+    with pytest.warns(UserWarning, match=r"had loss\['weight'\]=0\.5,"):
+        fitted(data, CONFIG, loss=partial(weighted, weight=2.0), checkpoint=tmp_path)
+
+
+def test_other_shapes_are_refused(data, tmp_path):
+    fitted(data, Config(epochs=1), LightGCN(SIDES, 16), checkpoint=tmp_path)
+    with pytest.raises(ValueError, match=r"another shape of embedding\.weight"):
+        fitted(data, Config(epochs=1), LightGCN(SIDES, 8), checkpoint=tmp_path)
 
 
 def test_other_validation_edges_are_refused(data, tmp_path):

@@ -37,7 +37,7 @@ def test_steps_match_the_cpu(data, monkeypatch, loss):
 @pytest.mark.parametrize("loss", ["bpr", "softmax"])
 def test_a_step_never_waits_for_the_host(data, loss):
     trainer = Trainer(data, Config(loss=loss, batch_size=64, device="cuda"))
-    steps = trainer._step.losses(trainer._sampler, 0, repeat(1e-3))
+    steps = trainer._steps.losses(0, repeat(1e-3))
     list(islice(steps, 6))  # compiles and captures
     torch.cuda.set_sync_debug_mode("error")
     try:

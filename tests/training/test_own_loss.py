@@ -62,7 +62,7 @@ def test_the_fused_step_follows_plain_torch(data, name):
         (loss + 0.01 / 2 * l2).backward()
         optimizer.step()
     trainer.train_epoch()
-    assert trainer._step.is_fused
+    assert trainer._steps.is_fused
     close(table(trainer), x)
     if own:
         close(ours.margin, theirs.margin)
@@ -77,7 +77,7 @@ def test_autograd_trains_alike(data, name):
         if hooked:
             trainer.model.embedding.weight.register_hook(lambda gradient: gradient)
         trainer.fit(progress=False)
-        assert trainer._step.is_fused != hooked
+        assert trainer._steps.is_fused != hooked
         tables.append(table(trainer))
     close(*tables)
 

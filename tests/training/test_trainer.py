@@ -13,9 +13,13 @@ from tgl_lightgcn.data import Edges, train_edges
 from tgl_lightgcn.kernels import index_dtype
 from tgl_lightgcn.ranking import MostPopular
 from tgl_lightgcn.training import Sampler, plot_history, tune
-from tgl_lightgcn.training.initialization import validation_split
+from tgl_lightgcn.training.validation import split_edges, validation_mask
 
 SMALL = {"embedding_dim": 16, "device": "cpu"}
+
+
+def validation_split(config, edges, given=None):
+    return split_edges(edges, validation_mask(config, edges, given))
 
 
 def table(trainer):
@@ -128,7 +132,7 @@ def test_each_epochs_validation_is_that_of_the_model(data, backend, layers, size
     inner[RATES].edge_index, inner[RATES].edge_label_index = train.pairs, held.pairs
 
     def spoil_the_scratch():
-        for scratch in trainer._step.step._scratch:
+        for scratch in trainer._steps.step._scratch:
             scratch.fill_(torch.nan)
 
     def compare(record):
@@ -147,10 +151,12 @@ def test_a_refit_and_a_dropped_trainer_free_their_tables_at_once(data, edge_drop
     gc.disable()
     try:
         trainer = Trainer(data, config)
-        first = [weakref.ref(part) for part in (trainer._step, trainer._model, trainer._sampler)]
+        first = [
+            weakref.ref(part) for part in (trainer._steps, trainer._model, trainer._steps.sampler)
+        ]
         assert trainer.fit(progress=False)[-1]["phase"] == "refit"
         assert [part() for part in first] == [None] * 3
-        last = [weakref.ref(part) for part in (trainer, trainer._step, trainer.model)]
+        last = [weakref.ref(part) for part in (trainer, trainer._steps, trainer.model)]
         del trainer
         assert [part() for part in last] == [None] * 3
     finally:
@@ -189,7 +195,7 @@ def test_mixed_precision_follows_float32_and_validates_exactly(data, backend):
     )
     assert ours[-1]["loss"] == pytest.approx(history[-1]["loss"], rel=1e-4)
     assert 0 < (table(mixed) - table(full)).abs().mean() < 1e-4
-    assert mixed._step.step.final().dtype == torch.float32
+    assert mixed._steps.step.final().dtype == torch.float32
 
 
 def test_a_large_graph_validates_on_a_sample_of_its_users(data):
@@ -228,7 +234,7 @@ def test_what_cannot_work_is_refused_at_once(data):
 def test_progress_goes_to_standard_error_and_history_to_a_picture(data, capsys, tmp_path):
     plot_history(Trainer(data, Config.preset("fast", epochs=2, **SMALL)).fit(), tmp_path / "a.png")
     out, err = capsys.readouterr()
-    assert not out and "2.0/2" in err and "left" in err
+    assert not out and "train epoch 2/2: loss" in err and "\r" not in err
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -28,6 +28,10 @@ def warned(data, config, model=None, loss=None):
         ("paper", {"loss": "softmax"}, {"loss": hinge}),
         ("fast", {"embedding_dim": 8}, {"model": LightGCN((240, 180), 16)}),
         ("fast", {"num_layers": 2}, {"model": pyg.LightGCN(420, 16, 3)}),
+        ("fast", {"num_layers": 0}, {"model": LightGCN((240, 180))}),
+        ("fast", {"alpha": 0.5}, {"model": LightGCN((240, 180))}),
+        ("fast", {"norm": "left"}, {"model": LightGCN((240, 180))}),
+        ("fast", {"edge_dropout": 0.1, "num_layers": 0}, {}),
         ("fast", {"precision": "mixed"}, {"model": "ngcf"}),
         ("paper", {"init": "smooth"}, {"model": "ngcf"}),
         ("paper", {"num_layers": 2}, {"model": "mf"}),
@@ -38,7 +42,7 @@ def warned(data, config, model=None, loss=None):
     ],
 )
 def test_a_setting_that_cannot_apply_is_named(data, preset, setting, own):
-    ((name, value),) = setting.items()
+    name, value = next(iter(setting.items()))
     (message,) = warned(data, Config.preset(preset, **setting), **own)
     assert message.startswith(f"{name}={value!r} cannot apply")
 
@@ -50,7 +54,9 @@ def test_a_setting_that_cannot_apply_is_named(data, preset, setting, own):
         ("fast", {"validation": 0.0}, {}),
         ("fast", {"precision": "mixed", "temperature": 0.3, "patience": 1}, {}),
         ("paper", {"candidates": 3}, {"loss": hinge}),
-        ("best", {}, {"model": pyg.LightGCN(420, 16, 3), "loss": hinge}),
+        ("best", {}, {"model": pyg.LightGCN(420, 128, 3), "loss": hinge}),
+        ("paper", {"norm": "left", "alpha": 0.5}, {"model": LightGCN(420, alpha=0.5, norm="left")}),
+        ("fast", {"precision": "mixed", "num_layers": 0, "alpha": 1.0}, {"model": LightGCN}),
         ("fast", {"embedding_dim": 16, "num_layers": 2}, {"model": pyg.LightGCN(420, 16, 2)}),
         ("paper", {"embedding_dim": 8, "num_layers": 2, "init_scale": 0.3}, {"model": "ngcf"}),
         ("sgl", {"edge_dropout": 0.3, "temperature": 0.3}, {"model": "sgl"}),
@@ -58,6 +64,11 @@ def test_a_setting_that_cannot_apply_is_named(data, preset, setting, own):
 )
 def test_one_that_applies_or_that_the_preset_chose_is_not(data, preset, settings, own):
     assert warned(data, Config.preset(preset, **settings), **own) == []
+
+
+def test_a_presets_depth_and_width_are_not_dropped_in_silence(data):
+    (message,) = warned(data, Config.preset("best", "gowalla"), LightGCN((240, 180)))
+    assert message.startswith("embedding_dim=128, alpha=(0.4, 0.25, 0.2, 0.15) cannot apply")
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -7,23 +7,22 @@ import torch
 import torch.nn.functional as F
 
 from tests.support import RATES, close, mirrored, normalized, polynomial
-from tests.training.test_trainer import SMALL, fitted, table
+from tests.training.test_trainer import SMALL, fitted, table, validation_split
 from tgl_lightgcn import Config, Trainer
 from tgl_lightgcn.data import Edges, train_edges
-from tgl_lightgcn.training.initialization import validation_split
-from tgl_lightgcn.training.stepper import Stepper
+from tgl_lightgcn.training.steps import Steps
 
 PLATEAU = Config(lr=0.08, lr_plateau=0.5, validation=0.2, patience=3, refit=True, **SMALL)
 
 
 def test_each_plateau_cuts_the_rate_and_a_refit_repeats_the_cuts(data, monkeypatch):
-    scores, rates, plain = iter([0.1, 0.2, 0.2005, 0.3, 0.25, 0.4, 0.39]), [], Stepper.losses
+    scores, rates, plain = iter([0.1, 0.2, 0.2005, 0.3, 0.25, 0.4, 0.39]), [], Steps.losses
 
-    def losses(stepper, sampler, epoch, own):
+    def losses(steps, epoch, own, history):
         rates.append(next(own))
-        return plain(stepper, sampler, epoch, own)
+        return plain(steps, epoch, own, history)
 
-    monkeypatch.setattr(Stepper, "losses", losses)
+    monkeypatch.setattr(Steps, "losses", losses)
     monkeypatch.setattr(
         "tgl_lightgcn.training.trainer.validation_metrics", lambda *_: {"val_ndcg@20": next(scores)}
     )

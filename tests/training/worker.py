@@ -27,7 +27,7 @@ CONFIGS = {
 def train(data, folder):
     for name, config in CONFIGS.items():
         trainer = Trainer(data, config)
-        assert trainer._step.step.state()["embedding.weight.exp_avg"].size(1) <= -(
+        assert trainer._steps.step.state()["embedding.weight.exp_avg"].size(1) <= -(
             -64 // dist.get_world_size()
         )
         loss = trainer.fit(progress=False)[-1]["loss"]

@@ -7,7 +7,8 @@ from torch_geometric.data import HeteroData
 from ..data import test_edges, train_edges
 from ..graph import check_count
 from ..nn import LightGCN
-from ..ranking.models import evaluating, graph_arguments
+from ..nn.calling import graph_arguments
+from ..ranking.models import evaluating
 from ..training import Sampler
 
 _TRIPLES = 1 << 16
@@ -32,7 +33,7 @@ def fit_alpha(model: LightGCN, data: HeteroData, steps: int = 200, seed: int = 0
     sampler = Sampler(held.pairs.to(x.device), held.num_nodes, _TRIPLES, by="edge", seed=seed)
     user, positive, negative = next(sampler.epoch(0))
     with evaluating(model):
-        layers = model.get_layers(*graph_arguments(model, train, train.to(x.device).graph()))
+        layers = model.get_layers(*graph_arguments(model, train.to(x.device).graph()))
         users, items = layers.transpose(0, 1).split(train.num_nodes)
         # A margin is quadratic in alpha, so each triple comes down to one small matrix.
         forms = users[user] @ (items[negative[:, 0]] - items[positive]).mT

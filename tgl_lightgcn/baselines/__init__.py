@@ -1,6 +1,6 @@
 """The paper's baselines and the methods built on LightGCN, for ``Trainer`` and ``evaluate``."""
 
-from .build import MODELS, build
+from .build import MODELS, build, settings_of
 from .directau import DirectAU
 from .grmf import GRMF
 from .mult_vae import MultVAE
@@ -20,4 +20,5 @@ __all__ = [
     "SimGCL",
     "XSimGCL",
     "build",
+    "settings_of",
 ]

@@ -9,9 +9,18 @@ import torch
 from torch_geometric.data import HeteroData
 
 from ..config import Config, origin_of
-from ..data import Edges
+from ..data import Edges, train_edges
 from ..nn import LightGCN
-from ..training.initialization import note_settings, training_edges, xavier_
+from ..training.models import (
+    build_model,
+    construct,
+    first_table,
+    note_settings,
+    settings_for,
+    xavier_,
+)
+from ..training.sharding import Shard
+from ..training.validation import split_edges, validation_mask
 from .directau import DirectAU
 from .grmf import GRMF
 from .mult_vae import MultVAE
@@ -21,6 +30,7 @@ from .simgcl import SimGCL
 from .xsimgcl import XSimGCL
 
 _MAKERS: dict[str, Callable[..., Any]] = {
+    "lightgcn": LightGCN,
     "mf": partial(LightGCN, num_layers=0),
     "grmf": GRMF,
     "grmf-norm": partial(GRMF, normalize=True),
@@ -43,35 +53,48 @@ def build(name: str, data: HeteroData | Edges, config: Config, **options: Any) -
     It takes its sizes from ``data``; its width, layers, precision and first values from ``config``;
     and ``options`` for its class. A method also takes ``temperature`` and ``edge_dropout`` from its
     own preset, or where you have set them. ``"mf"`` is a :class:`LightGCN` with no layers.
+    ``"lightgcn"`` is the model that ``Trainer`` would start with.
 
     Example:
         >>> from tgl_lightgcn.datasets import Synthetic
         >>> build("xsimgcl", Synthetic(120, 80)[0], Config.preset("xsimgcl"), noise=0.1)
         XSimGCL((120, 80), 64, num_layers=3)
     """
-    if name not in MODELS:
-        raise ValueError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
-    make, num_nodes = _MAKERS[name], training_edges(data).num_nodes
-    # Another preset's temperature is meant for another loss.
-    chosen = vars(config) if config.model == name else origin_of(config).given
-    offered = {"embedding_dim", "num_layers", "precision"}
-    offered |= {
-        key
-        for key in ("temperature", "edge_dropout")
-        if key in chosen and getattr(config, key) is not None
-    }
-    fixed = getattr(make, "keywords", {}) | options
-    taken = [k for k in inspect.signature(make).parameters if k in offered and k not in fixed]
+    make, edges = partial(_maker(name), **options), train_edges(data)
+    if name == "lightgcn":  # a smoothed start must not see the validation edges
+        graph = split_edges(edges, validation_mask(config, edges))[0].graph()
+        table = first_table(config, graph, Shard(config.embedding_dim, alone=True))
+        return build_model(config, edges.num_nodes, table, make)
+    # What one of LightGCN's presets chose for it is not meant for the other models.
+    chosen = {"embedding_dim", "num_layers", "precision", *origin_of(config).given}
+    settings = settings_for(config, make)
+    settings = {k: value for k, value in settings.items() if k in chosen or config.model == name}
     with torch.random.fork_rng([]), torch.no_grad():
         torch.default_generator.manual_seed(config.seed)
-        model = make(num_nodes, **{k: getattr(config, k) for k in taken}, **options)
-        if "embedding_dim" in inspect.signature(make).parameters:
+        model, taken = construct(make, edges.num_nodes, settings)
+        if hasattr(model, "embedding"):
             table = model.embedding.weight
             if config.init == "xavier":
-                xavier_(table.uniform_(), num_nodes, table.size(1))
+                xavier_(table.uniform_(), edges.num_nodes, table.size(1))
                 taken.append("init")
             else:
                 table.normal_(std=config.init_scale)
                 taken.append("init_scale")
     note_settings(model, config, *taken)
     return model
+
+
+def settings_of(name: str) -> dict[str, Any]:
+    """The model's own settings, which :func:`build` takes as ``options``, and their defaults."""
+    make = _maker(name)
+    others = {*vars(Config()), *getattr(make, "keywords", ()), "embeddings"}
+    parameters = inspect.signature(make).parameters.values()
+    return {
+        p.name: p.default for p in parameters if p.default is not p.empty and p.name not in others
+    }
+
+
+def _maker(name: str) -> Callable[..., Any]:
+    if name not in MODELS:
+        raise ValueError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
+    return _MAKERS[name]

@@ -1,10 +1,12 @@
 """DirectAU: pull each pair together, and spread users and items over the sphere."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ..graph import Graph
-from ..nn import LightGCN, alignment_loss, propagate, uniformity_loss
+from ..nn import LightGCN, alignment_loss, uniformity_loss
 from ..training import Batch, Negatives
 
 
@@ -23,6 +25,7 @@ class DirectAU(LightGCN):
         num_layers: The number of layers.
         strength: :math:`\gamma`.
         precision: As :func:`propagate` takes it.
+        **kwargs: Arguments of :class:`LightGCN`.
 
     Example:
         >>> DirectAU((100, 50), 32, strength=1.0)
@@ -38,17 +41,16 @@ class DirectAU(LightGCN):
         num_layers: int = 3,
         strength: float = 2.0,
         precision: str = "float32",
+        **kwargs: Any,
     ) -> None:
         if not strength >= 0:
             raise ValueError(f"strength must be from 0 on, not {strength}.")
-        super().__init__(num_nodes, embedding_dim, num_layers)
+        super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
         self.num_users, self.strength, self.precision = num_nodes[0], strength, precision
 
     def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
         """The loss of one batch."""
-        table, rows = self.embedding.weight, torch.cat(batch.rows(self.num_users)[:2])
-        final = propagate(table, graph, self.alpha, rows=rows, precision=self.precision)
-        user, item = final.chunk(2)
+        user, item = self.embed(graph, torch.cat(batch.rows(self.num_users)[:2])).chunk(2)
         if len(user) == 1:  # an epoch's last batch may have no pair to spread
             return alignment_loss(user, item)
         spread = (uniformity_loss(user) + uniformity_loss(item)) / 2

@@ -1,10 +1,12 @@
 """SGL: the whole graph ranks, and two graphs with edges dropped are contrasted."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ..graph import Graph
-from ..nn import LightGCN, bpr_loss, info_nce, propagate
+from ..nn import LightGCN, bpr_loss, info_nce
 from ..training import Batch, Negatives
 
 
@@ -25,6 +27,7 @@ class SGL(LightGCN):
         edge_dropout: The share :math:`\rho` of the edges that each of the two graphs lacks.
         temperature: InfoNCE's :math:`\tau`.
         precision: As :func:`propagate` takes it.
+        **kwargs: Arguments of :class:`LightGCN`.
 
     Example:
         >>> model = SGL((1, 4), edge_dropout=0.25)
@@ -44,16 +47,19 @@ class SGL(LightGCN):
         edge_dropout: float = 0.1,
         temperature: float = 0.2,
         precision: str = "float32",
+        **kwargs: Any,
     ) -> None:
         if not (0 <= edge_dropout < 1 and strength >= 0):
             raise ValueError("SGL needs edge_dropout from 0 to below 1, and strength from 0 on.")
-        super().__init__(num_nodes, embedding_dim, num_layers)
+        super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
         self.num_users, self.strength, self.view_dropout = num_nodes[0], strength, edge_dropout
         self.temperature, self.precision = temperature, precision
         self.views: list[Graph] = []
 
     def before_epoch(self, epoch: int, graph: Graph) -> None:
         """Draw the two graphs."""
+        if graph.context is not None:
+            raise ValueError("SGL draws its views from one edge type. Leave out side=.")
         index, weight, count = graph.edge_index, graph.edge_weight, graph.num_edges
         self.views = []
         for _ in range(2):
@@ -63,14 +69,10 @@ class SGL(LightGCN):
 
     def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
         """The loss of one batch."""
-
-        def embed(view: Graph, rows: Tensor) -> Tensor:
-            table = self.embedding.weight
-            return propagate(table, view, self.alpha, rows=rows, precision=self.precision)
-
         if not self.views:  # outside a Trainer
             self.before_epoch(0, graph)
         user, positive, negative = batch.rows(self.num_users)
-        triple = embed(graph, torch.cat([user, positive, negative])).chunk(3)
-        one, other = (embed(view, torch.cat([user, positive]).unique()) for view in self.views)
+        triple = self.embed(graph, torch.cat([user, positive, negative])).chunk(3)
+        nodes = torch.cat([user, positive]).unique()
+        one, other = (self.embed(view, nodes) for view in self.views)
         return bpr_loss(*triple) + self.strength * info_nce(one, other, self.temperature)

@@ -1,10 +1,12 @@
 """SimGCL: a clean pass ranks, and two noisy passes are contrasted."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ..graph import Graph
-from ..nn import LightGCN, bpr_loss, info_nce, propagate
+from ..nn import LightGCN, bpr_loss, info_nce
 from ..training import Batch, Negatives
 
 
@@ -26,6 +28,7 @@ class SimGCL(LightGCN):
         noise: The length :math:`\epsilon` of each row's noise.
         temperature: InfoNCE's :math:`\tau`.
         precision: As :func:`propagate` takes it.
+        **kwargs: Arguments of :class:`LightGCN`.
 
     Example:
         >>> SimGCL((100, 50), num_layers=2).alpha.tolist()
@@ -43,10 +46,12 @@ class SimGCL(LightGCN):
         noise: float = 0.1,
         temperature: float = 0.2,
         precision: str = "float32",
+        **kwargs: Any,
     ) -> None:
         if num_layers < 1 or not strength >= 0:
             raise ValueError("SimGCL needs num_layers from 1 on, and strength from 0 on.")
-        super().__init__(num_nodes, embedding_dim, num_layers, [0] + [1 / num_layers] * num_layers)
+        kwargs.setdefault("alpha", [0] + [1 / num_layers] * num_layers)
+        super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
         self.num_users, self.strength, self.noise = num_nodes[0], strength, noise
         self.temperature, self.precision = temperature, precision
 
@@ -54,13 +59,7 @@ class SimGCL(LightGCN):
         """The loss of one batch."""
         user, positive, negative = batch.rows(self.num_users)
         rows = user, positive, negative, user.unique(), positive.unique()
-        *triple, users, items = propagate(
-            self.embedding.weight,
-            graph,
-            self.alpha,
-            rows=torch.cat(rows),
-            noise=(0, self.noise, self.noise),
-            precision=self.precision,
-        ).split([len(part) for part in rows], dim=1)
+        passes = self.embed(graph, torch.cat(rows), noise=(0, self.noise, self.noise))
+        *triple, users, items = passes.split([len(part) for part in rows], dim=1)
         contrast = sum(info_nce(one, other, self.temperature) for _, one, other in (users, items))
         return bpr_loss(*(clean for clean, _, _ in triple)) + self.strength * contrast

@@ -1,10 +1,12 @@
 """XSimGCL: one noisy pass, whose output is contrasted with one of its layers."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ..graph import Graph
-from ..nn import LightGCN, bpr_loss, info_nce, propagate
+from ..nn import LightGCN, bpr_loss, info_nce
 from ..training import Batch, Negatives
 
 
@@ -28,6 +30,7 @@ class XSimGCL(LightGCN):
         temperature: InfoNCE's :math:`\tau`.
         layer: :math:`l`.
         precision: As :func:`propagate` takes it.
+        **kwargs: Arguments of :class:`LightGCN`.
 
     Example:
         >>> XSimGCL((100, 50), strength=0.1)
@@ -46,10 +49,12 @@ class XSimGCL(LightGCN):
         temperature: float = 0.15,
         layer: int = 1,
         precision: str = "float32",
+        **kwargs: Any,
     ) -> None:
         if num_layers < 1 or not strength >= 0:
             raise ValueError("XSimGCL needs num_layers from 1 on, and strength from 0 on.")
-        super().__init__(num_nodes, embedding_dim, num_layers, [0] + [1 / num_layers] * num_layers)
+        kwargs.setdefault("alpha", [0] + [1 / num_layers] * num_layers)
+        super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
         self.num_users, self.strength, self.noise = num_nodes[0], strength, noise
         self.temperature, self.layer, self.precision = temperature, layer, precision
 
@@ -57,14 +62,7 @@ class XSimGCL(LightGCN):
         """The loss of one batch."""
         user, positive, negative = batch.rows(self.num_users)
         rows = user, positive, negative, user.unique(), positive.unique()
-        *triple, users, items = propagate(
-            self.embedding.weight,
-            graph,
-            self.alpha,
-            rows=torch.cat(rows),
-            layers=[self.layer],
-            noise=self.noise,
-            precision=self.precision,
-        ).split([len(part) for part in rows], dim=1)
+        out = self.embed(graph, torch.cat(rows), layers=[self.layer], noise=self.noise)
+        *triple, users, items = out.split([len(part) for part in rows], dim=1)
         contrast = sum(info_nce(final, layer, self.temperature) for final, layer in (users, items))
         return bpr_loss(*(final for final, _ in triple)) + self.strength * contrast

@@ -50,7 +50,7 @@ ITEMS_FILE = flag(
 @command(*DATA)
 def inspect(options: Namespace) -> None:
     """Show how a file is read: its columns, counts and the rows left out."""
-    from ..training.resources import training_bytes  # noqa: PLC0415
+    from ..training.memory import training_bytes  # noqa: PLC0415
 
     log, _ = load(options)
     needed = training_bytes(tgl.Config.preset("auto"), sum(log.rows.num_nodes), len(log))

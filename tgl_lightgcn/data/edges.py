@@ -62,7 +62,8 @@ class Edges(NamedTuple):
 
     def hold_out(self, fraction: float, seed: int) -> Tensor:
         """A mask of about ``fraction`` of each user's items. Repeats of a pair go the same way."""
-        held = hold_out_random(*self.pairs.cpu().numpy(), self.num_nodes, fraction, seed)
+        user, item = self.pairs.cpu().numpy()
+        held = hold_out_random(user, item, self.num_nodes, fraction, seed)
         return torch.from_numpy(held).to(self.pairs.device)
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> "Edges":

@@ -43,7 +43,7 @@ def build_data(
 
 
 def find_edge_type(data: HeteroData, edge_type: EdgeType | None = None) -> EdgeType:
-    """The edge type to predict: ``edge_type``, or ``RATES``, or the only one from the users."""
+    """The edge type to predict: ``edge_type``, ``RATES``, or the only one from users or tested."""
     if not isinstance(data, HeteroData):
         raise TypeError(
             f"data must be a HeteroData, not a {type(data).__name__}. "
@@ -52,9 +52,14 @@ def find_edge_type(data: HeteroData, edge_type: EdgeType | None = None) -> EdgeT
     if (wanted := tuple(edge_type or RATES)) in data.edge_types:
         return wanted
     from_users = [kind for kind in data.edge_types if kind[0] == "user" != kind[2]]
-    if edge_type or len(from_users) != 1:
-        raise ValueError(f"data needs the edge type {wanted}, and has {data.edge_types}.")
-    return from_users[0]
+    tested = [kind for kind in data.edge_types if "edge_label_index" in data[kind]]
+    found = from_users if len(from_users) == 1 else tested
+    if edge_type or len(found) != 1:
+        raise ValueError(
+            f"data needs the edge type {wanted}, and has {data.edge_types}. "
+            "Name the one to predict as edge_type=."
+        )
+    return found[0]
 
 
 def read_edges(

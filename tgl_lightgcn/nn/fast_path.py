@@ -176,21 +176,6 @@ def is_stock(model: Any) -> bool:
     return _methods(cls) == cls._stock_methods and not any(map(callable, vars(model).values()))
 
 
-def graph_arguments(model: Any, graph: Graph | Prepared) -> tuple[Any, ...]:
-    """The arguments that give any model the user to item ``graph``.
-
-    The user's code gets tensors. A model whose ``num_nodes`` is one count, like PyG's, gets the
-    mirrored edges, users first.
-    """
-    prepared = graph.prepared if isinstance(graph, Graph) else graph
-    if isinstance(getattr(model, "num_nodes", None), int):
-        graph = prepared = prepared.mirrored()
-    if is_stock(model) or keeps_propagation(model):
-        return (graph,)
-    index, weight = prepared.index.to(torch.long, copy=True), prepared.weight
-    return (index,) if weight is None else (index, weight.clone())
-
-
 def fused_form(model: Any) -> Form | None:
     """A ``LightGCN``'s form, if ``embed`` is a fixed polynomial of a matrix on a plain table.
 

@@ -17,7 +17,6 @@ from ..graph import (
     check_finite,
     check_sides,
     check_tensor,
-    device_of,
     index_vector,
     inverse_power,
     prepare,
@@ -25,6 +24,7 @@ from ..graph import (
 )
 from . import fast_path
 from .alpha import check_layers
+from .calling import Wrapper, final_embeddings, graph_arguments
 
 _SCALE_TOP = 20  # a part of a blend is measured by the mean of this many best scores
 
@@ -89,7 +89,7 @@ class GraphFilter(torch.nn.Module):
             graph = prepare(edge_index, edge_weight, self.num_nodes, users.device)
             users = index_vector(users, self.num_nodes[0], "users", users.device)
             rows = kernels.dense_rows(graph.by_source(), users)
-            return self(rows, *fast_path.graph_arguments(self, graph))
+            return self(rows, *graph_arguments(self, graph))
 
         return score
 
@@ -109,7 +109,7 @@ class GraphFilter(torch.nn.Module):
 
 
 @fast_path.stock
-class Blend(torch.nn.Module):
+class Blend(Wrapper):
     r"""The scores of a trained model and of a :class:`GraphFilter`, mixed.
 
     .. math::
@@ -131,24 +131,25 @@ class Blend(torch.nn.Module):
     """
 
     def __init__(self, model: torch.nn.Module, graph_filter: GraphFilter, weight: float) -> None:
-        super().__init__()
+        super().__init__(model, graph_filter.num_nodes)
         if not 0 <= weight <= 1:
             raise ValueError(f"weight must be from 0 to 1, not {weight}.")
-        self.model, self.graph_filter, self.weight = model, graph_filter, weight
-        self.num_nodes = graph_filter.num_nodes
+        self.graph_filter, self.weight = graph_filter, weight
 
     def scorer(
         self, edge_index: Adjacency, edge_weight: OptTensor = None
     ) -> Callable[[Tensor], Tensor]:
         """A function from the graph's users ``[B]`` to their scores ``[B, items]``."""
-        graph = prepare(edge_index, edge_weight, self.num_nodes, device_of(edge_index))
-        arguments = fast_path.graph_arguments(self.model, graph)
-        embeddings = self.model.get_embedding(*arguments)  # type: ignore[operator]
+        return self._scorer(self._graph(edge_index, edge_weight))
+
+    def _scorer(self, graph: Graph | Prepared) -> Callable[[Tensor], Tensor]:
+        embeddings = final_embeddings(self.model, graph)
         of_users, of_items = embeddings.split(self.num_nodes)
+        seen = prepare(graph, None, self.num_nodes, embeddings.device).by_source()
 
         def score(users: Tensor) -> Tensor:
             users = index_vector(users, self.num_nodes[0], "users", embeddings.device)
-            return self.mix(of_users[users] @ of_items.T, graph, graph.by_source(), users)[0]
+            return self.mix(of_users[users] @ of_items.T, graph, seen, users)[0]
 
         return score
 
@@ -156,7 +157,7 @@ class Blend(torch.nn.Module):
         self, learned: Tensor, graph: Graph | Prepared, history: kernels.Csr, rows: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The blend for ``history[rows]``, and the ``[B, 1]`` factors of its two parts."""
-        arguments = fast_path.graph_arguments(self.graph_filter, graph)
+        arguments = graph_arguments(self.graph_filter, graph)
         filtered = self.graph_filter(kernels.dense_rows(history, rows), *arguments)
         of_model = (1 - self.weight) / _size(learned, history, rows)
         of_filter = self.weight / _size(filtered, history, rows)

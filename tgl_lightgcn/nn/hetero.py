@@ -146,7 +146,7 @@ class HeteroLightGCN(LightGCN):
 
         Features may be dense or sparse. Only those that ``in_channels`` names are used.
         """
-        graph = self._graph(edge_index_dict, x_dict, edge_weight_dict)
+        graph = self.hetero_graph(edge_index_dict, x_dict, edge_weight_dict)
         out = self.embed(graph) if fast_path.extends_embed(self) else self._stack(graph).combined()
         return _by_type(out, self.num_nodes)
 
@@ -182,7 +182,7 @@ class HeteroLightGCN(LightGCN):
     ) -> Any:
         """:meth:`LightGCN.recommend` for one edge type. ``inputs`` are as in :meth:`forward`."""
         table, counts = self._ends(edge_type, self.get_embedding(edge_index_dict, **inputs))
-        edges = self._graph(edge_index_dict).blocks.get(edge_type) if exclude_seen else None
+        edges = self.hetero_graph(edge_index_dict).blocks.get(edge_type) if exclude_seen else None
         seen = None if edges is None else prepare(edges, None, counts, table.device)
         scores, found = recommend(table, counts, src_index, dst_index, k, seen, exclude)
         return (found, scores) if return_scores else found
@@ -194,7 +194,7 @@ class HeteroLightGCN(LightGCN):
 
     def layer_zero(self, graph: Any) -> Tensor:
         """For the library's use: :meth:`initial_embedding`, plus the projected features."""
-        table, x_dict = self.initial_embedding(), self._graph(graph).x_dict
+        table, x_dict = self.initial_embedding(), self.hetero_graph(graph).x_dict
         used = [kind for kind in self.projections if self._reads(kind)]
         if not self.projections and (given := [kind for kind in x_dict if self._reads(kind)]):
             raise ValueError(f"x_dict has features for {given}. Name their widths in in_channels.")
@@ -205,7 +205,7 @@ class HeteroLightGCN(LightGCN):
 
     def stack_on(self, x: Tensor, adjacency: Any, weight: Any = None) -> Stack:
         """For the library's use: one call of the layers, with ``x`` as layer 0."""
-        graph, blocks = self._graph(adjacency, None, weight), []
+        graph, blocks = self.hetero_graph(adjacency, None, weight), []
         _by_type(x, self.num_nodes)  # checks the shape
         for edge_type in filter(self._reads, graph.blocks):
             counts = block_nodes(edge_type, self.num_nodes)
@@ -222,17 +222,19 @@ class HeteroLightGCN(LightGCN):
         weight = self.weight_of(key)
         return isinstance(weight, Tensor) or weight != 0
 
-    def _graph(self, edges: Any, x_dict: Features = None, weights: Any = None) -> HeteroGraph:
-        """A call's arguments as one object."""
+    def hetero_graph(
+        self, edges: Any, x_dict: Features = None, edge_weight_dict: Any = None
+    ) -> HeteroGraph:
+        """For the library's use: a call's arguments as one object."""
         edges = edges.context if isinstance(edges, Graph) and edges.context else edges
-        if isinstance(edges, HeteroGraph) and not (x_dict or weights):
+        if isinstance(edges, HeteroGraph) and not (x_dict or edge_weight_dict):
             return edges
         if not isinstance(edges, Mapping):
             raise TypeError(
                 f"edge_index_dict must be a dict by edge type, not a {type(edges).__name__}. "
                 "Use data.edge_index_dict."
             )
-        weights, blocks = weights or {}, dict(edges)
+        weights, blocks = edge_weight_dict or {}, dict(edges)
         if unknown := [edge_type for edge_type in weights if edge_type not in edges]:
             raise ValueError(f"edge_weight_dict names {unknown}, which edge_index_dict lacks.")
         for edge_type in filter(self._reads, weights):

@@ -37,11 +37,29 @@ def recommend(
 ) -> tuple[Tensor, Tensor]:
     """``(scores, targets)`` for the arguments of :meth:`LightGCN.recommend`."""
     check_finite(embeddings, "The model's embedding")
-    (num_sources, num_targets), device = sides(num_nodes), embeddings.device
+    sources, k, mask, candidates = checked_request(
+        num_nodes, embeddings.device, src_index, dst_index, k, seen, exclude
+    )
+    table = embeddings.to(torch.promote_types(embeddings.dtype, torch.float32))
+    keys, rows = table[len(table) - sides(num_nodes)[1] :], sources.flatten()
+    scores, found = kernels.top_k(table[rows], keys, k, mask, rows, candidates)
+    return scores.reshape(*sources.shape, k), found.reshape(*sources.shape, k)
+
+
+def checked_request(
+    num_nodes: NumNodes,
+    device: torch.device,
+    src_index: OptTensor,
+    dst_index: OptTensor,
+    k: int,
+    seen: Prepared | None,
+    exclude: OptTensor,
+) -> tuple[Tensor, int, kernels.Csr | None, OptTensor]:
+    """The sources, ``k``, the pairs to leave out and the candidates, as kernels take them."""
+    num_sources, num_targets = sides(num_nodes)
     k = check_count(k, "k", 0, max(num_targets, _LONGEST_PADDED))
     chosen = slice(None) if src_index is None else src_index
     sources, masked = node_index(chosen, num_sources, "src_index", device), seen
-    shape, sources = (*sources.shape, k), sources.flatten()
     if exclude is not None:
         masked = Graph(exclude.to(device), num_nodes=num_nodes).prepared
         if seen is not None:
@@ -50,10 +68,7 @@ def recommend(
     if dst_index is not None:
         candidates = index_vector(dst_index, num_targets, "dst_index", device)
         candidates = candidates if masked is None else candidates.unique()
-    table = embeddings.to(torch.promote_types(embeddings.dtype, torch.float32))
-    keys, mask = table[len(table) - num_targets :], None if masked is None else masked.by_source()
-    scores, found = kernels.top_k(table[sources], keys, k, mask, sources, candidates)
-    return scores.reshape(shape), found.reshape(shape)
+    return sources, k, None if masked is None else masked.by_source(), candidates
 
 
 def label_rows(

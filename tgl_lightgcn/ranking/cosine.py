@@ -1,17 +1,19 @@
 """The score that a sampled softmax loss on cosines estimates."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from ..graph import Adjacency, device_of, prepare
+from ..graph import Adjacency, Graph, Prepared, edge_list
 from ..nn import fast_path
-from .models import final_embeddings
+from ..nn.calling import Wrapper, final_embeddings
 
 
 @fast_path.stock
-class CosineScore(torch.nn.Module):
+class CosineScore(Wrapper):
     r"""Ranks by :math:`\cos(e_u, e_i) + w \log \deg(i)`, as an inner product one column wider.
 
     Against negatives drawn by :math:`\deg^p`, a softmax at temperature :math:`\tau` learns
@@ -21,16 +23,19 @@ class CosineScore(torch.nn.Module):
     """
 
     def __init__(self, model: torch.nn.Module, num_nodes: tuple[int, int], weight: float) -> None:
-        super().__init__()
-        self.model, self.num_nodes, self.weight = model, num_nodes, weight
+        super().__init__(model, num_nodes)
+        self.weight = weight
 
     def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """``[users + items, F + 1]``."""
-        graph = prepare(edge_index, edge_weight, self.num_nodes, device_of(edge_index))
-        arguments = fast_path.graph_arguments(self.model, graph)
-        units = F.normalize(final_embeddings(self.model, arguments, self.num_nodes))
-        counts = torch.bincount(graph.index.long()[1], minlength=self.num_nodes[1])
+        graph = self._graph(edge_index, edge_weight)
+        units = F.normalize(final_embeddings(self.model, graph))
+        counts = torch.bincount(edge_list(graph)[1], minlength=self.num_nodes[1])
         popularity = counts.clamp(min=1).to(units.dtype).log()
         popularity -= (popularity * counts).sum() / counts.sum().clamp(min=1)
         last = torch.cat([units.new_ones(self.num_nodes[0]), self.weight * popularity])
         return torch.cat([units, last[:, None]], 1)
+
+    def _scorer(self, graph: Graph | Prepared) -> Callable[[Tensor], Tensor]:
+        of_users, of_items = self.get_embedding(graph).split(list(self.num_nodes))
+        return lambda users: of_users[users] @ of_items.T

@@ -8,15 +8,17 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.typing import EdgeType
 
 from .. import kernels
-from ..data import Edges, test_edges, train_edges
-from ..graph import Graph, by_source, check_count, check_finite
+from ..data import Edges, Layout, SideData, test_edges, train_edges
+from ..graph import Graph, check_count, check_finite
+from ..logs.hetero import find_edge_type
+from ..nn.calling import SCORED_AT_ONCE, final_embeddings, graph_arguments
 from .metrics import METRICS, user_metrics
-from .models import Scores, check_module, evaluating, final_embeddings, graph_arguments, implements
+from .models import Scores, check_module, check_num_nodes, evaluating, implements
 from .popularity import PopularityTally
 
-SCORED_AT_ONCE = 64  # users: one vector of the CPU kernel, for models that propagate their rows
 _RANKED_AT_ONCE = 1 << 21  # entries of the users' lists
 
 Ranker = Callable[[Tensor, int], Tensor]  # users [B] and k to their best items [B, k], or -1
@@ -27,6 +29,7 @@ def evaluate(
     data: HeteroData,
     k: int | Sequence[int] = 20,
     *,
+    edge_type: EdgeType | None = None,
     group: "dist.ProcessGroup | None" = None,
     exclude_seen: bool = True,
     popularity: bool = False,
@@ -40,8 +43,10 @@ def evaluate(
     Args:
         model: Has ``get_embedding(edge_index)``, giving ``[users + items, F]``, or
             ``scorer(edge_index)``, giving a function from users ``[B]`` to scores ``[B, items]``.
+            A :class:`HeteroLightGCN` is also given the further edges and features that it reads.
         data: Has the training edges as ``edge_index`` and the test edges as ``edge_label_index``.
         k: One list length or several.
+        edge_type: The edges to rank, if several kinds have test edges.
         group: Processes to split the users between. Each must make this call.
         exclude_seen: Whether training items are left out. Rank them too where users come back to
             the same items.
@@ -57,7 +62,9 @@ def evaluate(
         ``recall@k``, ``ndcg@k``, ``precision@k``, ``hit_rate@k``, ``map@k`` and ``mrr@k``.
     """
     check_module(model)
-    lengths, train, test = list_lengths(k), train_edges(data), test_edges(data)
+    lengths, edge_type = list_lengths(k), find_edge_type(data, edge_type)
+    train, test = train_edges(data, edge_type), test_edges(data, edge_type)
+    side = SideData.read(data, edge_type, Layout.of(model)).with_edge_ids(train)
     device = next(model.parameters(), train.pairs).device
     train, test = train.to(device), test.to(device)
     if test.pairs.numel() == 0:
@@ -69,7 +76,7 @@ def evaluate(
             stacklevel=2,
         )
     options = {"exclude_seen": exclude_seen, "popularity": popularity, "per_user": per_user}
-    return measure(model, train, train.graph(), test, lengths, group, **options)
+    return measure(model, train, side.to(device).graph(train), test, lengths, group, **options)
 
 
 def list_lengths(k: int | Sequence[int]) -> list[int]:
@@ -94,7 +101,9 @@ def measure(
 ) -> dict[str, Any]:
     """:func:`evaluate` on checked parts. ``test`` may have further items, which are misses."""
     with evaluating(model):
-        rank, block = _ranker(model, train, graph, by_source(graph) if exclude_seen else None)
+        rank, block = _ranker(
+            model, train, graph, graph.prepared.by_source() if exclude_seen else None
+        )
         return measure_lists(
             rank, train, test, lengths, group, popularity=popularity, per_user=per_user, block=block
         )
@@ -141,13 +150,13 @@ def _ranker(
     model: Any, train: Edges, graph: Graph, seen: kernels.Csr | None
 ) -> tuple[Ranker, int | None]:
     """The model's ranking of all items but those ``seen``, and the most users to give it."""
-    arguments = graph_arguments(model, train, graph)
+    check_num_nodes(model, train.num_nodes)
     if not implements(model, Scores):
-        out = final_embeddings(model, arguments, train.num_nodes)
+        out = final_embeddings(model, graph)
         check_finite(out, "The model's embedding")
         queries, keys = out.to(torch.promote_types(out.dtype, torch.float32)).split(train.num_nodes)
         return lambda users, k: kernels.top_k(queries[users], keys, k, seen, users)[1], None
-    score = model.scorer(*arguments)
+    score = model.scorer(*graph_arguments(model, graph))
 
     def rank(users: Tensor, k: int) -> Tensor:
         scores, shape = score(users), (len(users), train.num_nodes[1])

@@ -7,8 +7,6 @@ from typing import Any, Protocol, TypeGuard, TypeVar
 import torch
 from torch import Tensor
 
-from ..data import Edges
-from ..graph import Graph
 from ..nn import fast_path
 
 _Protocol = TypeVar("_Protocol")
@@ -62,30 +60,11 @@ def check_module(model: Any) -> None:
 def check_num_nodes(model: Any, num_nodes: tuple[int, int]) -> None:
     """Require a model that states its ``num_nodes`` to have the data's."""
     own = getattr(model, "num_nodes", num_nodes)
-    if own not in (num_nodes, list(num_nodes), sum(num_nodes)):
+    if not isinstance(own, dict) and own not in (num_nodes, list(num_nodes), sum(num_nodes)):
         raise ValueError(
             f"The model has num_nodes={own}, and the data has {num_nodes[0]} users and "
             f"{num_nodes[1]} items. Use the data that the model was built for."
         )
-
-
-def graph_arguments(model: Any, train: Edges, graph: Graph) -> tuple[Any, ...]:
-    """The arguments that give ``model`` the training graph.
-
-    A model whose ``num_nodes`` is one count, like PyG's, gets the mirrored edges, users first.
-    """
-    check_num_nodes(model, train.num_nodes)
-    return fast_path.graph_arguments(model, graph)
-
-
-def final_embeddings(model: Any, arguments: tuple[Any, ...], num_nodes: tuple[int, int]) -> Tensor:
-    """``model.get_embedding``, held to its shape."""
-    if not implements(model, Embeds):
-        raise TypeError(f"A {type(model).__name__} has no get_embedding(edge_index) method.")
-    out = model.get_embedding(*arguments)
-    if out.dim() != 2 or len(out) != sum(num_nodes):
-        raise ValueError(f"get_embedding must give [{sum(num_nodes)}, F], not {list(out.shape)}.")
-    return out
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from .. import _storage
 from .._storage import StrPath
+from ..config import Config
 from ..logs.interactions import Interactions
-from ..training.config import Config
 
 
 def default_preset(has_model: bool, checkpoint: StrPath | None) -> str:

@@ -13,12 +13,13 @@ from ..graph import check_finite, exponents, matrix_of, mirrored
 from ..logs.events import Events
 from ..logs.vocabulary import Vocabulary, given
 from ..nn import LightGCN
-from ..ranking.models import check_module, evaluating, final_embeddings, graph_arguments
+from ..nn.calling import final_embeddings
+from ..ranking.models import check_module, evaluating
 from ..serving import History, Layers, Snapshot
 from ..serving.arrays import Array
 from ..training import Config, Trainer
 from ..training.history import Record
-from ..training.initialization import build, scored
+from ..training.models import build_model, with_cosine_score
 from ..training.sharding import choose_device
 from .run import Run
 
@@ -78,14 +79,16 @@ def model_of(snapshot: Snapshot, device: str | None) -> LightGCN:
     """A model on a copy of the snapshot's parameters."""
     assert snapshot.layers is not None
     config, layers = Config(**snapshot.config or {}), snapshot.layers
-    model = build(config, snapshot.num_nodes, torch.from_numpy(layers.table))
+    model = build_model(config, snapshot.num_nodes, torch.from_numpy(layers.table))
     model.alpha.detach().copy_(torch.from_numpy(layers.alpha))
     return model.to(choose_device(device)).eval()
 
 
 def scoring_model(snapshot: Snapshot, device: str | None) -> torch.nn.Module:
     """:func:`model_of`, with embeddings whose inner product is the first term of the score."""
-    return scored(Config(**snapshot.config or {}), snapshot.num_nodes, model_of(snapshot, device))
+    return with_cosine_score(
+        Config(**snapshot.config or {}), snapshot.num_nodes, model_of(snapshot, device)
+    )
 
 
 def from_version_1(arrays: dict[str, Array], content: dict[str, Any]) -> Snapshot:
@@ -95,7 +98,7 @@ def from_version_1(arrays: dict[str, Array], content: dict[str, Any]) -> Snapsho
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     counts = len(users), len(items)
     train = Edges(tensors.pop("edge_index"), tensors.pop("edge_weight", None), counts)
-    model = build(config, counts, tensors["embedding.weight"])
+    model = build_model(config, counts, tensors["embedding.weight"])
     if model.embedding_dim != config.embedding_dim:
         raise ValueError("its table is not as wide as its settings say")
     model.load_state_dict(tensors)
@@ -128,7 +131,7 @@ def _tables(
     train = train.to(next(model.parameters()).device)
     graph, num_users = train.graph(), train.num_nodes[0]
     with evaluating(model):
-        final = final_embeddings(model, graph_arguments(model, train, graph), train.num_nodes)
+        final = final_embeddings(model, graph)
     check_finite(final, "The model's embedding")
     if config.scoring == "cosine":  # a user's keeps its length, to stay a sum of messages
         final = torch.cat([final[:num_users], torch.nn.functional.normalize(final[num_users:])])

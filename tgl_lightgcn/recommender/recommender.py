@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from .._storage import StrPath
+from ..config import Config
 from ..logs.interactions import Interactions
 from ..serving import Snapshot, model_file
 from ..serving.catalogue import described
 from ..serving.placing import with_items
-from ..training.config import Config
 from . import updating
 from .defaults import default_preset, fitted_to
 from .given_vectors import from_vectors

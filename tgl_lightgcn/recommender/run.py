@@ -9,12 +9,13 @@ import torch
 from ..data import Edges
 from ..logs.vocabulary import Vocabulary
 from ..nn import Blend
-from ..ranking.models import evaluating, final_embeddings, graph_arguments
+from ..nn.calling import final_embeddings
+from ..ranking.models import evaluating
 from ..serving import History, Ranker, Snapshot, Terms
 from ..terms import DEFAULT_WEIGHTS, choose_weights, item_tables, merged_table
 from ..training import Config, Trainer
 from ..training.history import Record
-from ..training.initialization import popularity_weight
+from ..training.models import popularity_weight
 from .comparison import Comparison, compare_model, compare_ranker
 
 _COMPARED_USERS = 4096  # enough to tell the models apart
@@ -40,6 +41,13 @@ class Run(Trainer):
         chosen |= self._progress.chosen.get("terms", DEFAULT_WEIGHTS)
         return self._weighed(item_tables(history, num_items, config.neighbours), history, chosen)
 
+    def fit(self, *arguments: Any, **options: Any) -> list[Record]:
+        return super().fit(*arguments, after_validation=self._choose, **options)
+
+    def _choose(self, *_: Edges) -> Record:
+        self._validated()
+        return self.chosen
+
     def _validated(self) -> None:
         assert self._held is not None
         train, held = self._train, _of_some_users(self._held)
@@ -50,8 +58,7 @@ class Run(Trainer):
             chosen["comparison"] = compare_model(model, train, history, held)
             return
         with evaluating(model):
-            arguments = graph_arguments(model, train, train.graph())
-            final = final_embeddings(model, arguments, train.num_nodes).float().cpu().numpy()
+            final = final_embeddings(model, train.graph()).float().cpu().numpy()
         users, items = np.split(final, train.num_nodes[:1])
         tables = item_tables(history, len(items), self.config.neighbours)
         chosen["terms"] = choose_weights(users, items, tables, history, _history(self._held))

@@ -9,11 +9,11 @@ from torch import Tensor
 from .. import kernels
 from ..graph import Graph
 from ..nn import Blend, GraphFilter
-from ..ranking.evaluation import SCORED_AT_ONCE
+from ..nn.calling import SCORED_AT_ONCE
 from ..serving import History, Query, Ranked, Snapshot
 from ..serving.arrays import Array
 from ..training import Config
-from ..training.initialization import blended
+from ..training.models import with_filter
 from ..training.sharding import choose_device
 from .fitting import edges_of_history
 from .rankers import HostRanker, require_torch
@@ -28,7 +28,7 @@ class TorchRanker(HostRanker):
         self._items = self._tensor(snapshot.item_vectors)
         self._keys: dict[int, Tensor] = {}
         config, absent = Config(**snapshot.config or {}), torch.nn.Module()
-        blend = blended(config, snapshot.num_nodes, absent)
+        blend = with_filter(config, snapshot.num_nodes, absent)
         self._blend = blend if isinstance(blend, Blend) else None
 
     def scores(self, query: Query) -> Array:

@@ -10,13 +10,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from ..config import Config
 from ..logs.interactions import Interactions
 from ..logs.vocabulary import Vocabulary
 from ..serving import Queries, Snapshot
 from ..serving.catalogue import described
 from ..serving.ids import Ids, positions, several, tolerates, whole_number
 from ..serving.placing import placed_anew, with_items
-from ..training.config import Config
 from . import updating
 from .rankers import HostRanker, has_torch, ranker_for, with_torch
 

@@ -3,127 +3,126 @@
 import json
 import math
 import warnings
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torch.nn import Module
+import torch
+from torch import Tensor
 
 from .. import _storage
 from ..config import Config, adjust, origin_of, restore
-from ..data import Edges
+from ..data import Edges, SideData
 from ..presets import EARLIER
 from .fingerprint import fingerprint
 from .history import Progress, write_history
 from .optimizer import State
 from .sharding import Shard
-from .weights import named_parameters
 
-_SHARDED = ("embedding.weight", "embedding.weight.exp_avg", "embedding.weight.exp_avg_sq")
 _GROUPS = ("model", "optimizer", "best", "start")
-_NAMED = 3  # the most differences that an error lists
+_NAMED = 3  # the most differences that a warning lists
+_SPARSE_PARTS = ("#indices", "#values", "#shape")
+# The parts of an identity that must match, and their values in a format that lacked them.
+_REQUIRED = {"data": "", "validation edges": "", "side data": "", "model": "", "loss": ""}
+_REQUIRED |= {"optimizer": "", "scheduler": ""}
 
 
-class Identity:
-    """What makes a run the run that it is, beside its config.
+def identity(
+    train: Edges, held: Edges | None, side: SideData, weights: str, start: State, **given: Any
+) -> dict[str, Any]:
+    """Hashes and names of the data, and of the model, loss, optimizer and scheduler ``given``.
 
-    ``model`` and ``loss`` are the user's own, or None, and ``start`` has their first weights.
+    ``weights`` describes those of the side data, and ``start`` has the first tensors of the user's
+    model and loss. A checkpoint compares all this on resume.
     """
+    tensors = {f"{kind}.x": x for kind, x in side.x_dict.items()}
+    digests = [data_digest(edges) for edges in side.edges.values()]
+    side_digest = f"{weights} {digests} {_storage.digest(_packed(tensors))}"
+    return {
+        "data": data_digest(train),
+        "validation edges": "" if held is None else data_digest(held),
+        "side data": side_digest if side.num_nodes else "",
+        **{name: "" if value is None else _name_of(value) for name, value in given.items()},
+        "parts": fingerprint(**given),
+        "first weights": _storage.digest(_packed(start)),
+    }
 
-    def __init__(
-        self, train: Edges, held: Edges | None, model: Module | None, loss: object, start: State
-    ) -> None:
-        learned = {name for name, p in named_parameters(model, loss).items() if p.requires_grad}
-        self._model = model
-        self.content: dict[str, Any] = {
-            "data": data_digest(train),
-            "validation edges": "" if held is None else data_digest(held),
-            "model": "" if model is None else type(model).__name__,
-            "loss": "" if loss is None else getattr(loss, "__name__", type(loss).__name__),
-            "parts": fingerprint("model", model) | fingerprint("loss", loss),
-            "start": _storage.digest({k: v for k, v in start.items() if k in learned}),
-            "buffers": _storage.digest({k: v for k, v in start.items() if k not in learned}),
-        }
 
-    def differences(self, saved: dict[str, Any]) -> list[str]:
-        """What the ``saved`` run had otherwise."""
-        own = self.content
-        if saved["format_version"] == 1:
-            # It knew a user's model by its repr and a digest, and had no loss= or validation=.
-            same = saved["model"].rpartition(" ")[0] == (repr(self._model) if own["model"] else "")
-            model = own["model"] if same else "another"
-            saved = {"data": saved["data"], "validation edges": "", "model": model, "loss": ""}
-        names = ["data", "validation edges", "model", "loss"]
-        others = [f"other {name}" for name in names if saved[name] != own[name]]
-        # A part that only one has may come from a library's upgrade. The user's would show in code.
-        parts = saved.get("parts", {}).items()
-        changed = [f"{path}={text}" for path, text in parts if own["parts"].get(path, text) != text]
-        # Only a script that is seeded tells changed buffers from random ones.
-        if saved.get("start") == own["start"] and saved["buffers"] != own["buffers"]:
-            changed = changed or ["other buffers or frozen parameters"]
-        return others or changed[:_NAMED]
+def data_digest(edges: Edges) -> str:
+    """A hash of the edges."""
+    tensors = {json.dumps(edges.num_nodes): edges.pairs.int()}
+    optional = {"weight": edges.weight, "time": edges.time}
+    return _storage.digest(tensors | {name: t for name, t in optional.items() if t is not None})
 
 
 class Checkpoint:
-    """The file in ``folder`` for a run of this model on these edges with these settings.
+    """The file in ``folder`` for the run with these settings and this :func:`identity`.
 
     After :meth:`load`, ``config`` has the settings to go on with.
     """
 
-    def __init__(self, folder: Path, config: Config, identity: Identity, shard: Shard) -> None:
+    def __init__(self, folder: Path, config: Config, run: dict[str, Any], shard: Shard) -> None:
         self._path, self._history = folder / "checkpoint.safetensors", folder / "history.jsonl"
-        self.config, self._identity, self._shard = config, identity, shard
+        self.config, self._identity, self._shard = config, run, shard
         folder.mkdir(parents=True, exist_ok=True)
 
     def save(self, progress: Progress, states: dict[str, State]) -> None:
         """Write whole tables, so that any number of processes can resume. Each must call this."""
         tensors = {
-            f"{group}/{name}": self._shard.collect(value) if name in _SHARDED else value
+            f"{group}/{name}": value
             for group, state in states.items()
-            for name, value in state.items()
+            for name, value in self._shard.collect(state).items()
         }
-        content = {"config": asdict(self.config), "progress": asdict(progress)}
+        content = {"config": asdict(self.config), "progress": asdict(progress)} | self._identity
         if self._shard.rank == 0:
-            _storage.save(self._path, "checkpoint", tensors, content | self._identity.content)
+            _storage.save(self._path, "checkpoint", _packed(tensors), content)
             write_history(progress.history, self._history)
 
-    def load(self) -> tuple[Progress, dict[str, State]] | None:
-        """What was saved, cut to this shard's columns, or None if nothing was."""
+    def load(self, parameters: State) -> tuple[Progress, dict[str, State]] | None:
+        """What was saved for a model of these ``parameters``, cut to this shard's columns."""
         if not self._path.exists():
             return None
         tensors, content = _storage.load(self._path, "checkpoint")
+        states: dict[str, State] = {group: {} for group in _GROUPS}
+        for key, value in _unpacked(tensors):
+            group, name = key.split("/", 1)
+            states[group][name] = value
         progress, saved = Progress(**content["progress"]), restore(content["config"])
         given = self.config
         fitting = (c for c in _versions_of(given) if not self._other_settings(c, saved, progress))
         self.config = next(fitting, given)
-        settings = self._other_settings(self.config, saved, progress)
-        if differences := settings or self._identity.differences(content):
-            raise ValueError(
-                f"{self._path} belongs to another run, with {', '.join(differences)}. "
-                "Use that run's data and settings, or another folder."
-            )
+        if differences := self._other_settings(self.config, saved, progress):
+            raise self._refusal(differences)
+        if content["format_version"] == 1:  # it has a user's model as its repr and a digest
+            content["model"] = content["model"].rpartition(" ")[0].partition("(")[0]
+        if names := [k for k, old in _REQUIRED.items() if content.get(k, old) != self._identity[k]]:
+            raise self._refusal([f"other {name}" for name in names])
+        states = {group: self._shard.cut(state) for group, state in states.items()}
+        shapes = {name: value.shape for name, value in states["model"].items()}
+        if names := [name for name, value in parameters.items() if shapes.get(name) != value.shape]:
+            raise self._refusal([f"another shape of {name}" for name in names[:_NAMED]])
         if self.config != given:
-            warnings.warn(
-                f"The run in {self._path} began with an earlier version of its preset, and resumes "
-                "with that. To train with the present one, use another folder.",
-                stacklevel=4,
-            )
-        start: dict[str, Any] = {k: content[k] for k in ("start", "buffers") if k in content}
-        if not start.items() <= self._identity.content.items():
-            warnings.warn(
-                f"The run in {self._path} began from other weights than those given, as happens "
-                "without a seed. It resumes from its own. To train these, use another folder.",
-                stacklevel=4,
-            )
-            self._identity.content.update(start)
-        states: dict[str, State] = {group: {} for group in _GROUPS}
-        for key, value in tensors.items():
-            group, name = key.split("/", 1)
-            cut = name in _SHARDED and self._shard.count > 1
-            states[group][name] = value[:, self._shard.columns].clone() if cut else value
+            self._warn("began with an earlier version of its preset, and resumes with that")
+        self._compare_details(content)
         if self._shard.rank == 0:
             write_history(progress.history, self._history)
         return progress, states
+
+    def _compare_details(self, saved: dict[str, Any]) -> None:
+        """Warn of differences that may be harmless, such as a start time or an unseeded start."""
+        own = self._identity
+        # Format 2 hashed tensors in another way, and wrote such a hash in angle brackets.
+        parts = (part for part in saved.get("parts", {}).items() if not part[1].startswith("<"))
+        changed = [f"{path}={text}" for path, text in parts if own["parts"].get(path, text) != text]
+        if changed:
+            self._warn(f"had {', '.join(changed[:_NAMED])}, and resumes with the present values")
+        if (first := saved.get("first weights", own["first weights"])) != own["first weights"]:
+            self._warn(
+                "began from other weights or buffers than those given, as happens without a seed. "
+                "It resumes from its own"
+            )
+            own["first weights"] = first
 
     def _other_settings(self, config: Config, saved: Config, progress: Progress) -> list[str]:
         ours, theirs = asdict(config), asdict(saved)
@@ -131,11 +130,22 @@ class Checkpoint:
         if progress.phase == "train":  # a longer run may then begin as the shorter one did
             if (config.patience or math.inf) >= (saved.patience or math.inf):
                 free.add("patience")
-            validates = ours["validation"] or self._identity.content["validation edges"]
+            validates = ours["validation"] or self._identity["validation edges"]
             depends_on_end = ours["lr_decay"] or (validates and ours["eval_every"] > 1)
             if not depends_on_end and progress.epoch <= ours["epochs"]:
                 free.add("epochs")
         return [f"{k}={theirs[k]!r}" for k in ours if k not in free and ours[k] != theirs[k]]
+
+    def _refusal(self, differences: list[str]) -> ValueError:
+        return ValueError(
+            f"{self._path} belongs to another run, with {', '.join(differences)}. "
+            "Use that run's data and settings, or another folder."
+        )
+
+    def _warn(self, what: str) -> None:
+        warnings.warn(
+            f"The run in {self._path} {what}. To start anew, use another folder.", stacklevel=5
+        )
 
 
 def _versions_of(config: Config) -> list[Config]:
@@ -146,8 +156,32 @@ def _versions_of(config: Config) -> list[Config]:
     return [config, *(adjust(config, **settings) for settings in kept)]
 
 
-def data_digest(edges: Edges) -> str:
-    """A fingerprint of the edges."""
-    tensors = {json.dumps(edges.num_nodes): edges.pairs.int()}
-    optional = {"weight": edges.weight, "time": edges.time}
-    return _storage.digest(tensors | {name: t for name, t in optional.items() if t is not None})
+def _name_of(value: Any) -> str:
+    if isinstance(cls := getattr(value, "func", None), type):  # a partial of a class
+        return cls.__name__
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def _packed(tensors: State) -> State:
+    """``tensors`` with each sparse one as three dense ones."""
+    packed = {}
+    for name, value in tensors.items():
+        if value.layout == torch.strided:
+            packed[name] = value
+        else:
+            entries = value.to_sparse_coo().coalesce()
+            parts = entries.indices(), entries.values(), torch.tensor(value.shape)
+            packed |= {name + end: part for end, part in zip(_SPARSE_PARTS, parts, strict=True)}
+    return packed
+
+
+def _unpacked(tensors: State) -> Iterator[tuple[str, Tensor]]:
+    for key, value in tensors.items():
+        if not key.endswith(_SPARSE_PARTS):
+            yield key, value
+        elif (name := key.removesuffix("#shape")) != key:
+            index, values = (tensors[name + end] for end in _SPARSE_PARTS[:2])
+            yield (
+                name,
+                torch.sparse_coo_tensor(index, values, value.tolist(), check_invariants=True),
+            )

@@ -20,8 +20,14 @@ class Progress:
     best_epoch: int = 0
     best_score: float = -1.0
     stopped: bool = False  # whether a callback has ended this phase
+    side_weights: list[float] = field(default_factory=list)  # those that were chosen
     history: list[Record] = field(default_factory=list)
-    chosen: dict[str, Any] = field(default_factory=dict)  # by validation, beside the epoch
+    chosen: dict[str, Any] = field(default_factory=dict)  # what after_validation returned
+
+
+def to_plain(value: Any) -> Any:
+    """A tensor or a NumPy value that a callback logged, as JSON can hold it."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def write_history(history: Sequence[Record], path: StrPath) -> None:

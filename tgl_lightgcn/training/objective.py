@@ -1,22 +1,32 @@
 """What a batch asks of a model: which rows, what loss on them, and how much L2 for each."""
 
 import inspect
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ..config import Config
+from ..nn import bpr_loss, softmax_loss
 from ..ranking.models import implements
-from .losses import named_loss
 from .protocols import ComputesBatchLoss, ComputesEpochLosses, Loss
 from .sampler import Batch, Negatives, Sampler
+
+_RECORD_KEYS = ("phase", "epoch", "loss", "seconds")
 
 
 def has_own_loss(model: object) -> bool:
     """Whether the model computes its loss itself."""
     return implements(model, ComputesBatchLoss) or implements(model, ComputesEpochLosses)
+
+
+def named_loss(config: Config) -> tuple[Loss, Negatives]:
+    """The loss that ``config`` names, in the form of a user's, and the negatives that it wants."""
+    if config.loss == "bpr":
+        return bpr_loss, Negatives(config.candidates)
+    loss = partial(softmax_loss, temperature=config.temperature)  # type: ignore[arg-type]
+    return loss, Negatives(config.negatives, shared=True, power=config.negative_power)
 
 
 def choose_loss(config: Config, model: object, loss: Loss | None) -> tuple[Loss, Negatives]:
@@ -27,7 +37,7 @@ def choose_loss(config: Config, model: object, loss: Loss | None) -> tuple[Loss,
             "A built-in one is named in the config, as in Config(loss='softmax')."
         )
     if loss is not None and has_own_loss(model):
-        raise ValueError(f"A {type(model).__name__} computes its own loss. Leave out loss=.")
+        raise ValueError("This model computes its own loss. Leave out loss=.")
     if loss is None and not implements(model, ComputesBatchLoss):
         return named_loss(config)
     negatives = getattr(model if loss is None else loss, "negatives", Negatives(config.candidates))
@@ -39,32 +49,35 @@ def choose_loss(config: Config, model: object, loss: Loss | None) -> tuple[Loss,
     return named_loss(config)[0] if loss is None else loss, negatives
 
 
-class Objective(NamedTuple):
-    """A ranking loss and an L2 weight, on a table with ``num_users`` users first."""
+class Objective:
+    """A ranking loss and an L2 weight, for the batches of ``sampler``.
 
-    loss: Callable[..., Tensor]
-    is_users_own: bool
-    takes_batch: bool
-    log_q: Tensor | None  # if the loss takes it
-    shared: bool
-    l2: float
-    num_users: int
+    ``offsets`` are the table's rows of the first user and the first item. ``term_sums`` adds up
+    each named term of the loss, until its reader clears it.
+    """
 
-    @classmethod
-    def of(cls, loss: Loss, is_users_own: bool, l2: float, sampler: Sampler) -> "Objective":
-        """The objective for the batches of ``sampler``."""
+    def __init__(
+        self, loss: Loss, is_users_own: bool, l2: float, sampler: Sampler, offsets: tuple[int, int]
+    ) -> None:
         try:
             call = loss.forward if isinstance(loss, torch.nn.Module) else loss
             names = list(inspect.signature(call).parameters)[3:]
         except ValueError:  # compiled code may have no signature
             names = []
-        log_q = sampler.log_q() if "log_q" in names else None
-        users = sampler.num_nodes[0]
-        return cls(loss, is_users_own, "batch" in names, log_q, sampler.shared, l2, users)
+        self.loss, self.is_users_own, self.l2, self.offsets = loss, is_users_own, l2, offsets
+        self.term_sums: dict[str, Tensor] = {}
+        self._takes_batch, self._shared = "batch" in names, sampler.shared
+        self._num_users = sampler.num_nodes[0]
+        self._extras = {"log_q": sampler.log_q()} if "log_q" in names else {}
 
     def rows(self, batch: Batch) -> Tensor:
         """The table's rows of the users, the positives and the negatives, in that order."""
-        return torch.cat(batch.rows(self.num_users))
+        user, *items = batch.rows(self.offsets[1])
+        return torch.cat([user + self.offsets[0], *items])
+
+    def target_rows(self, batch: Batch) -> Tensor:
+        """The same rows in a table of only the users and then the items."""
+        return torch.cat(batch.rows(self._num_users))
 
     def split(self, embeddings: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The embeddings of :meth:`rows`, in the three shapes that losses take."""
@@ -74,10 +87,26 @@ class Objective(NamedTuple):
 
     def ranking_loss(self, parts: tuple[Tensor, Tensor, Tensor], batch: Batch) -> Tensor:
         """The loss of what :meth:`split` gives."""
-        extras: dict[str, object] = {} if self.log_q is None else {"log_q": self.log_q}
-        if self.takes_batch:
-            extras["batch"] = batch._replace(negative=self._negatives(batch))
-        return checked_loss(self.loss(*parts, **extras), "loss")
+        ids = (
+            {"batch": batch._replace(negative=self._negatives(batch))} if self._takes_batch else {}
+        )
+        return self.total(self.loss(*parts, **self._extras, **ids), "loss")
+
+    def total(self, value: object, source: str) -> Tensor:
+        """The checked scalar that the function ``source`` gave, or the sum of its named terms."""
+        if isinstance(value, Mapping) and value:
+            terms = {name: _scalar(term, f"{source}[{name!r}]") for name, term in value.items()}
+            for name, term in terms.items():
+                if not isinstance(name, str) or name in _RECORD_KEYS or name.startswith("val_"):
+                    raise ValueError(
+                        f"{source} gives a term named {name!r}, which the history cannot take. "
+                        "Give only the terms: their sum is the loss."
+                    )
+                self.term_sums[name] = term.detach() + self.term_sums.get(name, 0)
+            value = sum(terms.values())
+        if not (loss := _scalar(value, source)).requires_grad:
+            raise ValueError(f"{source} has no gradient. Compute it from undetached embeddings.")
+        return loss
 
     def l2_weights(self, batch: Batch) -> Tensor:
         """``w`` for each of :meth:`rows`, where the L2 term is ``sum(w * |row|^2) / 2``.
@@ -91,14 +120,11 @@ class Objective(NamedTuple):
 
     def _negatives(self, batch: Batch) -> Tensor:
         # As [B, 1, F], a single negative would broadcast against [B, F] without an error.
-        return batch.negative if self.shared else batch.negative.squeeze(1)
+        return batch.negative if self._shared else batch.negative.squeeze(1)
 
 
-def checked_loss(value: object, name: str) -> Tensor:
-    """``value`` as a scalar that has a gradient, or an error."""
+def _scalar(value: object, name: str) -> Tensor:
     if not isinstance(value, Tensor) or value.numel() != 1:
         found = f"shape {list(value.shape)}" if isinstance(value, Tensor) else repr(value)
         raise ValueError(f"{name} must give a tensor of one number, such as a mean, not {found}.")
-    if not value.requires_grad:
-        raise ValueError(f"{name} has no gradient. Compute it from the embeddings, undetached.")
     return value.reshape(())

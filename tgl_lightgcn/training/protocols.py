@@ -1,15 +1,17 @@
-"""What a loss or a model may offer to :class:`Trainer`. It has the method, and inherits nothing.
+"""What a loss or a model may offer to :class:`Trainer`. It needs no base class.
 
 ``ranking/models.py`` has the two ways for a model to be ranked with.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from torch import Tensor
 
 from ..graph import Graph
 from .sampler import Batch
+
+Terms = Tensor | Mapping[str, Tensor]
 
 
 class Loss(Protocol):
@@ -19,16 +21,19 @@ class Loss(Protocol):
     ``negatives``, a :class:`Negatives`, which gives the other shapes. A loss with a parameter
     named ``batch`` also gets the :class:`Batch` of ids, and one with a parameter named ``log_q``
     gets each item's log-probability of being drawn as a negative, ``[items]``.
+
+    In place of a scalar it may give a dict of named terms. Their sum is the loss, and the history
+    has each one's mean.
     """
 
-    def __call__(self, user: Tensor, positive: Tensor, negative: Tensor, /) -> Tensor: ...
+    def __call__(self, user: Tensor, positive: Tensor, negative: Tensor, /) -> Terms: ...
 
 
 class ComputesBatchLoss(Protocol):
     """A model with a loss of its own. Like a :class:`Loss`, it may have ``negatives``."""
 
-    def batch_loss(self, batch: Batch, graph: Graph, /) -> Tensor:
-        """The scalar loss of ``batch`` on the user to item ``graph``, without the L2 term."""
+    def batch_loss(self, batch: Batch, graph: Graph, /) -> Terms:
+        """The loss of ``batch`` on the user to item ``graph``, without the L2 term."""
 
 
 class ComputesEpochLosses(Protocol):

@@ -14,6 +14,8 @@ from ..data import Edges
 from ..graph import Graph, check_count, check_finite, check_sides, edges
 from ..kernels import index_dtype
 
+# Sums of floats are taken on the CPU in this file: on a GPU they differ from run to run.
+
 
 class Batch(NamedTuple):
     """Users ``[B]``, their positive items ``[B]``, and negative items ``[B or groups, n]``.
@@ -61,6 +63,8 @@ class Negatives:
 class Sampler:
     """Draws as many positives an epoch as there are distinct edges.
 
+    Each pass over it, as in ``for batch in sampler``, is the next epoch.
+
     By default each positive gets ``negatives`` items of its own, uniform among those that its user
     has not seen. A user who has seen everything has none, and is left out.
 
@@ -82,7 +86,7 @@ class Sampler:
 
     Example:
         >>> sampler = Sampler(torch.tensor([[0, 0], [0, 2]]), (1, 3), by="edge")
-        >>> next(sampler.epoch(0)).negative.tolist()  # the one item that the user has not seen
+        >>> next(iter(sampler)).negative.tolist()  # the one item that the user has not seen
         [[1], [1]]
     """
 
@@ -109,7 +113,7 @@ class Sampler:
             raise ValueError("edge_weight cannot apply to by='user'. Set by='edge'.")
         if not 0 <= power < math.inf:
             raise ValueError(f"power must be a number from 0 on, not {power}.")
-        self._by, self._num_items = by, num_nodes[1]
+        self._by, self._num_items, self._next_epoch = by, num_nodes[1], 0
         self._seed = check_count(seed, "seed", 0, 2**63 - 1)
         self._negatives = check_count(negatives, "negatives", 1 if self.shared else 0)
         self._batch_size = check_count(batch_size, "batch_size", 1)
@@ -139,12 +143,20 @@ class Sampler:
         else:
             counts = torch.bincount(edge_index[1], minlength=self._num_items)
             shares = counts.clamp(min=1).double() / counts.max()  # no power of these overflows
-            self._popularity = shares.pow(power).cumsum(0)
+            self._popularity = shares.pow(power).cpu().cumsum(0).to(keys.device)
             self._log_q = (power * shares.log() - self._popularity[-1].log()).float()
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
         return len(range(0, len(self._keys), self._batch_size))
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._next_epoch += 1
+        return self.epoch(self._next_epoch - 1)
+
+    def set_epoch(self, number: int) -> None:
+        """Make the next pass the epoch ``number``, which counts from 0, as after a resume."""
+        self._next_epoch = check_count(number, "number")
 
     def log_q(self) -> Tensor:
         """Each item's log-probability of being drawn as a negative, ``[items]``.
@@ -195,24 +207,28 @@ class Sampler:
 
 
 def sampler_for(train: Edges, size: int, by: str, negatives: Negatives, seed: int) -> Sampler:
-    """The sampler that draws these ``negatives`` and, if there are times, recent edges more."""
+    """The sampler for ``Config.sample_by``. Unless that is "user", recent edges are drawn more."""
+    weight = train.weight if by == "weight" else None
+    if train.time is not None and by != "user":
+        weight = _recency_weights(train) * (1 if weight is None else weight)
     return Sampler(
         train.pairs,
         train.num_nodes,
         size,
-        by=by,
+        by="user" if by == "user" else "edge",
         negatives=negatives.count,
         shared_by=negatives.count if negatives.shared else None,
         power=negatives.power,
-        edge_weight=_by_recency(train) if train.time is not None and by == "edge" else None,
+        edge_weight=weight,
         seed=seed,
     )
 
 
-def _by_recency(train: Edges) -> Tensor:
-    """A user's n-th latest edge weighs 1 / sqrt(n), and all together as much as they are many."""
-    user, weight = train.pairs[0], train.recency().float().rsqrt_()
-    return weight * (torch.bincount(user) / torch.bincount(user, weight))[user]
+def _recency_weights(train: Edges) -> Tensor:
+    """1 / sqrt(n) for a user's n-th latest edge, scaled to sum to that user's edge count."""
+    user, weight = train.pairs[0].cpu(), train.recency().float().rsqrt_().cpu()
+    scaled = weight * (torch.bincount(user) / torch.bincount(user, weight))[user]
+    return scaled.to(train.pairs.device)
 
 
 def _summed_weights(given: Edges, keys: Tensor) -> Tensor:
@@ -221,7 +237,7 @@ def _summed_weights(given: Edges, keys: Tensor) -> Tensor:
     check_finite(given.weight, "edge_weight", non_negative=True)
     place = torch.searchsorted(keys, given.keys()).clamp_(max=len(keys) - 1)
     weight = given.weight.detach().double() * (keys[place] == given.keys())
-    sums = torch.bincount(place, weight, len(keys)).cumsum(0)
+    sums = torch.bincount(place.cpu(), weight.cpu(), len(keys)).cumsum(0).to(keys.device)
     if not sums[-1]:
         raise ValueError("edge_weight is 0 for every edge that could be drawn.")
     return sums

@@ -6,7 +6,7 @@ Outside a process group there is one shard, and nothing is sent.
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..config import Config
+from .optimizer import State
 
 _BLOCK = 1 << 16  # rows of a whole table that travel at a time
 
@@ -49,14 +50,32 @@ class Shard:
         dist.all_gather(parts, sent)
         return torch.cat([part[:, :n] for part, n in zip(parts, self._widths, strict=True)], 1)
 
-    def collect(self, own: Tensor) -> Tensor:
-        """:meth:`join` of a whole table, in the first process's host memory. Others get no rows."""
-        if self.count == 1:
-            return own
-        blocks: Iterator[Tensor] = (self.join(block) for block in own.split(_BLOCK))
-        return torch.cat(
-            [block.cpu() if self.rank == 0 else block[:0].cpu().clone() for block in blocks]
-        )
+    def join_all(self, state: State) -> State:
+        """:meth:`join` of each tensor that is shared out."""
+        return self._map(self.join, state)
+
+    def collect(self, state: State) -> State:
+        """:meth:`join_all` in the first process's host memory. The others get no rows."""
+
+        def collect(own: Tensor) -> Tensor:
+            blocks = (self.join(block) for block in own.split(_BLOCK))
+            return torch.cat([b.cpu() if self.rank == 0 else b[:0].cpu().clone() for b in blocks])
+
+        return self._map(collect, state)
+
+    def cut(self, state: State) -> State:
+        """This process's part of a whole ``state``."""
+        return self._map(lambda whole: whole[:, self.columns].clone(), state)
+
+    def _map(self, function: Callable[[Tensor], Tensor], state: State) -> State:
+        """Applies ``function`` to what has a column for each of the table's, moments included."""
+        state = dict(state)
+        for name, value in state.items() if self.count > 1 else ():
+            if value.dim() == 2 and name.startswith("embedding.weight"):
+                state[name] = function(value)
+            elif value.dim() == 2 and name.startswith("projections."):
+                state[name] = function(value.T.contiguous()).T.contiguous()
+        return state
 
     def sum(self, values: Tensor) -> Tensor:
         """The sum over the processes, in place."""

@@ -1,43 +1,50 @@
 """The one training loop."""
 
+import copy
 import math
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import count
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import HeteroData
+from torch_geometric.typing import EdgeType
 
 from .._storage import StrPath
 from ..config import Config
-from ..data import Edges
+from ..data import Edges, train_edges
 from ..nn import LightGCN
-from .checkpoint import Checkpoint, Identity, data_digest
-from .history import Progress, Record
-from .initialization import (
-    blended,
-    build,
-    check_run,
+from ..ranking.models import check_module, check_num_nodes
+from .checkpoint import Checkpoint, data_digest, identity
+from .history import Progress, Record, to_plain
+from .memory import batch_size, require_memory
+from .models import (
+    Maker,
+    build_model,
+    class_of,
     first_table,
-    scored,
-    training_edges,
-    validation_split,
+    with_cosine_score,
+    with_filter,
+    with_temperature,
 )
 from .objective import Objective, choose_loss
-from .optimizer import State
-from .progress_bar import ProgressBar
+from .optimizer import Recipe, State, load_weights, named_parameters, weights_of
+from .progress import ProgressBar, report
 from .protocols import Loss
-from .resources import batch_size, require_memory, with_temperature
 from .sampler import derived_seed, sampler_for, seeded
+from .schedule import Schedule
 from .sharding import Shard, choose_device
-from .stepper import Stepper
+from .side import Side, SideSetup, Weights, describe, pilot_config
+from .steps import Steps
 from .unused import warn_of_unused
-from .validation import CHOSEN_BY, StoppingRule, validation_metrics
-from .weights import copied, load_weights, weights_of
+from .validation import split_edges, validation_mask, validation_metrics
 
 
 class Trainer:
@@ -50,13 +57,22 @@ class Trainer:
     Args:
         data: A ``HeteroData`` with user to item edges.
         config: The settings; by default the preset ``"fast"``. One that cannot apply is warned of.
-        model: A model to train in place, instead of the one that ``config`` describes. It needs
-            ``get_embedding(edge_index)``; ``docs/methods.md`` has its optional parts.
+        model: A class, or a ``partial`` of one, to build with the settings, first table and seed
+            that :class:`LightGCN` would get. Or a module with ``get_embedding(edge_index)``, to
+            train in place. ``docs/methods.md`` has its optional parts.
         loss: A function or module to use instead of the loss that ``config`` names. It takes the
             final embeddings ``(user, positive, negative)``, each ``[B, F]``, and gives a scalar.
             Its attribute ``negatives``, a :class:`Negatives`, may ask for more or shared ones.
         validation: A boolean mask ``[edges]`` of the training edges to validate on, instead of the
             random share that ``config`` names.
+        edge_type: The edges to predict, if ``data`` has several kinds.
+        side: What else of ``data`` to use, through a :class:`HeteroLightGCN`: ``"all"``, a list
+            of edge types and of node types with ``x``, or a dict of those to their weights.
+            Weights that are not given are chosen on validation edges.
+        optimizer: A class or a function that makes an optimizer from the parameters, in place of
+            Adam. Unless it sets a rate, it gets ``config.lr``.
+        scheduler: Likewise from the optimizer. It steps after each epoch, and takes the place of
+            ``lr_decay`` and of the cuts by ``lr_plateau``.
 
     Example:
         >>> from tgl_lightgcn.datasets import Synthetic
@@ -72,36 +88,59 @@ class Trainer:
         self,
         data: HeteroData | Edges,
         config: Config | None = None,
-        model: Module | None = None,
+        model: Module | Maker | None = None,
         *,
         loss: Loss | None = None,
         validation: Tensor | None = None,
+        edge_type: EdgeType | None = None,
+        side: Side = None,
+        optimizer: Callable[..., torch.optim.Optimizer] | None = None,
+        scheduler: Callable[..., Any] | None = None,
     ) -> None:
-        config = given = Config.preset("fast") if config is None else config
-        check_run(config, model)
-        self._device = device = choose_device(config.device)
-        self._shard = shard = Shard(config.embedding_dim)
-        if model is not None and shard.count > 1:
-            raise ValueError("A process group shards the model of config only. Leave out model=.")
-        self._user_model, self._user_loss = model, loss
-        self._all = training_edges(data).to(device)
-        self._configure(config := with_temperature(config, self._all))
-        require_memory(config, self._all, self._negatives, shard, device)
-        train, self._held = validation_split(config, self._all, validation)
-        self._held_by_user = None if validation is None else self._held
-        for module in self._modules(model):
-            shard.broadcast(module.to(device))
-        if shard.count > 1:
-            run = data_digest(train), config.replace(device=None), self._negatives
-            shard.require_same(repr(run), "data and config", device)
-        self._start = copied(weights_of(model, loss))
+        given = Config.preset("fast") if config is None else config
+        _check_model(given, model)
+        self._device = device = choose_device(given.device)
+        self._shard = shard = Shard(given.embedding_dim)
+        self._given: dict[str, Any] = {
+            "model": model,
+            "loss": loss,
+            "optimizer": optimizer,
+            "scheduler": scheduler,
+        }
+        self._instance, self._loss = model if isinstance(model, Module) else None, loss
+        if self._instance is not None and shard.count > 1:
+            raise ValueError("A process group shards a model that it builds. Pass its class.")
+        edges = train_edges(data, edge_type)
+        # A GPU that the user did not ask for is only borrowed: the model returns after each epoch.
+        own = next(self._instance.parameters(), edges.pairs) if self._instance else edges.pairs
+        self._home = device if given.device or shard.count > 1 else own.device
+        self._all, self.config = edges.to(device), with_temperature(given, edges)
+        self._recipe = Recipe(self.config, optimizer, scheduler)
+        self._recipe.check()
+        negatives = choose_loss(self.config, class_of(model) or model, loss)[1]
+        require_memory(self.config, self._all, negatives, shard, device)
+        self._mask, self._mask_is_given = (
+            validation_mask(self.config, self._all, validation),
+            validation is not None,
+        )
+        self._side = SideSetup(data, model, edge_type, side, self._all)
+        self._data: dict[str, Any] = {
+            "data": data,
+            "edge_type": edge_type,
+            "validation": validation,
+        }
         self._progress, self._interrupted = Progress(), False
-        self._identity: Identity | None = None
+        self._identity: dict[str, Any] | None = None
         self._best: State = {}
         self._whole: Module | None = None
-        self._begin(train)
-        validates = bool(config.validation) or validation is not None
-        warn_of_unused(given, model, loss, validates, self._step.is_fused)
+        if shard.count > 1:
+            run = data_digest(self._all), self.config.replace(device=None), negatives
+            shard.require_same(repr(run), "data and config", device)
+            if isinstance(loss, Module):
+                shard.broadcast(loss.to(device))
+        self._begin()
+        self._start = weights_of(self._instance, loss, copy=True)
+        warn_of_unused(given, self._model, loss, bool(given.validation) or self._mask_is_given)
 
     @property
     def model(self) -> Module:
@@ -111,17 +150,26 @@ class Trainer:
         process must make it. ``fit`` ends with that read.
         """
         if self._whole is None:
-            model = self._model
-            if isinstance(model, LightGCN) and self._shard.count > 1:
-                table = self._shard.join(model.embedding.weight.detach())
-                model = build(self.config, self._all.num_nodes, table)
-            model = scored(self.config, self._all.num_nodes, model)
-            self._whole = blended(self.config, self._all.num_nodes, model)
+            model, config, num_nodes = self._model, self.config, self._all.num_nodes
+            if self._shard.count > 1:
+                state = self._shard.join_all(model.state_dict())
+                make = self._side.maker(self._progress.side_weights)
+                model = build_model(config, num_nodes, state["embedding.weight"], make)
+                model.load_state_dict(state)
+            self._whole = with_filter(
+                config, num_nodes, with_cosine_score(config, num_nodes, model)
+            )
         return self._whole
+
+    @property
+    def chosen(self) -> Record:
+        """What ``after_validation`` returned in :meth:`fit`."""
+        return self._progress.chosen
 
     def train_epoch(self) -> float:
         """Train for one epoch, and return its mean loss."""
-        return self._epoch(lambda _: None)
+        with self._on_device():
+            return self._epoch(lambda _: None)["loss"]
 
     def fit(
         self,
@@ -136,29 +184,31 @@ class Trainer:
         Args:
             checkpoint: A folder that gets a checkpoint and ``history.jsonl`` after each epoch.
                 If it holds a checkpoint, the run resumes from there.
-            callback: Called with each epoch's record, to which it may add.
-            progress: Whether to show a progress bar on standard error.
+            callback: Called with each epoch's record, to which it may add. It may call
+                :meth:`stop`.
+            progress: Whether to show the progress on standard error.
+            after_validation: Called with the edges trained on and those held out, while
+                :attr:`model` is the best epoch's, before any refit. Its result is :attr:`chosen`.
 
         Returns:
-            For each epoch, its ``phase``, ``epoch``, ``loss`` and ``seconds``, and any validation
-            metrics, such as ``val_ndcg@20``.
+            For each epoch, its ``phase``, ``epoch``, ``loss`` and ``seconds``, any named terms of
+            the loss, and any validation metrics, such as ``val_ndcg@20``.
         """
         store = None if checkpoint is None else self._resume(Path(checkpoint))
         if self._interrupted and store is not None:
             raise RuntimeError("This Trainer was stopped inside its first epoch. Make a new one.")
         shown = progress and self._shard.rank == 0
+        self._choose_side_weights(shown)
         self._finish_phase(store, callback, shown)
         if self._best:
             self._load(self._best)
-            self._validated()
             if after_validation is not None and self._held is not None:
-                self._progress.chosen = after_validation(self._train, self._held)
+                with self._on_device():
+                    self._progress.chosen = after_validation(self._train, self._held)
         if self._best and self.config.refit:
-            self._progress, self._best = (
-                replace(self._progress, phase="refit", epoch=0, stopped=False),
-                {},
-            )
-            self._begin(self._all)
+            self._progress = replace(self._progress, phase="refit", epoch=0, stopped=False)
+            self._best = {}
+            self._begin()
             self._finish_phase(store, callback, shown)
         self.model.eval()
         return list(self._progress.history)
@@ -167,131 +217,186 @@ class Trainer:
         """From a callback, end the present phase as early stopping does. A refit still follows."""
         self._progress.stopped = True
 
-    @property
-    def chosen(self) -> Record:
-        """What ``after_validation`` returned in :meth:`fit`."""
-        return self._progress.chosen
+    def _choose_side_weights(self, shown: bool) -> None:
+        """Choose the weights that ``side`` left open, by short runs on validation edges."""
+        if not self._side.open_weights or self._progress.epoch or self._progress.history:
+            return
 
-    def _validated(self) -> None:  # TEMPORARY
-        """Called with the best epoch's weights loaded, before any refit sees the held-out edges."""
+        def score(weights: Weights) -> float:
+            parts: Any = self._given | copy.deepcopy({"loss": self._loss}) | {"side": weights}
+            config = pilot_config(self.config)
+            with warnings.catch_warnings():  # this Trainer has given the same warnings
+                warnings.simplefilter("ignore", UserWarning)
+                pilot = Trainer(config=config, **parts, **self._data)
+            pilot.fit(progress=False)
+            report(
+                f"side {describe(weights)}: {config.metric} {pilot._progress.best_score:.4f}", shown
+            )
+            return pilot._progress.best_score
 
-    def _configure(self, config: Config) -> None:
-        self.config = config
-        self._loss, self._negatives = choose_loss(config, self._user_model, self._user_loss)
-        self._stopping = StoppingRule(
-            config.epochs, config.eval_every, config.patience, config.lr_plateau
-        )
+        self._progress.side_weights = self._side.choose_weights(score)
+        self._begin()
 
-    def _begin(self, train: Edges) -> None:
-        """Set up a phase: its graph, sampler, first weights and optimiser."""
-        config = self.config
-        for name in ("_step", "_model", "_sampler"):  # free them before their successors
-            vars(self).pop(name, None)
-        self._whole = None
-        size = batch_size(config, self._all.pairs.size(1))
-        self._sampler = sampler_for(train, size, config.sample_by, self._negatives, config.seed)
-        if self._progress.phase == "refit":
-            load_weights(self._user_model, self._user_loss, self._start)
-        self._train, graph, model = train, train.graph(), self._user_model
+    def _begin(self) -> None:
+        """Set up a phase: its graph, model, sampler and optimizer."""
+        config, loss, is_refit = self.config, self._loss, self._progress.phase == "refit"
+        vars(self).pop("_steps", None)  # frees the last phase's tables before the new ones exist
+        model = self._instance
+        if is_refit and config.refit_epochs:
+            model = self._model
+        elif is_refit:
+            load_weights(model, loss, self._start)
+        vars(self).pop("_model", None)
+        self._whole, self._schedule, side = None, Schedule(config), self._side.data
+        self._train, self._held = split_edges(self._all, None if is_refit else self._mask)
+        if self._mask is not None and self._held is not None:
+            side = side.without(self._mask, self._held)
+        train, make_graph = self._train, partial(side.graph, self._train)
+        graph = make_graph()
         if model is None:
-            model = build(config, train.num_nodes, first_table(config, graph, self._shard))
+            table = first_table(config, graph, self._shard)
+            make = self._side.maker(self._progress.side_weights)
+            model = build_model(config, train.num_nodes, table, make)
+            del table
+        check_num_nodes(model, train.num_nodes)
+        if isinstance(model, LightGCN) and config.precision == "mixed":
+            model.precision = config.precision
         self._model: Module = model
-        objective = Objective.of(self._loss, self._user_loss is not None, config.l2, self._sampler)
-        self._step: Stepper = Stepper(model, train, graph, objective, self._shard, config.precision)
+        function, negatives = choose_loss(config, model, loss)
+        size = batch_size(config, self._all.pairs.size(1))
+        sampler = sampler_for(train, size, config.sample_by, negatives, config.seed)
+        objective = Objective(function, loss is not None, config.l2, sampler, side.offsets(train))
+        recipe = self._recipe._replace(config=config)
+        with self._on_device(), seeded(derived_seed(config.seed, 2), self._device):
+            self._steps = Steps(model, graph, make_graph, sampler, objective, recipe, self._shard)
 
     def _finish_phase(
         self, store: Checkpoint | None, callback: Callable[[Record], object] | None, shown: bool
     ) -> None:
-        progress = self._progress
-        with ProgressBar(progress, self._stopping.last_epoch(progress), shown) as bar:
-            while progress.epoch < self._stopping.last_epoch(progress):
+        progress, schedule = self._progress, self._schedule
+        is_fixed = self._held is None or self.config.patience is None
+        with ProgressBar(progress, schedule.last_epoch(progress), is_fixed, shown) as bar:
+            while progress.epoch < schedule.last_epoch(progress):
                 start = time.perf_counter()
-                loss = self._epoch(bar.advance)
-                record = {"phase": progress.phase, "epoch": progress.epoch, "loss": loss}
-                record |= self._validate()
+                with self._on_device():
+                    losses = self._epoch(bar.advance)
+                    record = {"phase": progress.phase, "epoch": progress.epoch, **losses}
+                    record |= self._validate()
                 record["seconds"] = time.perf_counter() - start
                 progress.history.append(record)
-                bar.show(record, self._stopping.last_epoch(progress))
+                bar.show(record, schedule.metric, schedule.last_epoch(progress))
                 try:
                     if callback is not None:
                         callback(record)
                 finally:
+                    record |= {name: to_plain(value) for name, value in record.items()}
                     if store is not None:
                         store.save(progress, self._states())
 
-    def _epoch(self, advance: Callable[[float], object]) -> float:
+    def _epoch(self, advance: Callable[[float], object]) -> dict[str, float]:
+        """Train for an epoch. Gives the means of the loss and of its named terms."""
         if self._interrupted:
             raise RuntimeError(
                 "This Trainer was stopped inside an epoch. Resume with fit(checkpoint), "
                 "or make a new one."
             )
-        config, epoch, steps = self.config, self._progress.epoch, len(self._sampler)
-        done = (min(1.0, (epoch + min(1.0, step / steps)) / config.epochs) for step in count())
-        lr = config.lr * self._stopping.rate_factor(self._progress)
-        rates = (lr * (1 - config.lr_decay * share) for share in done)
-        modules = [module.train() for module in self._modules(self._model)]
+        progress, count = self._progress, len(self._steps.sampler)
+        epoch, rates = progress.epoch, self._schedule.rates(progress, count)
+        for module in self._modules():
+            module.train()
         total, taken = torch.zeros((), dtype=torch.float64, device=self._device), 0
-        with seeded(derived_seed(config.seed, epoch, 0), self._device), torch.enable_grad():
-            losses = self._step.losses(self._sampler, epoch, rates)
+        with seeded(derived_seed(self.config.seed, epoch, 0), self._device), torch.enable_grad():
+            losses = self._steps.losses(epoch, rates, progress.history)
             self._whole, self._interrupted = None, True
             for loss in losses:
                 total, taken = total + loss, taken + 1
-                advance(1 / steps)
-        advance(1 - taken / steps)
-        for module in modules:  # no loss has seen the last step's result
-            total += sum(0 * parameter.detach().sum() for parameter in module.parameters())
-        mean = float(self._shard.sum(total)) / max(1, taken)
-        if not math.isfinite(mean):
+                advance(1 / count)
+        advance(1 - taken / count)
+        for parameter in named_parameters(self._model, self._loss).values():
+            if not torch.nn.parameter.is_lazy(parameter):  # no loss has seen the last step's result
+                total += 0 * parameter.detach().sum()
+        sums = {"loss": self._shard.sum(total), **self._steps.objective.term_sums}
+        means = {name: float(value) / max(1, taken) for name, value in sums.items()}
+        if not math.isfinite(means["loss"]):
             raise FloatingPointError(
                 f"The loss is not finite in epoch {epoch + 1}. Lower lr, or check the weights."
             )
-        self._progress.epoch, self._interrupted = epoch + 1, False
-        return mean
+        progress.epoch, self._interrupted = epoch + 1, False
+        return means
 
     def _validate(self) -> Record:
         """The metrics of the epoch that has just ended, if they are due. Keeps the best weights."""
-        if self._held is None or not self._stopping.validates(self._progress):
+        progress, config = self._progress, self.config
+        if self._held is None or not self._schedule.validates(progress):
             return {}
+        model, graph = self._steps.for_ranking()
         # The filter is left out: it does not learn, and it is slow to score.
-        model = scored(self.config, self._all.num_nodes, self._step.trained())
-        metrics = validation_metrics(model, self._train, self._held, self._shard.group)
-        if self._stopping.observe(self._progress, metrics[CHOSEN_BY]):
-            self._best = copied(weights_of(self._model, self._user_loss))
+        model = with_cosine_score(config, self._all.num_nodes, model)
+        graph = graph or self._train.graph()
+        metrics = validation_metrics(
+            model, self._train, graph, self._held, config.metric, self._shard.group
+        )
+        if (score := metrics[self._schedule.metric]) > progress.best_score:
+            progress.best_epoch, progress.best_score = progress.epoch, score
+            self._best = weights_of(self._model, self._loss, copy=True)
         return metrics
 
     def _resume(self, folder: Path) -> Checkpoint:
         if self._identity is None:  # taken once, because training may change attributes
-            own = self._held_by_user, self._user_model, self._user_loss, self._start
-            self._identity = Identity(self._all, *own)
+            held = split_edges(self._all, self._mask)[1] if self._mask_is_given else None
+            side = self._side.data, describe(self._side.weights)
+            self._identity = identity(self._all, held, *side, self._start, **self._given)
         store = Checkpoint(folder, self.config, self._identity, self._shard)
-        saved = store.load()
+        saved = store.load(dict(named_parameters(self._model, self._loss)))
         epochs_done = len(saved[0].history) if saved else 0
         self._shard.require_same(str(epochs_done), "checkpoint folder", self._device)
         if saved:
             progress, states = saved
-            changes_phase, self._progress = progress.phase != self._progress.phase, progress
-            if changes_phase or store.config != self.config:
-                self._configure(store.config)
-                self._begin(self._all if changes_phase else self._train)
+            before = self.config, self._progress.phase, self._progress.side_weights
+            self._progress = progress
+            if before != (store.config, progress.phase, progress.side_weights):
+                self.config = store.config
+                self._begin()
             self._load(states["model"])
-            self._step.restore(states["optimizer"])
-            self._best = {name: value.to(self._device) for name, value in states["best"].items()}
-            self._start, self._interrupted = states["start"] or self._start, False
+            with self._on_device():
+                self._steps.restore(states["optimizer"])
+            self._best, self._start = states["best"], states["start"] or self._start
+            self._interrupted = False
         return store
 
     def _states(self) -> dict[str, State]:
         """What a checkpoint holds. A refit to come needs the start, which may be unseeded."""
-        refits = self.config.refit and self._held is not None and self._progress.phase == "train"
         return {
-            "model": weights_of(self._model, self._user_loss),
-            "optimizer": self._step.step.state(),
+            "model": weights_of(self._model, self._loss),
+            "optimizer": self._steps.step.state(),
             "best": self._best,
-            "start": self._start if refits else {},
+            "start": self._start if self.config.refit and self._held is not None else {},
         }
 
     def _load(self, weights: State) -> None:
-        load_weights(self._model, self._user_loss, weights)
+        load_weights(self._model, self._loss, weights)
         self._whole = None
 
-    def _modules(self, model: Module | None) -> list[Module]:
-        return [part for part in (model, self._user_loss) if isinstance(part, Module)]
+    def _modules(self) -> list[Module]:
+        return [part for part in (self._model, self._loss) if isinstance(part, Module)]
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        modules = [module.to(self._device) for module in self._modules()]
+        try:
+            yield
+        finally:
+            for module in modules:
+                module.to(self._home)
+
+
+def _check_model(config: Config, model: object) -> None:
+    if not isinstance(config, Config):
+        raise TypeError(f"config must be a Config, such as Config.preset('fast'), not {config!r}.")
+    if model is None and config.model != "lightgcn":
+        raise ValueError(
+            f"These settings are for {config.model}. "
+            f"Pass model=baselines.build({config.model!r}, data, config) with them."
+        )
+    if model is not None and class_of(model) is None:
+        check_module(model)

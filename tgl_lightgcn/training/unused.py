@@ -1,31 +1,30 @@
-"""Settings that a user chose and that cannot apply to a run."""
+"""Settings that cannot apply to a run."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch.nn import Module
 
-from ..config import Config, origin_of
+from ..config import Config, group, origin_of
+from ..graph import exponents
+from ..nn import LGConv, LightGCN, fast_path
 from ..ranking.models import implements
-from .initialization import MODEL_SETTINGS
-from .losses import LOSSES, settings_of
 from .objective import has_own_loss
-from .protocols import ComputesEpochLosses
+from .protocols import ComputesBatchLoss, ComputesEpochLosses
+
+_SHAPE = ("embedding_dim", "num_layers", "alpha", "norm")
 
 
-def warn_of_unused(
-    config: Config, model: object, loss: object, validates: bool, is_fused: bool
-) -> None:
-    """Name each such setting and say why. ``model`` and ``loss`` are the user's own, or None."""
-    chosen, lines = {name: getattr(config, name) for name in origin_of(config).given}, []
-    for names, reason in _unused(config, model, loss, validates, is_fused):
+def warn_of_unused(config: Config, model: Module, loss: object, validates: bool) -> None:
+    """Name each that the user gave, or that a preset chose for the model's shape, and say why."""
+    shape = (name for name in _SHAPE if getattr(config, name) != getattr(Config, name))
+    chosen = {name: getattr(config, name) for name in (*origin_of(config).given, *shape)}
+    lines = []
+    for names, reason in _unused(config, model, loss, validates):
         values = {name: chosen.pop(name) for name in names if name in chosen}
-        ignored = [
-            f"{name}={value!r}"
-            for name, value in values.items()
-            if value and not (_has(model, name, value) or _has(loss, name, value))
-        ]
+        ignored = [f"{k}={v!r}" for k, v in values.items() if not _holds(k, v, model, loss)]
         if ignored:
             lines.append(f"{', '.join(ignored)} cannot apply: {reason}.")
     if lines:
@@ -33,41 +32,52 @@ def warn_of_unused(
 
 
 def _unused(
-    config: Config, model: object, loss: object, validates: bool, is_fused: bool
-) -> Iterator[tuple[tuple[str, ...], str]]:
-    of_losses = tuple(name for loss_name in LOSSES for name in settings_of(loss_name))
+    config: Config, model: Module, loss: object, validates: bool
+) -> Iterator[tuple[Iterable[str], str]]:
+    of_losses = group(config, "bpr", "softmax").keys()
     if implements(model, ComputesEpochLosses):
         yield ("l2", "sample_by", "batch_size", "candidates"), "the model draws its own batches"
     if loss is None and not has_own_loss(model):
-        others = tuple(name for name in of_losses if name not in settings_of(config.loss))
-        yield others, f"loss={config.loss!r} has no such setting"
+        yield of_losses - group(config, config.loss), f"loss={config.loss!r} has no such setting"
     else:
         owner, whose = (model, "the model") if loss is None else (loss, "loss=")
         drawn = () if getattr(owner, "negatives", None) else ("candidates",)
-        others = tuple(name for name in of_losses if name not in drawn)
-        yield ("loss", *others), f"{whose} decides the loss and, by its negatives, what is drawn"
-    if model is not None:
-        yield MODEL_SETTINGS, "model= is trained as it is, so set that where the model is built"
+        yield ("loss", *of_losses - drawn), f"{whose} decides the loss and its negatives"
     if config.init == "xavier":
         yield ("init_scale",), "init='xavier' has its own scale"
-    if not config.num_layers:
+    if getattr(model, "num_layers", None) == 0:
         yield ("norm", "edge_dropout"), "there are no layers"
-    if not is_fused:
-        yield ("precision",), "this model is trained by autograd, in its own precision"
+    yield (
+        group(config, "model", "init"),
+        "the model was built without it. Pass Trainer its class, with a constructor that takes it",
+    )
+    embeds = isinstance(model, LightGCN) and implements(model, ComputesBatchLoss)
+    if not (embeds or fast_path.keeps_propagation(model)):
+        yield ("precision",), "the model does not propagate with LightGCN.embed"
     if not validates:
-        yield (
-            ("validation_users", "eval_every", "patience", "lr_plateau", "refit"),
-            "no edges are held out, so set validation",
-        )
+        yield group(config, "validation"), "no edges are held out, so set validation"
+    elif not config.refit:
+        yield ("refit_epochs",), "refit is False"
     if config.batch_size:
         yield ("steps_per_epoch",), "batch_size is set"
     if not config.filter_weight:
-        yield ("filter_order", "filter_flatness", "filter_beta"), "filter_weight is 0"
+        yield group(config, "filter"), "filter_weight is 0"
 
 
-def _has(owner: object, name: str, value: Any) -> bool:
-    """Whether the setting holds all the same: it is an attribute, or a builder applied it."""
-    own = getattr(owner, "built_with", {}).get(name, getattr(owner, name, None))
-    if own is None and name == "embedding_dim":
-        own = getattr(getattr(owner, "embedding", None), name, None)
-    return not isinstance(own, Tensor) and own == value
+def _holds(name: str, value: Any, model: Module, loss: object) -> bool:
+    """Whether the setting is true all the same: a builder applied it, or an attribute has it."""
+    if name in ("norm", "edge_dropout") and getattr(model, "num_layers", None) == 0:
+        return value == getattr(Config, name)
+    if name == "norm":
+        powers = [part.powers for part in model.modules() if isinstance(part, LGConv)]
+        return exponents(value) in (powers or [exponents("sym")])
+    owners = [*model.modules(), loss]
+    found = [vars(model).get("built_with", {}).get(name), *(getattr(o, name, None) for o in owners)]
+    if not (found := [own for own in found if own is not None]):
+        return not value or value == "float32"
+    if name == "alpha" and torch.is_tensor(found[0]):
+        if isinstance(value, str | None):
+            return value is None or found[0].requires_grad == (value != "single")
+        wanted = found[0].new_tensor(value)
+        return wanted.shape in ((), found[0].shape) and torch.allclose(found[0], wanted)
+    return any(not torch.is_tensor(own) and own == value for own in found)

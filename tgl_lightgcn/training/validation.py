@@ -1,72 +1,68 @@
-"""Choosing the number of epochs: when to validate, which epoch is best, and when to stop."""
+"""The edges that a run holds out, and its scores on them."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
+import torch
+from torch import Tensor
 from torch.nn import Module
 
+from ..config import Config
 from ..data import Edges
+from ..graph import Graph
 from ..ranking.evaluation import measure
-from .history import Progress
+from .sampler import derived_seed
 
-CHOSEN_BY = "val_ndcg@20"
-_LEAST_GAIN = 1.005  # a smaller one is a plateau
-
-
-class StoppingRule(NamedTuple):
-    """Validate ``every`` so many epochs, until ``patience`` validations bring no new best.
-
-    With a ``plateau`` factor below 1, it is the cuts of the learning rate that are counted.
-    """
-
-    epochs: int
-    every: int
-    patience: int | None
-    plateau: float
-
-    def validates(self, progress: Progress) -> bool:
-        """Whether the epoch that has just ended is validated."""
-        due = progress.epoch % self.every == 0 or progress.epoch == self.epochs
-        return due and progress.phase == "train"
-
-    def observe(self, progress: Progress, score: float) -> bool:
-        """Note that epoch's score, and tell whether it is the best so far."""
-        if is_best := score > progress.best_score:
-            progress.best_epoch, progress.best_score = progress.epoch, score
-        return is_best
-
-    def last_epoch(self, progress: Progress) -> int:
-        """The epoch with which the phase ends, as far as is known now."""
-        if progress.stopped:
-            return progress.epoch
-        if progress.phase == "refit":
-            return progress.best_epoch
-        if self.patience is None or not progress.best_epoch:
-            return self.epochs
-        if self.plateau == 1:
-            return min(self.epochs, progress.best_epoch + self.patience * self.every)
-        cuts = _plateaus(progress)
-        if len(cuts) >= self.patience:
-            return cuts[self.patience - 1]
-        last_validated = progress.epoch - progress.epoch % self.every
-        return min(self.epochs, last_validated + (self.patience - len(cuts)) * self.every)
-
-    def rate_factor(self, progress: Progress) -> float:
-        """What is left of the learning rate in the next epoch. A refit repeats the same cuts."""
-        return self.plateau ** sum(epoch <= progress.epoch for epoch in _plateaus(progress))
+_RETURNING_SHARE = 0.1  # of the users with two items; with fewer, times cannot tell visits apart
 
 
-def _plateaus(progress: Progress) -> list[int]:
-    """The validated epochs that gained next to nothing on all those before."""
-    best, epochs = -1.0, []
-    for record in progress.history:
-        if CHOSEN_BY in record:
-            if record[CHOSEN_BY] <= best * _LEAST_GAIN:
-                epochs.append(record["epoch"])
-            best = max(best, record[CHOSEN_BY])
-    return epochs
+def validation_mask(config: Config, edges: Edges, given: Tensor | None = None) -> Tensor | None:
+    """Marks the edges to validate on: those ``given``, or those that ``config`` draws, if any."""
+    if given is not None:
+        return _checked_mask(given, edges)
+    if not config.validation:
+        return None
+    seed = derived_seed(config.seed if config.split_seed is None else config.split_seed, 0, 0, 0)
+    order = torch.randperm(edges.num_nodes[0], generator=torch.Generator().manual_seed(seed))
+    eligible = (order < config.validation_users).to(edges.pairs.device)[edges.pairs[0]]
+    theirs = edges.where(eligible)
+    chosen = None if edges.time is None else _last_visits(theirs)
+    if chosen is None:
+        chosen = theirs.hold_out(config.validation, seed)
+    return eligible.masked_scatter(eligible, chosen) if chosen.any() else None
 
 
-def validation_metrics(model: Module, train: Edges, held: Edges, group: Any) -> dict[str, float]:
-    """The metrics at 20 on the ``held`` edges, under the names that the history gives them."""
-    metrics = measure(model, train, train.graph(), held, [20], group)
-    return {f"val_{name}": value for name, value in metrics.items()}
+def split_edges(edges: Edges, mask: Tensor | None) -> tuple[Edges, Edges | None]:
+    """The edges to train on, and those that ``mask`` holds out."""
+    if mask is None:
+        return edges, None
+    narrow = edges.narrow()
+    return narrow.where(~mask), narrow.where(mask)
+
+
+def validation_metrics(
+    model: Module, train: Edges, graph: Graph, held: Edges, metric: str, group: Any
+) -> dict[str, float]:
+    """The metrics at 20 and at the length that ``metric`` names, as the history calls them."""
+    lengths = sorted({20, int(metric.partition("@")[2])})
+    return {f"val_{k}": v for k, v in measure(model, train, graph, held, lengths, group).items()}
+
+
+def _last_visits(edges: Edges) -> Tensor | None:
+    """Marks the edges at each user's latest time, if enough users have an earlier one."""
+    user, latest = edges.pairs[0], edges.recency() == 1
+    returning = torch.bincount(user[~latest], minlength=edges.num_nodes[0]) > 0
+    enough = returning.sum() > _RETURNING_SHARE * (torch.bincount(user) > 1).sum()
+    return latest & returning[user] if enough else None
+
+
+def _checked_mask(held: Tensor, edges: Edges) -> Tensor:
+    held, count = torch.as_tensor(held, device=edges.pairs.device), edges.pairs.size(1)
+    if held.dtype != torch.bool or held.shape != (count,):
+        raise ValueError(
+            f"validation must be a boolean mask of the {count} training edges, not {held.dtype} of "
+            f"shape {list(held.shape)}. A random share is set by Config(validation=...)."
+        )
+    if held.all() or not held.any():
+        raise ValueError("validation must mark some of the training edges, and not all.")
+    keys = edges.keys()
+    return torch.isin(keys, keys[held])  # a repeat that was trained on would be masked as seen

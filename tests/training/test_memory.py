@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from tgl_lightgcn import Config, Trainer
-from tgl_lightgcn.training import resources
+from tgl_lightgcn.training import memory
 
 WIDE = Config(embedding_dim=10_000, device="cpu")  # about a gigabyte
 
@@ -28,8 +28,8 @@ def test_what_cannot_fit_is_refused_at_once(data, settings):
     ],
 )
 def test_a_containers_limit_counts(data, tmp_path, monkeypatch, groups, file):
-    monkeypatch.setattr(resources, "_OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(resources, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
     (tmp_path / "own").write_text(groups)
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).write_text("200000000\n")

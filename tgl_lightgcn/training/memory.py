@@ -1,4 +1,4 @@
-"""What follows from the data: the batch, the temperature, and the memory that a run needs."""
+"""The size of a batch, and the memory that a run needs."""
 
 import math
 import sys
@@ -9,16 +9,15 @@ from pathlib import Path
 import psutil
 import torch
 
-from ..config import Config, adjust
+from ..config import Config
 from ..data import Edges
-from .losses import named_loss
+from .objective import named_loss
 from .sampler import Negatives
 from .sharding import Shard
 
 if sys.platform != "win32":
     import resource
 
-_HIGHEST_TEMPERATURE, _COSINE_MARGIN = 0.18, 1.3  # both chosen on validation edges
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller, a hierarchy's folder and its limit's file. Version 2 names no controller.
 _CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
@@ -31,20 +30,6 @@ def batch_size(config: Config, num_edges: int) -> int:
     """
     scaled = 2 ** round(math.log2(max(1, num_edges / config.steps_per_epoch)))
     return config.batch_size or min(max(scaled, 1024), 1 << 19)
-
-
-def with_temperature(config: Config, edges: Edges) -> Config:
-    """``config``, with a temperature that suits the items if it names none.
-
-    To single out one of ``n`` items, a logit must lead by ``log(n)``, and cosines are bounded. The
-    entropy of the items' popularity is that logarithm, with rare items counting for little.
-    """
-    if config.temperature is not None:
-        return config
-    counts = torch.bincount(edges.pairs[1]).double()
-    entropy = float(torch.special.entr(counts / counts.sum()).sum())
-    temperature = _COSINE_MARGIN / max(entropy, _COSINE_MARGIN / _HIGHEST_TEMPERATURE)
-    return adjust(config, temperature=round(temperature, 3))
 
 
 def training_bytes(

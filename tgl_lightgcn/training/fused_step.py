@@ -1,8 +1,9 @@
 """The step of a plain LightGCN, with Adam folded into the last backward product."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import cycle
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,47 +12,62 @@ from torch.nn import Parameter
 from .. import kernels
 from ..graph import Matrix
 from ..kernels import BETA1, BETA2, Adam, Csr, Rows
+from ..nn.fast_path import Form
 from .capture import Replay
 from .objective import Objective
-from .optimizer import MOMENTS, NamedAdam, State
-from .sampler import Batch, Sampler
+from .optimizer import Optimizer, State
+from .sampler import Batch
 from .sharding import Shard
 
 TABLE = "embedding.weight"
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 _UNPERMUTED: Tensor | slice = slice(None)
 
 
-class TableStep:
-    """Trains ``weight``, this shard's columns, under the polynomial ``alpha`` of ``matrix``.
+class Features(NamedTuple):
+    """A node type's part of layer 0, ``x @ weight.T``. ``x`` has a row for each of the table's."""
+
+    weight: Parameter
+    x: Tensor
+
+
+class FusedStep:
+    """Trains ``weight``, this shard's columns, under the polynomial ``form.alpha`` of ``matrix``.
 
     It holds five tables: the embeddings, Adam's two and Horner's two. It never waits for a GPU.
     A table too large for the cache is trained as a sixth, a copy with its rows in a better order.
     With ``"mixed"`` precision, Horner's two are 16-bit, as is a copy that products read.
 
-    ``loss_adam`` trains the loss's parameters. Each process computes the whole loss, so their
-    copies stay equal with nothing sent.
+    ``features`` are propagated once, so a step projects only its own rows. ``others`` trains their
+    weights and the loss's. Each process computes the whole loss, so the copies of the latter stay
+    equal with nothing sent.
     """
 
     def __init__(
         self,
         weight: Parameter,
         matrix: Matrix,
-        alpha: list[float],
+        form: Form,
+        features: list[Features],
         objective: Objective,
-        loss_adam: NamedAdam,
+        others: Optimizer,
         shard: Shard,
         precision: str,
     ) -> None:
-        self._alpha, self._objective, self._shard = alpha, objective, shard
-        self._weight, self._loss_adam, table = weight, loss_adam, weight.detach()
+        self._alpha, self._dropout = form.alpha, form.dropout
+        self._weight, self._objective, self._others, self._shard = weight, objective, others, shard
+        table = weight.detach()
         self._kernels, count = kernels.backend(table), len(table)
-        if len(alpha) > 1:
+        if len(form.alpha) > 1:
             self._a, self._a_t = matrix.csr, matrix.t().csr
         else:  # no layers: Adam's product has nothing to sum
             rowptr = table.new_zeros(count + 1, dtype=torch.long)
             self._a = self._a_t = Csr(rowptr, rowptr[:0].int(), table.new_empty(0), count)
-        self._model_table, self._order, self._position = table, _UNPERMUTED, _UNPERMUTED
-        if len(alpha) > 1 and kernels.misses_cache(table, count * shard.width):
+        self._features = [
+            (*one, kernels.polynomial(self._a, one.x, form.alpha)) for one in features
+        ]
+        self._order, self._position = _UNPERMUTED, _UNPERMUTED
+        if len(form.alpha) > 1 and kernels.misses_cache(table, count * shard.width):
             self._renumber()
             table = self._kernels.empty(count, table)
         empty = partial(self._kernels.empty, count, table)
@@ -61,58 +77,88 @@ class TableStep:
         rounded = empty(read_as) if mixed else None
         self._adam = Adam(table, empty().zero_(), empty().zero_(), table.new_zeros(2), rounded)
         self._steps = 0
-        # A replay would skip the Python of a user's loss.
-        captures = kernels.captures_steps(table) and shard.count == 1 and not objective.is_users_own
-        self._replay = Replay(table.device) if captures else None
+        self._dropped: tuple[Csr | None, Csr | None] = None, None
+        # A replay would skip the Python of a user's loss, of a new mask and of setting gradients.
+        is_plain = not (objective.is_users_own or form.dropout or features) and shard.count == 1
+        self._replay = Replay(table.device) if is_plain and kernels.captures_steps(table) else None
 
-    def losses(self, sampler: Sampler, epoch: int, rates: Iterator[float]) -> Iterator[Tensor]:
-        """Take an epoch's steps, and yield this shard's part of each one's loss."""
-        self._adam.table[self._position] = self._model_table
+    def losses(self, batches: Iterable[Batch], rates: Iterator[float]) -> Iterator[Tensor]:
+        """Take a step for each batch, and yield this shard's part of its loss."""
+        table = self._weight.detach()
+        if self._order is not _UNPERMUTED:
+            self._adam.table[self._position] = table
+        elif table.data_ptr() != self._adam.table.data_ptr():  # the model was moved or given .data
+            self._adam = self._adam._replace(table=table)
+            self._replay = self._replay and Replay(table.device)
         if self._adam.rounded is not None:
             self._adam.rounded.copy_(self._adam.table)
         self._weight.grad = None
-        for batch in sampler.epoch(epoch):
+        for batch in batches:
             self._steps, lr = self._steps + 1, next(rates)
             self._adam.step_size[0].fill_(lr / (1 - BETA1**self._steps))
             self._adam.step_size[1].fill_((1 - BETA2**self._steps) ** -0.5)
-            self._loss_adam.zero_grad()
+            self._others.zero_grad()
             loss = self._replay(self._update, batch) if self._replay else self._update(batch)
-            self._loss_adam.step(lr)
+            self._others.step(lr)
             yield loss
-        self._model_table[self._order] = self._adam.table
+        if self._order is not _UNPERMUTED:
+            table[self._order] = self._adam.table
 
     def final(self) -> Tensor:
         """The final embeddings after an epoch, with every column. The next step overwrites them."""
         buffers = cycle(self._scratch) if self._adam.rounded is None else None  # never 16-bit ones
         own = kernels.polynomial(self._a, self._adam.table, self._alpha, None, buffers)
-        return self._shard.join(own[self._position])
+        own = own[self._position]
+        for weight, _, propagated in self._features:
+            own = own.addmm(propagated, weight.detach().T)
+        return self._shard.join(own)
 
     def state(self) -> State:
-        """Adam's state, under the names that :class:`AutogradStep` gives it."""
-        state = {f"{TABLE}.{key}": getattr(self._adam, key)[self._position] for key in MOMENTS}
-        return {**state, f"{TABLE}.step": torch.tensor(self._steps), **self._loss_adam.state()}
+        """Adam's state, under the names that torch's Adam has for it."""
+        state = {f"{TABLE}.{key}": getattr(self._adam, key)[self._position] for key in _MOMENTS}
+        return {**state, f"{TABLE}.step": torch.tensor(self._steps), **self._others.state()}
 
     def restore(self, state: State) -> None:
-        self._loss_adam.restore(state)
+        self._others.restore(state)
         if f"{TABLE}.step" in state:
             self._steps = int(state[f"{TABLE}.step"])
-            for key in MOMENTS:
+            for key in _MOMENTS:
                 getattr(self._adam, key).copy_(state[f"{TABLE}.{key}"][self._order])
 
     def _renumber(self) -> None:
-        order = kernels.community_order(self._a, self._objective.num_users)
+        order = kernels.community_order(self._a, self._objective.offsets[1])
         # Processes exchange rows in this order, so all take the first one's.
         order = self._shard.sum(order * (self._shard.rank == 0))
         symmetric, self._a = self._a is self._a_t, kernels.renumbered(self._a, order)
         self._a_t = self._a if symmetric else kernels.renumbered(self._a_t, order)
         self._order, self._position = order, order.argsort()
 
+    def _matrices(self) -> tuple[Csr, Csr]:
+        """The matrix and its transpose for one step, with edges dropped at random."""
+        if not self._dropout:
+            return self._a, self._a_t
+        seed, (last, last_t) = int(torch.randint(2**31, ())), self._dropped
+        a = a_t = kernels.drop_entries(self._a, self._dropout, seed, last)
+        if self._a_t is not self._a:
+            a_t = kernels.drop_entries(self._a_t, self._dropout, seed, last_t)
+        self._dropped = a, a_t  # their memory is used again
+        return a, a_t
+
     def _update(self, batch: Batch) -> Tensor:
         table, shard, buffers = self._adam.table, self._shard, cycle(self._scratch)
         rows = self._objective.rows(batch)
         rows = self._position[rows] if isinstance(self._position, Tensor) else rows
         rows, place = self._kernels.distinct(rows, len(table))
-        final = kernels.polynomial(self._a, table, self._alpha, rows, buffers, self._adam.rounded)
+        a, a_t = self._matrices()
+        final = kernels.polynomial(a, table, self._alpha, rows, buffers, self._adam.rounded)
+        first = table.index_select(0, rows)
+        nodes = self._order[rows] if self._features and isinstance(self._order, Tensor) else rows
+        features = [
+            (w, x.index_select(0, nodes), p.index_select(0, nodes)) for w, x, p in self._features
+        ]
+        for weight, x, propagated in features:
+            first.addmm_(x, weight.detach().T)
+            final.addmm_(propagated, weight.detach().T)
         parts = self._objective.split(shard.join(final).index_select(0, place), batch)
         with torch.enable_grad():
             for part in parts:
@@ -132,10 +178,9 @@ class TableStep:
                 self._kernels.add_rows(final, Rows(at, gradient), 1.0)
 
         weights = self._objective.l2_weights(batch).to(table.dtype)
-        first = table.index_select(0, rows)
         decay = first * weights.new_zeros(len(rows)).index_add_(0, place, weights)[:, None]
         penalty = torch.dot(decay.view(-1), first.view(-1)) / 2
-        kernels.adam_step(
-            self._a, self._a_t, Rows(rows, final), decay, self._alpha, self._adam, buffers
-        )
+        for weight, x, propagated in features:
+            weight.grad = torch.addmm(final.T @ propagated, decay.T, x)
+        kernels.adam_step(a, a_t, Rows(rows, final), decay, self._alpha, self._adam, buffers)
         return loss.detach() / shard.count + penalty

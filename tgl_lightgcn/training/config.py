@@ -1,1 +1,0 @@
-from ..config import Config  # noqa: F401  # TEMPORARY

@@ -1,0 +1,160 @@
+"""Building a run's model from its ``Config``: the class, its settings and its first table."""
+
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from .. import kernels
+from ..config import Config, adjust, group, origin_of
+from ..data import Edges
+from ..graph import Graph, sides
+from ..nn import Blend, GraphFilter, LightGCN, sgcn_alpha
+from ..ranking.cosine import CosineScore
+from .sampler import derived_seed, seeded
+from .sharding import Shard
+
+Maker = Callable[..., Any]  # a model's class, or a partial of one
+_HIGHEST_TEMPERATURE, _COSINE_MARGIN = 0.18, 1.3  # both chosen on validation edges
+_SMOOTHING_ROUNDS = 16
+_BLOCK = 1 << 14  # rows drawn at a time, so that no process holds every column
+
+
+def class_of(model: object) -> type | None:
+    """The class that ``model`` is, or is a ``partial`` of."""
+    cls = getattr(model, "func", model) if isinstance(model, partial) else model
+    return cls if isinstance(cls, type) and issubclass(cls, Module) else None
+
+
+def build_model(
+    config: Config, num_nodes: tuple[int, int], table: Tensor, make: Maker = LightGCN
+) -> Any:
+    """A model with the settings of ``config``, which starts from a copy of ``table``."""
+    settings = settings_for(config, make) | {"embedding_dim": table.size(1), "embeddings": table}
+    with seeded(derived_seed(config.seed, 1), table.device):
+        model, taken = construct(make, num_nodes, settings)
+    own = getattr(getattr(model.to(table.device), "embedding", None), "weight", None)
+    if "embeddings" not in taken and own is not None and own.shape == table.shape:
+        own.detach().copy_(table)
+    if own is not None and own.shape == table.shape:
+        taken += group(config, "init")
+    note_settings(model, config, *(name for name in taken if name != "embeddings"))
+    return model
+
+
+def settings_for(config: Config, make: Maker) -> dict[str, Any]:
+    """The settings to offer a class. One that nobody chose leaves the class its own default."""
+    settings, given = group(config, "model"), origin_of(config).given
+    for name in ("alpha", "norm", "edge_dropout"):
+        if name not in given and settings[name] == getattr(Config, name):
+            del settings[name]
+    # The temperature of LightGCN's presets is meant for their own loss.
+    is_own_preset = config.model == getattr(class_of(make), "__name__", "").lower()
+    if config.temperature is not None and ("temperature" in given or is_own_preset):
+        settings["temperature"] = config.temperature
+    return settings | {"precision": config.precision}
+
+
+def accepted_settings(make: Maker) -> set[str]:
+    """The names that ``make`` takes and has no value for. ``**kwargs`` stands for LightGCN's."""
+    parameters = inspect.signature(make).parameters
+    names = set(parameters)
+    passes_on = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    if passes_on and issubclass(class_of(make) or Module, LightGCN):
+        names |= {*group(Config(), "model"), "embeddings"}
+    return names - getattr(make, "keywords", {}).keys()
+
+
+def construct(
+    make: Maker, num_nodes: tuple[int, int], settings: dict[str, Any]
+) -> tuple[Any, list[str]]:
+    """Call ``make`` with those ``settings`` that it accepts, and tell which they were."""
+    accepted = accepted_settings(make)
+    taken = {name: value for name, value in settings.items() if name in accepted}
+    if "num_nodes" in getattr(make, "keywords", {}):
+        return make(**taken), list(taken)
+    first = next(iter(inspect.signature(make).parameters.values()), None)
+    if first is None:
+        raise TypeError(f"{make} must take num_nodes first. Or build the model, and pass that.")
+    wants_one_count = first.annotation in (int, "int")  # as PyG's model does
+    return make(sum(num_nodes) if wants_one_count else num_nodes, **taken), list(taken)
+
+
+def note_settings(model: Module, config: Config, *names: str) -> None:
+    """Record the settings that built ``model``, so that a ``Trainer`` does not call them unused."""
+    vars(model)["built_with"] = {name: getattr(config, name) for name in names}
+
+
+def first_table(config: Config, graph: Graph, shard: Shard) -> Tensor:
+    """This shard's columns of the starting table, which no device or process count changes."""
+    counts = sides(graph.num_nodes)
+    random = torch.Generator().manual_seed(derived_seed(config.seed))
+    table = torch.empty(sum(counts), shard.columns.stop - shard.columns.start, dtype=torch.float32)
+    draw = torch.rand if config.init == "xavier" else torch.randn
+    for block in table.split(_BLOCK):
+        block.copy_(draw(len(block), shard.width, generator=random)[:, shard.columns])
+    table = table.to(graph.prepared.index.device)
+    if config.init == "smooth":
+        matrix = graph.prepared.square_matrix((0.5, 0.5), False, table.dtype)
+        lazy_walk = [weight / 2**_SMOOTHING_ROUNDS for weight in sgcn_alpha(_SMOOTHING_ROUNDS)]
+        table = kernels.polynomial(matrix.csr, table, lazy_walk)
+        table -= table.mean(0)
+        mean_square = shard.sum(table.norm(dim=1, keepdim=True).square_()) / shard.width
+        table *= mean_square.clamp_(min=1e-30).rsqrt_()
+    if config.init == "xavier":
+        xavier_(table, counts, shard.width)
+    else:
+        table *= config.init_scale
+    if graph.context is None:
+        return table
+    # Further node types start at zero, so they add no noise to the users and the items.
+    further = sum(graph.context.num_nodes.values()) - len(table)
+    return torch.nn.functional.pad(table, (0, 0, 0, further))
+
+
+def xavier_(table: Tensor, num_nodes: tuple[int, int], width: int) -> None:
+    """Turn values that are uniform in [0, 1) into Xavier's, for users and items apart."""
+    for part in table.split(list(num_nodes)):
+        part.sub_(0.5).mul_(2 * math.sqrt(6 / (len(part) + width)))
+
+
+def with_temperature(config: Config, edges: Edges) -> Config:
+    """``config``, with a temperature that suits the items if it names none.
+
+    To single out one of ``n`` items, a logit must lead by ``log(n)``, and cosines are bounded. The
+    entropy of the items' popularity is that logarithm, with rare items counting for little.
+    """
+    if config.temperature is not None:
+        return config
+    counts = torch.bincount(edges.pairs[1]).double()
+    entropy = float(torch.special.entr(counts / counts.sum()).sum())
+    temperature = _COSINE_MARGIN / max(entropy, _COSINE_MARGIN / _HIGHEST_TEMPERATURE)
+    return adjust(config, temperature=round(temperature, 3))
+
+
+def with_cosine_score(config: Config, num_nodes: tuple[int, int], model: Module) -> Module:
+    """``model``, wrapped to rank by cosines if ``config.scoring`` says so."""
+    if config.scoring == "inner":
+        return model
+    return CosineScore(model, num_nodes, popularity_weight(config))
+
+
+def popularity_weight(config: Config) -> float:
+    """The weight of an item's log degree beside the cosine, for a ``Trainer.config``."""
+    assert config.temperature is not None
+    return round(config.temperature * config.negative_power, 9)
+
+
+def with_filter(config: Config, num_nodes: tuple[int, int], model: Module) -> Module:
+    """``model``, blended with the graph filter that ``config`` asks for, if any."""
+    if not config.filter_weight:
+        return model
+    low_pass = GraphFilter(
+        num_nodes, config.filter_order, config.filter_flatness, config.filter_beta
+    )
+    return Blend(model, low_pass, config.filter_weight)

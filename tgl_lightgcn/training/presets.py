@@ -1,1 +1,0 @@
-from ..presets import METHODS, PRESETS  # noqa: F401  # TEMPORARY

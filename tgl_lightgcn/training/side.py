@@ -1,0 +1,172 @@
+"""``Trainer``'s argument ``side``: which further edges and features to use, and their weights."""
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from ..config import Config, adjust
+from ..data import Edges, Layout, SideData, Source, side_sources
+from ..graph import EdgeType
+from ..logs.hetero import find_edge_type
+from ..nn import HeteroLightGCN, LightGCN
+from .models import Maker, class_of
+
+Side = str | Sequence[Source] | Mapping[Source, Any] | None
+Weights = dict[Source, Any]  # None stands for a weight that is still to be chosen
+_FIRST_WEIGHT = 0.125
+
+
+class SideSetup:
+    """What a run's ``model`` is given beside the target ``edges``, and how it is built for that.
+
+    ``weights`` are those that the user gave, and None for each of ``open_weights``.
+    """
+
+    def __init__(
+        self, data: Any, model: Any, edge_type: EdgeType | None, side: Side, edges: Edges
+    ) -> None:
+        self._make = model if class_of(model) else LightGCN
+        self.data, self.weights, self._layout = SideData(), Weights(), None
+        if not isinstance(data, Edges):
+            edge_type = find_edge_type(data, edge_type)
+            is_hetero = issubclass(class_of(model) or type(model), HeteroLightGCN)
+            side = "all" if is_hetero and side is None else side
+            self.weights = _requested_weights(data, edge_type, side)
+            if isinstance(model, HeteroLightGCN):
+                _set_weights(model, data, edge_type, self.weights)
+                self.weights, self._layout = dict(model.weights), Layout.of(model)
+            elif self.weights and isinstance(model, torch.nn.Module):
+                raise TypeError(
+                    f"side cannot reach a {type(model).__name__} that is already built. Pass its "
+                    "class, or a HeteroLightGCN."
+                )
+            elif self.weights or is_hetero:
+                self.weights |= getattr(model, "keywords", {}).get("weights") or {}
+                self._layout = _layout_for(data, edge_type, self.weights)
+            self.data = SideData.read(data, edge_type, self._layout)
+        # The library's own model reads none of the edges' values.
+        self.data = self.data.with_edge_ids(edges) if model else replace(self.data, edge_values={})
+        self.data = self.data.to(edges.pairs.device)
+        self.open_weights = [source for source, weight in self.weights.items() if weight is None]
+
+    def maker(self, chosen: list[float]) -> Maker:
+        """What builds the model, with the weights that :meth:`choose_weights` gave, if any."""
+        if self._layout is None:
+            return self._make
+        weights = self._layout.weights | self._filled(chosen or self._first_weights())
+        # Copied, because a weight may be a Parameter, and a refit starts again.
+        return _on_hetero(self._make, self._layout._replace(weights=copy.deepcopy(weights)))
+
+    def choose_weights(self, score: Callable[[Weights], float]) -> list[float]:
+        return self._first_weights()
+
+    def _filled(self, chosen: list[float]) -> Weights:
+        return self.weights | dict(zip(self.open_weights, chosen, strict=True))
+
+    def _first_weights(self) -> list[float]:
+        """A small weight for each open one. Features are scaled to rows of length 1."""
+        x_dict = self.data.x_dict
+        scales = (_row_length(x_dict[k]) if isinstance(k, str) else 1 for k in self.open_weights)
+        return [float(f"{_FIRST_WEIGHT / scale:.3g}") for scale in scales]
+
+
+def pilot_config(config: Config) -> Config:
+    return adjust(config, validation=config.validation or 0.1, refit=False)
+
+
+def describe(weights: Weights) -> str:
+    """The weights in a line, each under the name of its relation or node type."""
+    names = (f"{source}.x" if isinstance(source, str) else source[1] for source in weights)
+    values = ("learned" if isinstance(w, Tensor) else w for w in weights.values())
+    return ", ".join(f"{name}={value}" for name, value in zip(names, values, strict=True))
+
+
+def _requested_weights(data: HeteroData, edge_type: EdgeType, side: Any) -> Weights:
+    """The sources that ``side`` names. If it is None, a warning names those that go unused."""
+    sources = side_sources(data, edge_type)
+    others = [source for source in sources if source != edge_type]
+    if side is None and others:
+        names = [f"data[{one!r}].x" if isinstance(one, str) else str(one) for one in others]
+        warnings.warn(
+            f"Trainer uses the edges {edge_type} only, and not {', '.join(names)}. "
+            "Pass side='all' to use them too, or side=[] to leave them out without this warning.",
+            stacklevel=4,
+        )
+    if isinstance(side, str) or side in data.edge_types:
+        side = others if side == "all" else [side]
+    forward = {reverse: source for source, reverse in sources.items() if reverse}
+    weights: Weights = {}
+    for source, weight in (
+        side if isinstance(side, Mapping) else dict.fromkeys(side or ())
+    ).items():
+        if source not in sources and source not in forward:
+            raise ValueError(
+                f"side names {source!r}, which is neither an edge type of data nor a node type "
+                f"with x. Choose from {others}, or pass side='all'."
+            )
+        first = weights.setdefault(forward.get(source, source), weight)
+        if first is not weight and first != weight:
+            raise ValueError(f"side gives {source} and its reverse two weights. Give one.")
+    return {k: weight for k, weight in weights.items() if k != edge_type or weight is not None}
+
+
+def _layout_for(data: HeteroData, edge_type: EdgeType, weights: Weights) -> Layout:
+    """The layout of a model that mirrors the target edges and the sources of ``weights``.
+
+    Everything else gets the weight 0, so the model can be given the whole ``edge_index_dict``.
+    """
+    used = {edge_type: 1.0} | {k: 1.0 if w is None else w for k, w in weights.items()}
+    used = {k: weight for k, weight in used.items() if isinstance(weight, Tensor) or weight != 0}
+    if edge_type not in used:
+        raise ValueError(f"side gives the edges to predict, {edge_type}, the weight 0. Raise it.")
+    ends = (end for kind in used for end in ([kind] if isinstance(kind, str) else kind[::2]))
+    num_nodes = {kind: data[kind].num_nodes for kind in ends}
+    if unknown := [kind for kind, count in num_nodes.items() if count is None]:
+        raise ValueError(f"Set data[{unknown[0]!r}].num_nodes.")
+    widths = {kind: data[kind].x.size(-1) for kind in used if isinstance(kind, str)}
+    everything = (*data.edge_types, *side_sources(data, edge_type))
+    return Layout(num_nodes, used | {k: 0.0 for k in everything if k not in used}, widths)
+
+
+def _set_weights(
+    model: HeteroLightGCN, data: HeteroData, edge_type: EdgeType, weights: Weights
+) -> None:
+    """Give a model that the user built these ``weights``, and 0 for what they leave out."""
+    sources = side_sources(data, edge_type)
+    model.mirror = model.mirror or sources[edge_type] is None  # or no item would reach a user
+    for source, reverse in sources.items():
+        weight: Any = weights.get(source, None if source == edge_type else 0.0)
+        if weight is not None:
+            model.weights |= dict.fromkeys(filter(None, (source, reverse)), weight)
+        if reverse is not None and model.mirror:
+            model.weights[reverse] = 0.0
+
+
+def _on_hetero(make: Maker, layout: Layout) -> Maker:
+    """The maker of the same model on a ``HeteroLightGCN`` of this ``layout``."""
+    cls, keywords = class_of(make), getattr(make, "keywords", {})
+    arguments: dict[str, Any] = layout._asdict() | {"mirror": True}
+    if cls is None or not issubclass(cls, LightGCN):
+        raise TypeError(f"side needs a LightGCN or a subclass of it, not {make}.")
+    if cls is LightGCN or issubclass(cls, HeteroLightGCN):
+        return partial(HeteroLightGCN if cls is LightGCN else cls, **keywords | arguments)
+
+    class Base(HeteroLightGCN):  # takes the subclass's call of LightGCN's constructor
+        def __init__(self, num_nodes: Any, *sizes: Any, **kwargs: Any) -> None:
+            named = dict(zip(("embedding_dim", "num_layers", "alpha"), sizes, strict=False))
+            super().__init__(**arguments, **named, **kwargs)
+
+    return partial(type(cls.__name__, (cls, Base), {"__module__": cls.__module__}), **keywords)
+
+
+def _row_length(x: Tensor) -> float:
+    """The root mean square of the rows' lengths."""
+    values = x if x.layout == torch.strided else x.to_sparse_coo().coalesce().values()
+    return float(torch.linalg.vector_norm(values.float())) / len(x) ** 0.5 or 1.0

@@ -1,0 +1,223 @@
+"""An epoch's steps: fused where that gives the same result, and else by autograd."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, Module, Parameter
+
+from ..graph import Graph, take
+from ..nn import LightGCN, fast_path
+from ..nn.calling import embedder, graph_arguments
+from ..ranking.models import Computed, implements
+from .fingerprint import refers_to
+from .fused_step import TABLE, Features, FusedStep
+from .history import Record
+from .objective import Objective, has_own_loss
+from .optimizer import Optimizer, Recipe, State, named_parameters, state_of
+from .protocols import AddsPenalty, ComputesBatchLoss, ComputesEpochLosses, PreparesEpochs
+from .sampler import Batch, Sampler
+from .sharding import Shard
+
+_log = logging.getLogger(__name__)
+_WIDEST_FEATURES = 1024  # the fused step holds two dense copies, with a row for every node
+
+
+class AutogradStep:
+    """Trains any ``model`` on the user to item ``graph``."""
+
+    def __init__(
+        self, model: Module, graph: Graph, objective: Objective, optimizer: Optimizer
+    ) -> None:
+        self._model, self._graph, self._objective = model, graph, objective
+        self.optimizer, self.state, self.restore = optimizer, optimizer.state, optimizer.restore
+
+    def losses(self, batches: Iterable[Batch], rates: Iterator[float]) -> Iterator[Tensor]:
+        """Take a step for each batch, and yield its loss."""
+        for loss in self.forward_passes(batches):
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step(next(rates))
+            yield loss.detach()
+
+    def forward_passes(self, batches: Iterable[Batch]) -> Iterator[Tensor]:
+        """The loss of each batch, or of each of the model's own."""
+        model: Any = self._model
+        graph, objective = self._graph, self._objective
+        if implements(model, ComputesEpochLosses):
+            for loss in model.epoch_losses(*graph_arguments(model, graph)):
+                yield objective.total(loss, "epoch_losses")
+            return
+        embed_all, has_penalty = embedder(model, graph), implements(model, AddsPenalty)
+        edges = graph_arguments(model, graph) if has_penalty else ()
+        for batch in batches:
+            rows, first = objective.rows(batch), None
+            if implements(model, ComputesBatchLoss):
+                loss = objective.total(model.batch_loss(batch, graph), "batch_loss")
+            else:
+                if fast_path.keeps_propagation(model) and not fast_path.extends_embed(model):
+                    final, first = model.embed(graph, rows=rows, layers=[0])
+                else:
+                    final = take(embed_all(), objective.target_rows(batch))
+                loss = objective.ranking_loss(objective.split(final, batch), batch)
+            if objective.l2:
+                first = take(self._layer_zero(), rows) if first is None else first
+                loss = loss + (first.square().sum(1) * objective.l2_weights(batch)).sum() / 2
+            yield loss + model.penalty(batch, *edges) if has_penalty else loss
+
+    def _layer_zero(self) -> Tensor:
+        model: Any = self._model
+        if isinstance(model, LightGCN):
+            return model.layer_zero(self._graph)
+        table = getattr(getattr(model, "embedding", None), "weight", None)
+        if table is None or len(table) != sum(self._graph.num_nodes):  # type: ignore[arg-type]
+            raise ValueError("l2 needs model.embedding, with a row for each node. Or set l2=0.")
+        return table
+
+
+class Steps:
+    """Takes the steps of one model on one graph.
+
+    A user may hook, swap or freeze parts between two epochs. The step is then chosen anew, and each
+    parameter that is still there keeps its optimizer's state.
+    """
+
+    step: FusedStep | AutogradStep
+
+    def __init__(
+        self,
+        model: Module,
+        graph: Graph,
+        make_graph: Callable[[], Graph],
+        sampler: Sampler,
+        objective: Objective,
+        recipe: Recipe,
+        shard: Shard,
+    ) -> None:
+        self.sampler, self.objective = sampler, objective
+        self._model, self._recipe, self._shard = model, recipe, shard
+        self._kept_graph: Graph | None = graph
+        self._make_graph = make_graph
+        self._parameters: dict[str, Parameter] = {}
+        self._chosen_for: Any = None
+        if any(map(torch.nn.parameter.is_lazy, named_parameters(model, objective.loss).values())):
+            dry_run = AutogradStep(model, graph, objective, Optimizer({}, recipe))
+            with torch.enable_grad():  # one batch gives lazy layers their sizes
+                next(dry_run.forward_passes(sampler.epoch(0)))
+        self._choose()
+
+    @property
+    def is_fused(self) -> bool:
+        return isinstance(self.step, FusedStep)
+
+    def losses(
+        self, epoch: int, rates: Iterator[float], history: list[Record] | None = None
+    ) -> Iterator[Tensor]:
+        """Take an epoch's steps, and yield this shard's part of each one's loss."""
+        if implements(self._model, PreparesEpochs):
+            self._model.before_epoch(epoch, self._graph())
+        self._choose()
+        self.objective.term_sums.clear()
+        if isinstance(self.step, AutogradStep):
+            self.step.optimizer.advance_to(epoch, history or [])
+        return self.step.losses(self.sampler.epoch(epoch), rates)
+
+    def restore(self, state: State) -> None:
+        """Take over a checkpoint's optimizer state, for the model as it is now."""
+        self._choose()
+        self.step.restore(state)
+
+    def for_ranking(self) -> tuple[Module, Graph | None]:
+        """What to rank with straight after an epoch, and the graph that it needs, if any."""
+        if isinstance(self.step, FusedStep):
+            final, (users, items) = self.step.final(), self.sampler.num_nodes
+            first_user, first_item = self.objective.offsets
+            if (first_user, first_item) != (0, users):
+                final = torch.cat([final[first_user:][:users], final[first_item:][:items]])
+            return Computed(final[: users + items]), None
+        return self._model, self._graph()
+
+    def _choose(self) -> None:
+        model: Any = self._model
+        parameters = named_parameters(model, self.objective.loss)
+        parameters = {k: p for k, p in parameters.items() if not torch.nn.parameter.is_lazy(p)}
+        if not any(parameter.requires_grad for parameter in parameters.values()):
+            raise ValueError(
+                f"A {type(model).__name__} has nothing to train. Evaluate it as it is."
+            )
+        form = self._fused_form()
+        storage = [(k, id(p), p.shape, p.dtype, p.requires_grad) for k, p in parameters.items()]
+        chosen_for = storage, form and (form, model.precision, repr(vars(model).get("weights")))
+        if chosen_for == self._chosen_for:
+            return
+        if form is None and self._shard.count > 1:
+            raise ValueError(
+                "A process group needs the fused step: Adam with no clip_norm or scheduler, a "
+                "fixed alpha, an unchanged model, and a loss that does not refer to the model."
+            )
+        state, graph = self._state_for(parameters), self._graph()
+        if form is None:
+            optimizer = Optimizer(parameters, self._recipe)
+            self.step = AutogradStep(model, graph, self.objective, optimizer)
+        else:
+            others = Optimizer({k: p for k, p in parameters.items() if k != TABLE}, self._recipe)
+            parts = fast_path.fused_matrix(model, graph), form, _features(model, graph)
+            self.step = FusedStep(
+                parameters[TABLE], *parts, self.objective, others, self._shard, model.precision
+            )
+            if graph.context is None:  # frees the edge list: this step needs only the matrix
+                self._kept_graph = None
+        _log.debug("%s takes the steps of %s.", type(self.step).__name__, type(model).__name__)
+        self.step.restore(state)
+        self._parameters, self._chosen_for = parameters, chosen_for
+
+    def _fused_form(self) -> fast_path.Form | None:
+        """The model's polynomial, if Adam may be fused into its product."""
+        model: Any = self._model
+        if not self._recipe.is_plain_adam or has_own_loss(model) or implements(model, AddsPenalty):
+            return None
+        form, graph = fast_path.fused_form(model), self._kept_graph
+        if form is None or refers_to(self.objective.loss, model):
+            return None
+        if graph is None:  # it passed the checks below before it was freed
+            return form
+        blocks = [graph, *(graph.context.blocks.values() if graph.context else ())]
+        if not all(fast_path.fits_weights(model.embedding.weight, b.prepared) for b in blocks):
+            return None
+        projections = model.projections.values() if graph.context else ()
+        if projections and (form.dropout or not all(map(_is_plain_projection, projections))):
+            return None
+        return form
+
+    def _state_for(self, parameters: dict[str, Parameter]) -> State:
+        """The state of those ``parameters`` that the last step had, under their new names."""
+        state, kept = self.step.state() if self._parameters else {}, State()
+        old_names = {id(parameter): name for name, parameter in self._parameters.items()}
+        for name, parameter in parameters.items():
+            own = state_of(old_names.get(id(parameter)), state)
+            if all(value.shape in ((), parameter.shape) for value in own.values()):
+                kept |= {f"{name}.{key}": value for key, value in own.items()}
+        return kept
+
+    def _graph(self) -> Graph:
+        if self._kept_graph is None:
+            self._kept_graph = self._make_graph()
+        return self._kept_graph
+
+
+def _is_plain_projection(module: Any) -> bool:
+    if type(module) is not Linear or module.bias is not None or fast_path.is_hooked(module):
+        return False
+    return module.in_features <= _WIDEST_FEATURES and not module.weight._backward_hooks
+
+
+def _features(model: Any, graph: Graph) -> list[Features]:
+    table, features = model.embedding.weight.detach(), []
+    for kind, x in graph.context.x_dict.items() if graph.context else ():
+        if weight := float(model.weight_of(kind)):
+            padded = table.new_zeros(len(table), x.size(1))
+            padded[model.offsets[kind] :][: len(x)] = weight * x.to_dense()
+            features.append(Features(model.projections[kind].weight, padded))
+    return features
