@@ -154,6 +154,17 @@ def test_parquet_parts_of_different_types_keep_large_ids_apart(tmp_path):
     assert {*Interactions.read(tmp_path).user_ids} == {*map(str, [*big.user, *FRAME.user])}
 
 
+def test_gaps_in_typed_parquet_columns(tmp_path):
+    rows = f"({2**60 + 1}, DATE '1970-01-02'), ({2**60 + 2}, NULL), (NULL, NULL)"
+    duckdb.sql(f"SELECT *, 1 item FROM (VALUES {rows}) t(user, date)").write_parquet(
+        f"{tmp_path}/a.pq"
+    )
+    with pytest.warns(UserWarning, match="1 with no user"):
+        log = Interactions.read(tmp_path)
+    assert log.user_ids == [str(2**60 + 1), str(2**60 + 2)]
+    np.testing.assert_equal(log.rows.seconds(), [86_400, np.nan])
+
+
 @pytest.mark.parametrize("name", ["shop.test.csv", "validation/0.csv", "testSet.csv"])
 def test_a_test_part_beside_the_log_warns_unless_it_is_listed(tmp_path, name):
     files = [tmp_path / "latest.csv", tmp_path / name]

@@ -14,7 +14,20 @@ from .values import distinct, spread, warn
 MOST_KINDS = 32  # a column with more values than this does not hold kinds of event
 _EVENT_WORD = re.compile("view|click|cart|buy|purchase|order")
 _TIME_NAME = re.compile(r"(?i:timestamp|(\b|_)(date|time|datetime|day|dt|ts|at)$)|(Date|Time|At)$")
-_NULL = re.compile(r"(?i)[(<]?(null|none|nil|nan|nat|#?n/?a|undefined|unknown|not set|-|\?)[)>]?")
+_NULLS = {
+    "null",
+    "none",
+    "nil",
+    "nan",
+    "nat",
+    "na",
+    "n/a",
+    "undefined",
+    "unknown",
+    "not set",
+    "-",
+    "?",
+}
 _ROUNDED = re.compile(r"\d([.,]\d+[eE]\+?|[eE]\+)\d+|\d{13,}0000")  # spreadsheets keep 15 digits
 _JSON = re.compile(r"""[\[{]\s*["'{]|\[-?\d+,""")
 _SAMPLE = 1000
@@ -22,7 +35,12 @@ _SAMPLE = 1000
 
 def check_ids(vocabulary: Vocabulary, column: Any, missing_is_named: bool) -> None:
     """Refuse ids that are lists or objects, and warn of others that do not look like ids."""
-    texts = [one for one in vocabulary.ids if isinstance(one, str) and not one.isdigit()]
+    # Most ids are letters and digits with a digit last, and need no closer look.
+    texts = [
+        x
+        for x in vocabulary.ids.tolist()
+        if type(x) is str and not (x.isalnum() and x[-1].isdigit())
+    ]
     sample = [str(one) for one in vocabulary.ids[:: max(1, len(vocabulary) // _SAMPLE)]]
     closed = [one for one in texts if one[0] in "[{" and one[-1] in "]}"]
     mostly_closed = len(closed) > len(vocabulary) / 2
@@ -48,7 +66,7 @@ def check_ids(vocabulary: Vocabulary, column: Any, missing_is_named: bool) -> No
             [x for x in texts if _ROUNDED.fullmatch(x)] or rounded * (len(rounded) == len(long))
         ),
         "may stand for no id. Name those that do with missing= (--missing).": (
-            [] if missing_is_named else [x for x in texts if len(x) < 12 and _NULL.fullmatch(x)]
+            [] if missing_is_named else [x for x in texts if x.lower().strip("#(<>)") in _NULLS]
         ),
     }
     for doubt, examples in doubts.items():

@@ -23,7 +23,7 @@ class Vocabulary:
     """Distinct ids, as ``str`` or ``int``. ``7``, ``"7"`` and ``"7.0"`` find one another."""
 
     def __init__(self, ids: Iterable[Any]) -> None:
-        plain = [_plain(one) for one in ids]
+        plain = [one if type(one) is str else _plain(one) for one in ids]
         self.ids = np.array(plain, dtype=np.int64 if _fit_int64(plain) else object)
         self.ids.flags.writeable = False
 
@@ -75,19 +75,15 @@ def encode(
     Ids are integers if all cells are whole numbers, unless ``as_text``.
     """
     codes, values = factorize(column)
-    if values.dtype.kind in "iu":
-        texts, integers = list(map(str, values.tolist())), True
-    else:
-        _warn_of_inexact_floats(values, column.dtype)
-        ids = [_plain(one) for one in values.tolist()]
-        texts = _without_float_suffix(list(map(str, ids)))
-        integers = all(type(one) is int or not str(one).strip() for one in ids)
-    known = set(filter(str.strip, texts)) - {str(_plain(one)) for one in missing}
-    position = {text: n for n, text in enumerate(sorted(known))}
-    positions = np.array([*(position.get(text, -1) for text in texts), -1], np.int32)
-    return positions[codes], Vocabulary(
-        map(int, position) if integers and not as_text else position
-    )
+    ids = values.tolist()
+    if values.dtype.kind not in "iu":
+        _warn_of_inexact_floats(ids, column.dtype)
+        ids = list(map(_plain, ids))
+    integers = not as_text and all(type(one) is int or not one.strip() for one in ids)
+    texts = np.array(_without_float_suffix(list(map(str, ids))), object)
+    known = sorted(set(filter(str.strip, texts)) - {str(_plain(one)) for one in missing})
+    positions = np.append(pd.Index(known, object).get_indexer(texts), -1).astype(np.int32)
+    return positions[codes], Vocabulary(map(int, known) if integers else known)
 
 
 def given(ids: Iterable[Any], count: int, name: str) -> Vocabulary:
@@ -98,11 +94,13 @@ def given(ids: Iterable[Any], count: int, name: str) -> Vocabulary:
     return vocabulary
 
 
-def _warn_of_inexact_floats(values: pd.Index, dtype: Any) -> None:
+def _warn_of_inexact_floats(values: list[Any], dtype: Any) -> None:
     exact_below = {"float16": 2**11, "float32": 2**24}.get(str(dtype).lower(), 2**53)
-    for one in values.tolist():
-        is_float = isinstance(one, float) or (
-            str(one).endswith(".0") and _WHOLE.fullmatch(str(one))
+    for one in values:
+        is_float = (
+            one[-2:] == ".0" and _WHOLE.fullmatch(one)
+            if type(one) is str
+            else isinstance(one, float)
         )
         if is_float and abs(float(one)) >= exact_below:
             warn(

@@ -16,6 +16,8 @@ from typing import IO, Any, NamedTuple
 
 import duckdb
 import fsspec
+import numpy as np
+import pandas as pd
 
 from ..values import warn
 from .columns import IDS, Roles, WrongTable, plain
@@ -152,7 +154,10 @@ def _parquet(db: Database, path: Path) -> Source:
         picked.query("picked", "INSERT INTO log BY NAME FROM picked")
 
     def fetch(n: int) -> Any:
-        return rows().select(field(n)).df().iloc[:, 0]
+        (values,) = rows().select(field(n)).fetchnumpy().values()
+        if np.ma.isMaskedArray(values) and values.dtype.kind in "iu":  # as floats, ids would merge
+            values = pd.arrays.IntegerArray(values.data, np.ma.getmaskarray(values))
+        return pd.Series(values, copy=False)
 
     return Source(names, insert, Counter(), dict(zip(names, types, strict=True)), fetch)
 
