@@ -5,11 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from hypothesis import strategies as st
 
 ROOT = Path(__file__).parent.parent
 RATES = ("user", "rates", "item")
+MACHINES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]  # without a GPU, and with one
 
 
 def adjacency(edge_index, weight, sources, targets):

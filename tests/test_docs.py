@@ -10,7 +10,7 @@ from dataclasses import asdict
 import pandas as pd
 import pytest
 
-from tests.support import RATES, ROOT
+from tests.support import MACHINES, RATES, ROOT
 from tests.test_imports import PUBLIC
 from tgl_lightgcn import Config
 from tgl_lightgcn.cli import main
@@ -37,7 +37,8 @@ def runnable(page):
 
 
 @pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
-def test_snippets_run(page, data, tmp_path, monkeypatch):
+@pytest.mark.parametrize("machine", MACHINES)
+def test_snippets_run(page, machine, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_ratings(data, tmp_path)
     names = {"__name__": "__main__"}

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import MACHINES, ROOT
 from tgl_lightgcn import evaluate
 from tgl_lightgcn.ranking import MostPopular
 
@@ -17,7 +17,8 @@ def run(name):
     "name",
     ["own_loop", "side_features", pytest.param("neighbour_sampling", marks=pytest.mark.sparse)],
 )
-def test_learns(name, capsys):
+@pytest.mark.parametrize("machine", MACHINES)
+def test_learns(name, machine, capsys):
     popular = evaluate(MostPopular((2000, 1200)), run(name)["data"])["recall@20"]
     assert float(capsys.readouterr().out.split()[-1]) > 1.5 * popular
 
