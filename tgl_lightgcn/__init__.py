@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .recommender import Recommender
     from .training import Trainer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BPRLoss",
     "Config",

@@ -119,6 +119,10 @@ def test_a_refusal_lists_the_columns_as_they_stand(read, separator, title):
         read(title + text.replace(",", separator))
 
 
+def test_a_quoted_field_is_not_split_where_only_some_commas_have_a_space(read):
+    assert pairs(read('user, item, n\na,"x, y", 1\n')) == [("a", "x, y")]
+
+
 @pytest.mark.parametrize("text", ["1 5 1\n1 6 1\n2 5 1\n", "1 5 4 99\n2 6 3 98\n3 5 5 97\n"])
 def test_a_table_that_is_read_as_lists_warns(read, text):
     with pytest.warns(UserWarning, match="--columns"):

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from tests.logs.support import pairs
 from tgl_lightgcn import Interactions
 
-SHOP = "user,item,Event Type,n\na,x,buy,2\na,y,Cart,\nb,x,view,\nb,z, BUY,1\nc,w,view,\nc,w,view,\n"
+SHOP = "user,item,Event Type,n\na,x,buy,2\na,y,Cart,\nb,x,view,\n"
+SHOP += "b,z, \uff22UY.,1\nc,w,view,\nc,w,view,\n"
 
 
 def rows_of(rows):

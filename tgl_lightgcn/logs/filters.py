@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -110,8 +111,8 @@ def select_rows(table: Table, filters: Filters) -> tuple[Rows, dict[str, Rows], 
 
 
 def _kind(cell: Any) -> str:
-    """The name of a kind of event. ``"Buy "`` is ``"buy"``, and ``4.0`` is ``"4"``."""
-    return re.sub(r"^(\d+)\.0$", r"\1", str(cell).strip().casefold())
+    """The name of a kind of event. ``" Buy."`` is ``"buy"``, and ``4.0`` is ``"4"``."""
+    return re.sub(r"^(\d+)\.0$", r"\1", normalize("NFKC", str(cell)).strip().strip(".").casefold())
 
 
 def _rows_by_kind(column: pd.Series, kept: Mask, name: Any) -> dict[str, Mask]:

@@ -27,7 +27,8 @@ def numbers(column: pd.Series, name: Any) -> Floats:
         )
     values = pd.to_numeric(texts.str.replace(",", ".", regex=False), errors="coerce")
     wrong = (values.isna() & (texts != "")).to_numpy()
-    refuse(column, spread(wrong, codes, False), name, "is not a number. Correct or empty it.")
+    problem = "is not a number without a unit or a thousands separator. Correct or empty it."
+    refuse(column, spread(wrong, codes, False), name, problem)
     return spread(values.to_numpy(float, na_value=np.nan), codes)
 
 

@@ -83,9 +83,7 @@ def _header(lines: list[str], roles: Roles, enough: Callable[..., bool]) -> Layo
         for number, line in enumerate(lines):
             for separator in (one for one in separators if one in line):
                 fields = _split(line, separator)
-                if separator in _SEPARATORS[:2] and len(fields) != len(_split(line, separator[0])):
-                    continue
-                if separator == " " and not _spaces_separate(line, lines[number + 1 :]):
+                if not _separates(separator, line, lines[number + 1 :]):
                     continue
                 found = [roles.candidates(fields, role) for role in roles.ids]
                 if len(fields) > 1 and enough(found):
@@ -95,11 +93,16 @@ def _header(lines: list[str], roles: Roles, enough: Callable[..., bool]) -> Layo
     return None
 
 
-def _spaces_separate(line: str, below: list[str]) -> bool:
-    """False if the spaces are within a title, or within a header's names as in ``a b,c d``."""
-    row = next((other for other in below if other.strip()), "")
-    same_width = len(_split(row.strip(), " ")) == len(line.split())
-    return not _MARK.search(line) and (same_width or not _MARK.search(row))
+def _separates(separator: str, line: str, below: list[str]) -> bool:
+    """False if the spaces in ``separator`` are part of a title, of names, or of only some rows."""
+    if separator == " ":
+        row = next((other for other in below if other.strip()), "")
+        same_width = len(_split(row.strip(), " ")) == len(line.split())
+        return not _MARK.search(line) and (same_width or not _MARK.search(row))
+    if not separator.endswith(" "):
+        return True
+    unspaced = any(re.search(rf'{separator[0]}"\w', other) for other in below)
+    return not unspaced and len(_split(line, separator)) == len(_split(line, separator[0]))
 
 
 def _likely_header(lines: list[str]) -> list[str]:
