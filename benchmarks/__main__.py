@@ -41,6 +41,7 @@ _CPU = (
     start_up.start_up,
     reading.reading,
     reading.dates,
+    reading.parquet,
     reading.splitting,
     runtime.first_list,
     runtime.requests,

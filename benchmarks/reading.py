@@ -1,4 +1,4 @@
-"""From a large CSV file to a graph, with and without dates, and splitting it."""
+"""From a large CSV or Parquet file to a graph, with and without dates, and splitting it."""
 
 import tempfile
 from argparse import Namespace
@@ -41,6 +41,18 @@ def dates(options: Namespace) -> dict[str, Any]:
             "ms": race(calls, max(1, options.rounds // 2), 0),
             "added_mb": {name: measure(*case) for name, case in cases.items()},
         }
+
+
+def parquet(options: Namespace) -> dict[str, Any]:
+    """Milliseconds and memory to read 10 million Parquet rows with integer ids and times."""
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as db:
+        db.from_df(_rows(options)).write_parquet(path := str(Path(folder, "ratings.parquet")))
+        calls = {
+            "ours": partial(Interactions.read, path),
+            "duckdb": lambda: db.read_parquet(path).df(),
+        }
+        measure = memory if options.quick else partial(apart, memory)
+        return {"ms": race(calls, max(1, options.rounds // 2), 0), "added_mb": measure(path, True)}
 
 
 def splitting(options: Namespace) -> dict[str, Any]:

@@ -65,6 +65,7 @@ def figures(found):
         ("evaluation", {"ours", "mm and topk by 128"}),
         ("latency", {"recommend", "mv and topk"}),
         ("reading", {"ours", "pandas.read_csv"}),
+        ("parquet", {"ours", "duckdb"}),
     ],
 )
 def test_a_part_measures_us_and_a_peer(part, contestants):

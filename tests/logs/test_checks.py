@@ -37,6 +37,7 @@ def test_a_list_or_an_object_is_not_an_id(read, tmp_path, cells):
         lambda: read(frame.to_json(orient="records", lines=True), "a.jsonl"),
         lambda: Interactions.read(parquet(frame, tmp_path / "a.parquet")),
         lambda: read(FRAME.to_json(), "a.json"),
+        lambda: read(FRAME[:0].to_json(), "a.json"),
         lambda: read("user_id:token\titem_id:token_seq\n1\t2 3\n", "a.inter"),
     ):
         with pytest.raises(ValueError, match=r"lists or objects.*explode"):

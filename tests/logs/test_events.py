@@ -52,6 +52,7 @@ def test_an_event_column_that_is_not_named_warns(read, recwarn):
     [
         (SHOP, {"event": "Event Type"}, "needs target="),
         (SHOP, {"target": "order"}, "'order'.*'buy', 'cart', 'view'"),
+        (SHOP, {"target": ["buy", "carts"]}, "No row has the event 'carts'"),
         ("user,item\na,x\n", {"target": "buy"}, "no event column"),
         ("user,item,event\n" + "".join(f"a,x,{n}\n" for n in range(40)), {"target": 1}, "too many"),
     ],

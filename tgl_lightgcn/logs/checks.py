@@ -29,7 +29,7 @@ _NULLS = {
     "?",
 }
 _ROUNDED = re.compile(r"\d([.,]\d+[eE]\+?|[eE]\+)\d+|\d{13,}0000")  # spreadsheets keep 15 digits
-_JSON = re.compile(r"""[\[{]\s*["'{]|\[-?\d+,""")
+_JSON = re.compile(r"""[\[{]\s*["'{]|\[-?\d+,|..$""")
 _SAMPLE = 1000
 
 

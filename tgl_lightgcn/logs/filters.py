@@ -11,6 +11,7 @@ import pandas as pd
 
 from . import checks
 from .ids import encode
+from .read.columns import listed
 from .rows import Rows, compact
 from .times import Times
 from .values import Floats, Mask, distinct, numbers, refuse, spread, warn
@@ -40,7 +41,9 @@ class Filters(NamedTuple):
     missing: list[Any] | None
 
 
-def select_rows(table: Table, filters: Filters) -> tuple[Rows, dict[str, Rows], Rows | None]:
+def select_rows(
+    table: Table, filters: Filters, may_be_empty: bool
+) -> tuple[Rows, dict[str, Rows], Rows | None]:
     """The targets, the other events by kind, and the dislikes. Fills in ``table.left_out``."""
     frame, times, columns, _, left_out, headers, as_text = table
     min_rating, count_repeats, core, target, missing = filters
@@ -66,11 +69,16 @@ def select_rows(table: Table, filters: Filters) -> tuple[Rows, dict[str, Rows], 
     others: dict[str, Mask] = {}
     if target is not None:
         others = _rows_by_kind(frame["event"], kept, columns["event"])
+        if (absent := {*map(_kind, target)} - others.keys()) and not may_be_empty:
+            raise ValueError(
+                f"No row has the event {listed(sorted(absent))}. The column {columns['event']!r} "
+                f"has {listed(list(others))}. Name one of these with target= (--target)."
+            )
         leave_out("no event", ~np.any([*others.values()], 0))
         others = {kind: rows for kind, rows in others.items() if kind not in map(_kind, target)}
         kept &= ~np.any([*others.values()], 0)  # ratings, weights and the core are the targets'
     elif "event" in frame:
-        kinds = sorted({*map(_kind, distinct(frame["event"][kept])[1])} - {""})
+        kinds = sorted({*map(_kind, distinct(frame["event"][kept])[1][:1000])} - {""})
         checks.check_unnamed_events(kinds, columns.pop("event"))
     low = None
     if min_rating is not None:

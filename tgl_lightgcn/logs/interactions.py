@@ -12,7 +12,7 @@ from pandas.api.types import is_list_like
 from . import checks, splits
 from .filters import Filters, Table, select_rows
 from .ids import given
-from .read.columns import IDS, Roles, listed, plain
+from .read.columns import IDS, Roles, plain
 from .read.paths import Paths, as_list
 from .rows import Rows, compact
 from .times import Times
@@ -323,7 +323,7 @@ class Interactions:
     def _from_table(
         cls, table: Table, roles: Roles, filters: Filters, **spelling: Any
     ) -> "Interactions":
-        rows, events, disliked = select_rows(table, filters)
+        rows, events, disliked = select_rows(table, filters, roles.may_be_empty)
         log = cls(rows)
         if not filters.count_repeats:
             table.left_out["repeated pair"] = len(rows.user) - len(log)
@@ -334,11 +334,6 @@ class Interactions:
         if table.times is None and roles.named["time"] is None:
             checks.check_unused_times(table.header)
         if not len(log) and not roles.may_be_empty:
-            if events:
-                raise ValueError(
-                    f"No row is left of the target {listed(filters.target or [])}. The other kinds "
-                    f"of event are {listed(list(events))}. Name one with target= (--target)."
-                )
             raise ValueError(f"No interactions are left. Rows left out: {log.left_out or 'none'}.")
         options = {
             **{role: str(name) for role, name in roles.named.items() if name is not None},
