@@ -67,7 +67,7 @@ def _pyg_on(prepare: Callable[[Tensor], Any] | None) -> Callable[[Tensor, Tensor
     return build
 
 
-def _bpr(final: Tensor, table: Tensor, rows: Tensor) -> Tensor:
+def bpr(final: Tensor, table: Tensor, rows: Tensor) -> Tensor:
     user, positive, negative = F.embedding(rows, final)
     ranking = F.softplus((user * (negative - positive)).sum(1)).mean()
     return ranking + L2 / 2 * F.embedding(rows, table).square().sum() / rows.size(1)
@@ -80,7 +80,7 @@ def _coo(table: Tensor, edge_index: Tensor) -> Loss:
         layers = [table]
         for _ in range(LAYERS):
             layers.append(torch.sparse.mm(matrix, layers[-1]))
-        return _bpr(torch.stack(layers).mean(0), table, rows)
+        return bpr(torch.stack(layers).mean(0), table, rows)
 
     return loss
 
@@ -102,7 +102,7 @@ class _Horner(torch.autograd.Function):
 
 def _tuned(table: Tensor, edge_index: Tensor) -> Loss:
     matrix = int32_csr(normalized(edge_index, len(table)))
-    return lambda rows: _bpr(_Horner.apply(matrix, table), table, rows)
+    return lambda rows: bpr(_Horner.apply(matrix, table), table, rows)
 
 
 OURS = {"ours": "float32", "ours, mixed": "mixed"}  # and the precision of each

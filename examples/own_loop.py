@@ -2,7 +2,7 @@
 
 import torch
 
-from tgl_lightgcn import LightGCN, evaluate
+from tgl_lightgcn import Graph, LightGCN, evaluate
 from tgl_lightgcn.datasets import Synthetic
 from tgl_lightgcn.nn import bpr_loss, l2_penalty
 from tgl_lightgcn.training import Sampler
@@ -14,13 +14,13 @@ users, items = data["user"].num_nodes, data["item"].num_nodes
 
 model = LightGCN((users, items), embedding_dim=64, num_layers=3)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+graph = Graph(edge_index, num_nodes=(users, items))
 sampler = Sampler(edge_index, (users, items), batch_size=4096)
 
-for epoch in range(10):
-    for batch in sampler.epoch(epoch):
-        # The table holds the users first, then the items.
-        rows = torch.stack([batch.user, users + batch.positive, users + batch.negative[:, 0]])
-        final, first = model.get_embedding(edge_index)[rows], model.embedding(rows)
+for _ in range(10):
+    for batch in sampler:  # each pass is the next epoch
+        rows = torch.cat(batch.rows(users))  # the table holds the users first, then the items
+        final, first = model.embed(graph, rows=rows, layers=[0]).unflatten(1, (3, -1))
         loss = bpr_loss(*final) + 1e-4 * l2_penalty(*first)
         optimizer.zero_grad()
         loss.backward()

@@ -1,12 +1,14 @@
 """A new loss and a new method, each beside plain LightGCN. The data is synthetic."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from tgl_lightgcn import Config, Graph, LightGCN, Trainer, evaluate
 from tgl_lightgcn.datasets import Synthetic
-from tgl_lightgcn.nn import bpr_loss, info_nce, propagate
+from tgl_lightgcn.nn import bpr_loss, info_nce
 from tgl_lightgcn.training import Batch
 
 
@@ -19,28 +21,23 @@ def hinge(user: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
 class TwoHopContrast(LightGCN):
     """BPR, and InfoNCE between each node's output and its own second layer."""
 
-    def __init__(self, num_nodes: tuple[int, int], strength: float = 0.1) -> None:
-        super().__init__(num_nodes, embedding_dim=64, num_layers=3)
+    def __init__(self, num_nodes: tuple[int, int], strength: float = 0.1, **kwargs: Any) -> None:
+        super().__init__(num_nodes, **kwargs)
         self.strength = strength
 
-    def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
-        user, positive, negative = batch.rows(self.num_nodes[0])
-        rows = user, positive, negative, torch.cat([user, positive]).unique()
-        # [output or layer 2, rows, width]
-        out = propagate(self.embedding.weight, graph, self.alpha, rows=torch.cat(rows), layers=[2])
-        *triple, (final, second) = out.split([len(part) for part in rows], dim=1)
-        ranking = bpr_loss(*(part[0] for part in triple))
-        return ranking + self.strength * info_nce(final, second, temperature=0.2)
+    def batch_loss(self, batch: Batch, graph: Graph) -> dict[str, Tensor]:
+        rows = torch.cat(batch.rows(graph.num_nodes[0]))  # users, positives, negatives
+        final, second = self.embed(graph, rows=rows, layers=[2])
+        contrast = info_nce(final, second, temperature=0.2, ids=rows)
+        return {"bpr": bpr_loss(*final.chunk(3)), "contrast": self.strength * contrast}
 
 
-torch.manual_seed(0)
 data = Synthetic(600, 400, 12_000)[0]
 config = Config.preset("paper", epochs=6, lr=0.02, batch_size=1024)
-sizes = data["user"].num_nodes, data["item"].num_nodes
 trainers = {
     "LightGCN": Trainer(data, config),
     "a new loss": Trainer(data, config, loss=hinge),
-    "a new method": Trainer(data, config, TwoHopContrast(sizes)),
+    "a new method": Trainer(data, config, TwoHopContrast),
 }
 for name, trainer in trainers.items():
     trainer.fit(progress=False)

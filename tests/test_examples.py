@@ -15,12 +15,20 @@ def run(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["own_loop", "side_features", pytest.param("neighbour_sampling", marks=pytest.mark.sparse)],
+    ["own_loop", pytest.param("neighbour_sampling", marks=pytest.mark.sparse)],
 )
 @pytest.mark.parametrize("machine", MACHINES)
 def test_learns(name, machine, capsys):
     popular = evaluate(MostPopular((2000, 1200)), run(name)["data"])["recall@20"]
     assert float(capsys.readouterr().out.split()[-1]) > 1.5 * popular
+
+
+def test_side_data_gives_a_table(capsys):
+    run("side_data")
+    means = {
+        line.split()[1]: float(line.split()[3]) for line in capsys.readouterr().out.splitlines()
+    }
+    assert len(means) == 5 and means["all"] > means["nothing"]
 
 
 def test_migrating_changes_no_number(capsys):

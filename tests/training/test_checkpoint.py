@@ -146,13 +146,15 @@ def test_other_files_in_the_folder_are_left_alone(data, tmp_path):
 def stored_run(name):
     """The arguments of the run whose first two epochs ``tests/stored`` has."""
     edges = Edges(torch.tensor([[0, 0, 1, 2], [0, 1, 1, 2]]), None, (3, 3))
-    config = Config(embedding_dim=4, epochs=3, device="cpu")
+    config = Config(
+        embedding_dim=4, epochs=3, device="cpu", clip_norm=0.1 if name == "v3" else None
+    )
     model = None if name == "v1" else baselines.build("grmf", edges, config)
     return edges, config, model, torch.nn.TripletMarginLoss() if name == "v2" else None
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("name", ["v1", "v1-model", "v2"])
+@pytest.mark.parametrize("name", ["v1", "v1-model", "v2", "v3"])
 def test_a_stored_checkpoint_resumes(tmp_path, name):
     stored, new = ROOT / f"tests/stored/checkpoint-{name}.safetensors", []
     shutil.copy(stored, tmp_path / "checkpoint.safetensors")

@@ -101,7 +101,9 @@ class Optimizer:
         names = {id(parameter): name for name, parameter in self._parameters.items()}
         order = [p for group in self._optimizer.param_groups for p in group["params"]]
         by_number = {n: state_of(names.get(id(p)), state) for n, p in enumerate(order)}
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": by_number})
+        whole = self._optimizer.state_dict()
+        whole["state"] |= {number: own for number, own in by_number.items() if own}
+        self._optimizer.load_state_dict(whole)
 
 
 def state_of(name: str | None, state: State) -> State:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from ..config import Config, adjust
+from ..config import Config, group
 from ..data import Edges, Layout, SideData, Source, side_sources
 from ..graph import EdgeType
 from ..logs.hetero import find_edge_type
@@ -20,7 +20,9 @@ from .models import Maker, class_of
 
 Side = str | Sequence[Source] | Mapping[Source, Any] | None
 Weights = dict[Source, Any]  # None stands for a weight that is still to be chosen
-_FIRST_WEIGHT = 0.125
+_LEAST, _SMALL = 1 / 64, 1 / 16
+# The weights to try, each with the share of the best score so far that it must reach.
+_TRIALS = ((_SMALL, 0.995), (1 / 4, 0.995), (1.0, 1.005))
 
 
 class SideSetup:
@@ -60,25 +62,45 @@ class SideSetup:
         """What builds the model, with the weights that :meth:`choose_weights` gave, if any."""
         if self._layout is None:
             return self._make
-        weights = self._layout.weights | self._filled(chosen or self._first_weights())
         # Copied, because a weight may be a Parameter, and a refit starts again.
-        return _on_hetero(self._make, self._layout._replace(weights=copy.deepcopy(weights)))
+        weights = copy.deepcopy(self._layout.weights | self.filled(chosen))
+        return _on_hetero(self._make, self._layout._replace(weights=weights))
 
-    def choose_weights(self, score: Callable[[Weights], float]) -> list[float]:
-        return self._first_weights()
-
-    def _filled(self, chosen: list[float]) -> Weights:
+    def filled(self, chosen: list[float]) -> Weights:
+        """``weights`` with the open ones filled in. Before they are chosen, each is small."""
+        chosen = chosen or [self._scaled(source, _SMALL) for source in self.open_weights]
         return self.weights | dict(zip(self.open_weights, chosen, strict=True))
 
-    def _first_weights(self) -> list[float]:
-        """A small weight for each open one. Features are scaled to rows of length 1."""
-        x_dict = self.data.x_dict
-        scales = (_row_length(x_dict[k]) if isinstance(k, str) else 1 for k in self.open_weights)
-        return [float(f"{_FIRST_WEIGHT / scale:.3g}") for scale in scales]
+    def choose_weights(self, score: Callable[[Weights], float]) -> list[float]:
+        """For each open weight in turn, the largest that does not lower the validation ``score``.
+
+        A tie keeps the source, because validation cannot see all that it is good for: new items,
+        or a view of the item that is bought next.
+        """
+        chosen = [0.0] * len(self.open_weights)
+        best = score(self.filled(chosen))
+        for n, source in enumerate(self.open_weights):
+            for weight, needed in _TRIALS:
+                trial = [*chosen[:n], self._scaled(source, weight), *chosen[n + 1 :]]
+                if (found := score(self.filled(trial))) < needed * best:
+                    break
+                chosen, best = trial, max(best, found)
+            chosen[n] = chosen[n] or self._scaled(source, _LEAST)
+        return chosen
+
+    def _scaled(self, source: Source, weight: float) -> float:
+        """Features get the weight for rows of length 1."""
+        length = _row_length(self.data.x_dict[source]) if isinstance(source, str) else 1
+        return float(f"{weight / length:.3g}")
 
 
 def pilot_config(config: Config) -> Config:
-    return adjust(config, validation=config.validation or 0.1, refit=False)
+    """A short run of the built-in model, so that every model and loss gets the same weights."""
+    same = group(config, "model", "run") | {"model": "lightgcn", "precision": "mixed"}
+    same |= {name: getattr(config, name) for name in ("scoring", "split_seed", "metric")}
+    short = {"epochs": 8, "eval_every": 8, "lr_decay": 0.9, "negatives": 64, "refit": False}
+    plain = {"edge_dropout": 0.0, "alpha": None if isinstance(config.alpha, str) else config.alpha}
+    return Config.preset("auto", **same | short | plain, validation=config.validation or 0.1)
 
 
 def describe(weights: Weights) -> str:

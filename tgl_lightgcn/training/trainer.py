@@ -1,9 +1,7 @@
 """The one training loop."""
 
-import copy
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -166,6 +164,11 @@ class Trainer:
         """What ``after_validation`` returned in :meth:`fit`."""
         return self._progress.chosen
 
+    @property
+    def side_weights(self) -> Weights:
+        """The side data's weights, which ``fit`` begins by choosing. ``side`` takes them too."""
+        return self._side.filled(self._progress.side_weights)
+
     def train_epoch(self) -> float:
         """Train for one epoch, and return its mean loss."""
         with self._on_device():
@@ -223,16 +226,11 @@ class Trainer:
             return
 
         def score(weights: Weights) -> float:
-            parts: Any = self._given | copy.deepcopy({"loss": self._loss}) | {"side": weights}
-            config = pilot_config(self.config)
-            with warnings.catch_warnings():  # this Trainer has given the same warnings
-                warnings.simplefilter("ignore", UserWarning)
-                pilot = Trainer(config=config, **parts, **self._data)
+            pilot = Trainer(config=pilot_config(self.config), side=weights, **self._data)
             pilot.fit(progress=False)
-            report(
-                f"side {describe(weights)}: {config.metric} {pilot._progress.best_score:.4f}", shown
-            )
-            return pilot._progress.best_score
+            found = pilot._progress.best_score
+            report(f"side {describe(weights)}: {self._schedule.metric} {found:.4f}", shown)
+            return found
 
         self._progress.side_weights = self._side.choose_weights(score)
         self._begin()
