@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 
 from tgl_lightgcn import Config, Interactions, Recommender
+from tgl_lightgcn.serving.terms import Embedding
 
 from .data import load
 from .timing import added_memory, apart, race, timed
@@ -78,7 +79,7 @@ def _on_data_set(name: str, root: str, rounds: int, burst: float) -> dict[str, A
     with added_memory(found):
         found["seconds"], whole = timed(partial(Recommender.fit, data, progress=False))
     metrics = whole.evaluate(Interactions.from_hetero_data(data, test=True))
-    plain = Recommender(replace(whole._ranker.snapshot, terms=None))
+    plain = Recommender(replace(whole.snapshot, terms=(Embedding(),)))
     users = cycle(pd.Series(whole.user_ids).sample(200, random_state=0))
     calls = {
         "default": lambda: whole.recommend(next(users)),

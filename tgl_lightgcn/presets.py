@@ -38,7 +38,8 @@ METHODS: dict[str, Settings] = {
 PRESETS: dict[str, Settings] = {
     "auto": {
         **_FAST,
-        "embedding_dim": 128,
+        "num_layers": 2,
+        "sample_by": "weight",
         "negatives": 128,
         "negative_power": 0.75,
         "temperature": None,
@@ -46,11 +47,12 @@ PRESETS: dict[str, Settings] = {
         "l2": 0.05,
         "lr": 0.05,
         "lr_decay": 0.0,
-        "lr_plateau": 0.5,
+        "lr_plateau": 0.3,
         "steps_per_epoch": 20,
         "epochs": 100,
         "validation_users": 8192,
-        "patience": 5,
+        "patience": 3,
+        "refit_epochs": 2,
         "use_times": True,
         "neighbours": 256,
         "precision": "mixed",
@@ -100,6 +102,16 @@ DATASETS: dict[str, dict[str, Settings]] = {
 
 # What a (preset, data set) had otherwise in earlier releases. A run that began so resumes so.
 EARLIER: dict[tuple[str, str | None], list[Settings]] = {
+    ("auto", None): [
+        {
+            "embedding_dim": 128,
+            "num_layers": 3,
+            "sample_by": "edge",
+            "lr_plateau": 0.5,
+            "patience": 5,
+            "refit_epochs": None,
+        }
+    ],
     ("fast", "gowalla"): [
         {
             "epochs": 12,

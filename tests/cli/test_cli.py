@@ -160,7 +160,7 @@ def test_update_reads_as_train_did_and_forget_removes(run, tmp_path):
     assert run("update m monday.csv")[1] == "Saved m: 10 users (+1), 9 items (+0), 55 pairs (+1)\n"
     status, _, err = run("update m monday.csv tuesday.csv --epochs 1 --quiet --out n")
     assert status == 0 and "counted before" in err
-    assert [Recommender.load(name)._ranker.snapshot.history.weight[-1] for name in "mn"] == [2, 3]
+    assert [Recommender.load(name).snapshot.history.pairs().weight[-1] for name in "mn"] == [2, 3]
     (tmp_path / "gone.txt").write_text("ada\nu1\n")
     sizes = json.loads(run("forget m --user-file gone.txt --item i2 --json")[1])
     assert (sizes["users"], sizes["items"]) == (8, 8)

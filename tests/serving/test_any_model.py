@@ -6,12 +6,12 @@ import torch_geometric.nn as pyg
 
 from tests.serving.support import log_of
 from tests.support import RATES
-from tgl_lightgcn import Config, Interactions, Recommender, baselines, evaluate
+from tgl_lightgcn import Config, Interactions, LightGCN, Recommender, baselines, evaluate
 
 CONFIG = Config.preset("fast", epochs=1, validation=0.0, device="cpu")
 
 
-@pytest.mark.parametrize("name", ["pyg", "ngcf", "mf"])
+@pytest.mark.parametrize("name", ["pyg", "ngcf", "grmf"])
 def test_a_model_of_your_own_is_served_as_it_scores(data, name, tmp_path):
     model = pyg.LightGCN(420, 64, 3) if name == "pyg" else baselines.build(name, data, CONFIG)
     rec = Recommender.fit(data, CONFIG, model=model, progress=False)
@@ -27,6 +27,21 @@ def test_a_model_of_your_own_is_served_as_it_scores(data, name, tmp_path):
     ):
         with pytest.raises((ValueError, AttributeError), match="only the vectors"):
             refused()
+
+
+@pytest.mark.parametrize("options", [{}, {"norm": "l1", "alpha": (0.1, 0.2, 0.7)}])
+def test_a_plain_lightgcn_of_your_own_is_served_as_the_built_in_is(data, options, tmp_path):
+    model = LightGCN((240, 180), 8, 2, **options)
+    Recommender.fit(data, CONFIG, model=model, progress=False).save(tmp_path / "m")
+    rec, test = Recommender.load(tmp_path / "m"), Interactions.from_hetero_data(data, test=True)
+    assert rec.evaluate(test) == pytest.approx(evaluate(model, data))
+    own = rec.explain("jazz-fan-001", "rock-002").set_index("term").contribution["own embedding"]
+    row = model.embedding.weight[rec.user_ids.index("jazz-fan-001")].detach()
+    assert own == pytest.approx(
+        float(model.alpha[0]) * rec.embeddings().loc["rock-002"] @ row, abs=1e-5
+    )
+    assert len(rec.recommend_for("rock-002")) == 10
+    assert len(rec.update(test, progress=False).history) == 1 and rec.model.embedding_dim == 8
 
 
 def test_ids_without_rows_line_up_and_are_unknown(data):

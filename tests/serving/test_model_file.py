@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from tests.serving.support import random_snapshot
 from tests.serving.test_recommender import ITEM, USER, variant  # noqa: F401
 from tests.support import ROOT
 from tgl_lightgcn import Recommender, _storage
@@ -69,6 +68,22 @@ def test_version_2_opens_whole():
     assert rec.explain("007", 1).contribution[0] == pytest.approx(7.03092, abs=1e-4)
 
 
+def test_version_3_opens_whole():
+    rec = Recommender.load(STORED.with_stem("recommender-v3"))
+    assert rec.user_ids[:2] == ["007", "=1+1"] and rec.titles[99] == "Café noir"
+    assert rec.blocked == [4] and rec.reading["event"] == "event"
+    lists = (
+        rec.recommend("007", 3, exclude_seen=False),
+        rec.recommend("007", 2, session=1, exclude_seen=False),
+        rec.related_items(3, 2),
+    )
+    assert pd.concat(lists).item.tolist() == [9, 10, 7, 3, 11, 1, 2]
+    assert pd.concat(lists).score.tolist() == pytest.approx(
+        [7.7886, 7.3256, 6.4507, 2.1481, 2.0917, 1.1217, 1.1148], abs=1e-4
+    )
+    assert {"own cart", "own repeats", "friends", "trend"} < {*rec.explain("007", 1).term}
+
+
 @given(st.integers(0, STORED.stat().st_size - 1), st.integers(0, 255))
 def test_a_cut_or_altered_file_is_refused(tmp_path, place, flipped):
     content = bytearray(STORED.read_bytes())
@@ -78,11 +93,12 @@ def test_a_cut_or_altered_file_is_refused(tmp_path, place, flipped):
         Recommender.load(tmp_path / "m")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_inconsistent_files_are_refused(tmp_path, monkeypatch, version):
     path = tmp_path / "m"
-    Recommender(random_snapshot()).save(path)
-    arrays, content = _storage.load(STORED if version == 1 else path, "recommender", "numpy")
+    arrays, content = _storage.load(
+        STORED.with_stem(f"recommender-v{version}"), "recommender", "numpy"
+    )
     monkeypatch.setitem(_storage.VERSIONS, "recommender", version)
 
     def refused(name, array, words):
@@ -91,12 +107,15 @@ def test_inconsistent_files_are_refused(tmp_path, monkeypatch, version):
             Recommender.load(path)
 
     for name, array in arrays.items():
-        refused(name, array[..., 1:] if array.size else array[1:], "consistent")
+        if len(array):
+            refused(
+                name, array[1:] if name == "catalogue.vectors" else array[..., 1:], "consistent"
+            )
         if array.dtype.kind == "f" and array.size:
             refused(name, array * np.nan, "consistent")
-        elif array.dtype == np.int32:
-            refused(name, array + 9, "out of range")
-            refused(name, array - 1, "out of range")
+        elif array.dtype == np.int32 and array.size:
+            refused(name, array + 99, "out of range")
+            refused(name, array - 99, "out of range")
 
 
 def test_newer_and_foreign_files_are_refused(tmp_path, monkeypatch):

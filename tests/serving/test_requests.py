@@ -29,9 +29,9 @@ def test_a_list_of_items_is_used_or_refused_in_every_form(ask):
         [IDS],
         np.array([IDS]).T,
         pd.DataFrame({"a": IDS, "b": IDS}),
-        pd.DataFrame({"user": ["user-1", "user-2"], "item": IDS}),
+        dict.fromkeys(IDS, "sold out"),
     ):
-        with pytest.raises((TypeError, ValueError), match=r"flat list|table"):
+        with pytest.raises((TypeError, ValueError), match=r"flat list|table|dict"):
             ask(deny=ids)
     for name, word in (("allow", "allowed"), ("deny", "denied")):
         with pytest.warns(UserWarning, match=f"1 {word} items are unknown"):

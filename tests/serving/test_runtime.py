@@ -5,12 +5,13 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
 
 from tests.serving.support import log_of, random_snapshot
 from tests.serving.test_model_file import STORED
 from tests.support import python
-from tgl_lightgcn import Recommender
+from tgl_lightgcn import Config, Recommender
 
 WITHOUT_TORCH = """
 import sys
@@ -41,15 +42,16 @@ from tgl_lightgcn import Recommender
 
 torch.set_num_threads(2)
 torch.ones(1 << 22).exp()  # starts the threads that a fork loses
-rec = Recommender(random_snapshot(300, 20_000))
+rec = Recommender(random_snapshot(300, 30_000, parts=()))
 rec.save(sys.argv[1])
 
 def work():
+    torch.cuda.is_available = lambda: True  # no call below may turn to it
     assert len(Recommender.load(sys.argv[1]).recommend()) == 3000
     rec.update(log_of(("ada", "item-1"))).update(log_of(("bo", "item-2")), epochs=0)
     assert len(rec.recommend(["ada", "bo"])) == 20
 
-with rec._writing():  # as if another thread were in an update
+with rec._changing():  # as if another thread were in an update
     child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
     child.start()
 child.join(500)
@@ -70,7 +72,7 @@ def test_a_forked_child_loads_asks_and_updates(tmp_path):
 
 
 def test_threads_all_count_and_readers_see_whole_models():
-    rec, done = Recommender(random_snapshot(60, 40)), threading.Event()
+    rec, done = Recommender(random_snapshot(60, 40, ("table",))), threading.Event()
     expected = rec.recommend("user-59", 3, allow=rec.item_ids)
 
     def write(n):
@@ -91,6 +93,25 @@ def test_threads_all_count_and_readers_see_whole_models():
             sys.setswitchinterval(interval)
     reader.result()
     assert set(rec.user_ids) == {f"new-{n}" if n < 40 else f"user-{n}" for n in range(60)}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("preset", ["auto", "best"])
+def test_only_a_named_gpu_answers_and_the_model_is_on_the_cpu(data, preset, tmp_path):
+    Recommender.fit(data, Config.preset(preset, epochs=1, embedding_dim=8), progress=False).save(
+        tmp_path / "m"
+    )
+    on_gpu, user = Recommender.load(tmp_path / "m", "cuda"), data["user"].ids[0]
+    assert on_gpu._ranker.terms[0].items.is_cuda
+    assert on_gpu.model.get_embedding(data["user", "rates", "item"].edge_index).is_cpu
+    rec = Recommender.load(tmp_path / "m")
+    assert preset == "auto" or rec._ranker.terms[0].items.is_cpu
+    for ask in (
+        lambda r: r.recommend(user),
+        lambda r: r.similar_items("rock-002"),
+        lambda r: r.explain(user, "rock-002"),
+    ):
+        pd.testing.assert_frame_equal(ask(on_gpu), ask(rec), atol=1e-3)
 
 
 def test_a_copy_is_independent():

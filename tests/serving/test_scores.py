@@ -1,4 +1,4 @@
-"""Every query on both rankers, with and without each term, against the dense formula."""
+"""Every query with and without each term, against the dense formula."""
 
 from dataclasses import replace
 
@@ -11,16 +11,16 @@ from numpy.testing import assert_allclose
 
 from tests.serving.support import all_scores, dense_row, dense_scores, log_of, random_snapshot
 from tgl_lightgcn import Recommender
-from tgl_lightgcn.recommender import rankers
-from tgl_lightgcn.recommender.torch_ranker import TorchRanker
+from tgl_lightgcn.recommender import devices, torch_scores
 from tgl_lightgcn.serving import ranker
 from tgl_lightgcn.serving.selection import best
+from tgl_lightgcn.serving.terms import Embedding, ItemTable
 
 KINDS = {
     "plain": {"parts": ()},
-    "table": {"parts": ("table",), "chosen": {}},
+    "table": {"parts": ("table",)},
     "bias": {"parts": ("bias",)},
-    "all": {},
+    "all": {"parts": ("table", "bias", "side")},
 }
 
 
@@ -35,7 +35,8 @@ def rec(request, snapshot, monkeypatch):
     monkeypatch.setattr(ranker, "_PAIRS_AT_ONCE", 7)
     rec = Recommender(snapshot)
     if request.param == "torch":
-        rec._ranker = TorchRanker(snapshot, "cpu")
+        monkeypatch.setattr(devices, "_MANY_SCORES", 1)
+        rec._ranker.terms = (torch_scores.embedding_on(snapshot, "cpu"), *snapshot.terms[1:])
     return rec
 
 
@@ -61,7 +62,7 @@ def test_pairs(rec, snapshot):
 def test_a_new_user_gives_items_oldest_first(rec, snapshot):
     found = rec.recommend_for(["item-9", "item-2", "item-39", "item-9"], 40, exclude_seen=False)
     vector = snapshot.layers.messages[0, [2, 39, 9]].sum(0) / 3**0.5
-    expected = dense_row(snapshot, vector, [2, 39, 9], [1, 2, 3])
+    expected = dense_row(snapshot, vector, [("", 2, 1, 1), ("", 39, 1, 2), ("", 9, 1, 3)])
     assert_allclose(found.set_index("item").score[rec.item_ids], expected, atol=1e-4)
 
 
@@ -75,9 +76,9 @@ def test_explanations_sum_to_the_score(snapshot, filter_weight):
 
 
 def test_an_explanation_credits_the_item_whose_neighbour_it_is():
-    snapshot = random_snapshot(parts=("table",), chosen={})
+    snapshot = replace(random_snapshot(), terms=(Embedding(), ItemTable()))
     snapshot.item_vectors[:] = 0
-    target, value = snapshot.terms.neighbours[0, 0], snapshot.terms.similarity[0, 0]
+    target, value = snapshot.tables["items"].item[0], snapshot.tables["items"].weight[0]
     terms = Recommender(snapshot).explain("user-3", f"item-{target}").set_index("item")
     assert value and terms.contribution["item-0"] == pytest.approx(value)
 
@@ -100,7 +101,6 @@ def test_a_saved_snapshot_is_whole(snapshot, tmp_path):
     Recommender(snapshot).save(tmp_path / "m")
     loaded = Recommender.load(tmp_path / "m")
     assert_allclose(all_scores(loaded), dense_scores(snapshot)[0], atol=1e-4)
-    assert loaded.terms == (snapshot.terms.chosen if snapshot.terms else {})
     assert list(loaded.titles.values()) == snapshot.catalogue.titles
 
 
@@ -109,7 +109,7 @@ def test_many_lists_go_to_the_kernels_and_are_the_same(monkeypatch):
     asks = lambda: rec.recommend(k=5, deny="item-7"), lambda: rec.similar_users(rec.user_ids)
     in_numpy = [ask() for ask in asks]
     assert "_kernels" not in vars(rec._ranker)
-    monkeypatch.setattr(rankers, "_MANY_SCORES", 1000)
+    monkeypatch.setattr(devices, "_MANY_SCORES", 1000)
     for ask, expected in zip(asks, in_numpy, strict=True):
         pd.testing.assert_frame_equal(ask(), expected, atol=1e-5)
         assert vars(rec._ranker).pop("_kernels")
@@ -123,7 +123,40 @@ def test_selection_is_a_sort(width, k, masked, seed):
     scores[random.random(scores.shape) < masked**0.01 * (seed % 2)] = -np.inf
     values, columns = best(scores, k)
     assert np.array_equal(values, -np.sort(-scores)[:, :k])
-    for row, value, column in zip(scores, values, columns, strict=True):
-        found = value > -np.inf
-        assert (column[~found] == -1).all() and len(set(column[found])) == found.sum()
-        assert np.array_equal(row[column[found]], value[found])
+    expected = np.argsort(-scores, kind="stable")[:, :k]
+    assert np.array_equal(columns, np.where(values > -np.inf, expected, -1))
+
+
+def test_ties_go_to_the_lower_position_alone_and_in_a_batch(monkeypatch):
+    users, items = np.random.default_rng(0).integers(0, 2, (2, 1500, 6))
+    rec, expected = (
+        Recommender.from_embeddings(users, items),
+        np.argsort(-users @ items.T, kind="stable"),
+    )
+    for many in (1, 1 << 40):
+        monkeypatch.setattr(devices, "_MANY_SCORES", many)
+        assert rec.recommend().item.tolist() == expected[:, :10].ravel().tolist()
+        assert rec.recommend(7).item.tolist() == expected[7, :10].tolist()
+
+
+def test_a_session_adds_to_a_share_of_the_users_own_score(rec, snapshot):
+    found = rec.recommend("user-3", 40, session=["item-9", "item-2"], exclude_seen=False)
+    vector = snapshot.layers.messages[0, [9, 2]].sum(0) / 2**0.5
+    cart = dense_row(snapshot, vector, [("", 9, 1, 0), ("", 2, 1, 1)])
+    bias = sum(term.values for term in snapshot.terms if hasattr(term, "values"))
+    expected = cart + snapshot.user_weight * (dense_scores(snapshot)[0][3] - bias)
+    others = [item for item in rec.item_ids if item not in ("item-9", "item-2")]
+    assert_allclose(found.set_index("item").score[others], np.delete(expected, [2, 9]), atol=1e-4)
+    assert len(found) == 38
+    stranger = rec.recommend(
+        "nobody", 40, session=["item-9", "absent", "item-2"], unknown="trending"
+    )
+    assert_allclose(stranger.set_index("item").score[others], np.delete(cart, [2, 9]), atol=1e-4)
+
+
+def test_related_items_are_those_of_a_session_of_one(rec):
+    found = rec.related_items(["item-4", "item-7"], 5)
+    alone = rec.recommend("nobody", 5, session="item-7", unknown="popular")
+    assert found["query"].tolist() == ["item-4"] * 5 + ["item-7"] * 5
+    assert found.item[5:].tolist() == alone.item.tolist()
+    assert_allclose(found.score[5:], alone.score, atol=1e-5)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from tests.serving.support import all_scores, dense_scores, log_of, random_snapshot
+from tests.serving.support import TIMED, all_scores, dense_scores, log_of, random_snapshot
 from tgl_lightgcn import Config, Interactions, Recommender
 from tgl_lightgcn.recommender import fitting
 
@@ -24,9 +24,9 @@ def fitted(*rows, **options):
 
 
 def pairs_of(rec):
-    snapshot = rec._ranker.snapshot.checked()
-    history = snapshot.history
-    ids = zip(snapshot.users.ids[history.owners()], snapshot.items.ids[history.item], strict=True)
+    snapshot = rec.snapshot.checked()
+    history = snapshot.history.pairs()
+    ids = zip(snapshot.users.ids[history.users()], snapshot.items.ids[history.item], strict=True)
     times = history.weights() * 0 if history.time is None else history.time
     return dict(zip(ids, zip(history.weights().tolist(), times.tolist(), strict=True), strict=True))
 
@@ -34,7 +34,9 @@ def pairs_of(rec):
 @pytest.mark.filterwarnings("ignore")
 @given(st.lists(rows_of, min_size=1, max_size=3), st.booleans())
 def test_updates_merge_as_one_log_would(days, count_repeats):
-    rec = Recommender(replace(random_snapshot(), reading={"count_repeats": count_repeats}))
+    rec = Recommender(
+        replace(random_snapshot(parts=("bias",)), reading={"count_repeats": count_repeats})
+    )
     rows = [(*pair, *values) for pair, values in pairs_of(rec).items()]
     for day in days:
         day = [(f"user-{u * 6}", f"item-{i * 8 - 8}", amount, time) for u, i, amount, time in day]
@@ -45,12 +47,12 @@ def test_updates_merge_as_one_log_would(days, count_repeats):
     found = pairs_of(rec)
     assert len(found) == len(expected)
     assert_allclose([found[pair] for pair in expected.index], expected, rtol=1e-6)
-    assert_allclose(all_scores(rec), dense_scores(rec._ranker.snapshot)[0], atol=1e-4)
+    assert_allclose(all_scores(rec), dense_scores(rec.snapshot)[0], atol=1e-4)
 
 
 def test_a_small_update_trains_nothing_and_moves_only_its_own_users(monkeypatch):
     monkeypatch.setattr(fitting, "Trainer", None)
-    rec = Recommender(random_snapshot())
+    rec = Recommender(random_snapshot(parts=("table",)))
     before, own = all_scores(rec), rec.explain("user-1", "item-2").set_index("item")
     new = [("user-1", "item-39"), ("user-2", "debut"), ("ada", "item-3"), ("bo", "unheard of")]
     after = all_scores(rec.update(log_of(*new)))
@@ -82,6 +84,14 @@ def test_rows_with_no_time_are_the_latest():
     rec = Recommender(random_snapshot()).update(log_of(("user-1", "item-39")))
     times = {pair: time for pair, (_, time) in pairs_of(rec).items()}
     assert times.pop(("user-1", "item-39")) > max(times.values())
+
+
+@pytest.mark.parametrize("wrong", [1.75e9, 4e9])
+def test_a_row_dated_far_ahead_is_not_the_time_of_later_rows(wrong):
+    rows = [(*row, 1.6e9 + n) for n, row in enumerate(ROWS)]
+    rec = fitted(*rows, ("u0", "i0", wrong), columns=TIMED)
+    rec.update(log_of(("u1", "i2")), refit_after=None)
+    assert rows[-1][2] < pairs_of(rec)["u1", "i2"][1] < rows[-1][2] + 1
 
 
 def test_a_model_with_no_layers_places_new_users_at_their_items():
@@ -162,9 +172,10 @@ def test_nothing_of_the_forgotten_is_saved(tmp_path):
     rec = Recommender(snapshot).forget("user-17", ["item-23", "item-39"])
     rec.save(tmp_path / "m")
     rows = [snapshot.user_vectors[17], snapshot.item_vectors[23], snapshot.layers.messages[0, 23]]
-    rows += [*snapshot.layers.table[[17, 30 + 23]], snapshot.terms.bias[23]]
-    weights, gone = snapshot.history.weight, snapshot.history.owners() == 17
-    rows += [*weights[gone | (snapshot.history.item == 23)]]
+    rows += [*snapshot.layers.table[[17, 30 + 23]], snapshot.terms[-1].values[23]]
+    history = snapshot.history.pairs()
+    weights, gone = history.weight, history.users() == 17
+    rows += [*weights[gone | (history.item == 23)]]
     traces = [b"user-17", b"item-23", b"Title of 23.", *(row.tobytes() for row in rows)]
     Recommender(snapshot).save(tmp_path / "before")
     assert all(trace in (tmp_path / "before").read_bytes() for trace in traces)
@@ -174,12 +185,12 @@ def test_nothing_of_the_forgotten_is_saved(tmp_path):
 
 def test_forgetting_leaves_the_others_scores():
     snapshot = random_snapshot()
-    rec, history = Recommender(snapshot), snapshot.history
-    before = all_scores(rec).drop(index=snapshot.users.ids[history.owners()[history.item == 5]])
+    rec, history = Recommender(snapshot), snapshot.history.pairs()
+    before = all_scores(rec).drop(index=snapshot.users.ids[history.users()[history.item == 5]])
     after = all_scores(rec.forget(users=before.index[0], items="item-5"))
     assert after.shape == (29, 39) and "item-5" not in after
     assert_allclose(after.loc[before.index[1:]], before[1:].drop(columns="item-5"), atol=1e-5)
-    assert_allclose(after, dense_scores(rec._ranker.snapshot.checked())[0], atol=1e-4)
+    assert_allclose(after, dense_scores(rec.snapshot.checked())[0], atol=1e-4)
     assert rec.explain("user-9", "item-2").contribution.sum() == pytest.approx(
         after.loc["user-9", "item-2"], abs=1e-4
     )

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from tests.serving.support import all_scores, dense_scores, log_of
 from tgl_lightgcn import Config, Interactions, Recommender, Trainer, evaluate
-from tgl_lightgcn.recommender.run import Run
 
 BRIEF = Config.preset("auto", embedding_dim=16, epochs=3, device="cpu")
 
@@ -23,16 +22,16 @@ def walks(users=300, items=150, length=9):
     return pd.DataFrame({"user": user, "item": item, "time": time})
 
 
-def fashions(users=600, items=200):
-    """Tastes are random, but the last days belong to ten items that are rare over all."""
+def fashions(users=600, items=400, days=100):
+    """Tastes are random, and half of each day's rows go to the 20 items in fashion then."""
     random = np.random.default_rng(0)
-    early = pd.DataFrame({"user": np.arange(users).repeat(12), "item": 0, "time": 0})
-    early["item"] = (10 + (items - 10) * random.random(len(early)) ** 3).astype(int)
-    early["time"] = random.integers(0, 90, len(early))
-    late = pd.DataFrame(
-        {"user": random.integers(100, size=300), "item": random.integers(10, size=300)}
+    day = random.integers(days, size=12 * users)
+    item = np.where(
+        np.arange(len(day)) % 2,
+        random.integers(items, size=len(day)),
+        random.integers(20, size=len(day)) + day,
     )
-    return pd.concat([early, late.assign(time=random.integers(95, 100, 300))])
+    return pd.DataFrame({"user": np.arange(users).repeat(12), "item": item, "time": day})
 
 
 def fit(frame, config=BRIEF, **options):
@@ -71,8 +70,8 @@ def test_validation_finds_a_trend():
     rec = fit(fashions())
     assert rec.terms["short_trend"] + rec.terms["long_trend"] > 0
     timeless = fit(fashions().drop(columns="time"))
-    shares = [(one.recommend(k=10).item < 10).mean() for one in (rec, timeless)]
-    assert shares[0] > 0.2 > 0.05 > shares[1]  # chance is 0.05
+    shares = [one.recommend(k=10).item.between(95, 119).mean() for one in (rec, timeless)]
+    assert shares[0] > 0.8 > 0.3 > shares[1]
 
 
 def test_an_update_moves_the_trend_at_once():
@@ -86,7 +85,7 @@ def test_scores_follow_the_formula_and_explanations_sum_to_them(walked, tmp_path
     walked[0].save(tmp_path / "model")
     rec = Recommender.load(tmp_path / "model")
     scores = all_scores(rec)
-    np.testing.assert_allclose(scores, dense_scores(walked[0]._ranker.snapshot)[0], atol=1e-4)
+    np.testing.assert_allclose(scores, dense_scores(walked[0].snapshot)[0], atol=1e-4)
     assert rec.explain(7, 30).contribution.sum() == pytest.approx(scores.loc[7, 30], abs=1e-4)
     assert rec.terms == walked[0].terms
 
@@ -115,14 +114,13 @@ def test_a_resumed_fit_has_the_terms_of_one_never_stopped(tmp_path, epochs_done)
     assert resumed.terms == whole.terms and all_scores(resumed).equals(all_scores(whole))
 
 
-def test_the_default_is_auto_unless_a_checkpoint_or_a_split_says_otherwise(tmp_path, monkeypatch):
+def test_the_default_is_auto_unless_a_checkpoint_or_a_split_says_otherwise(tmp_path):
     log = Interactions.from_frame(walks(30, 20, 5))
     Recommender.fit(log, Config.preset("fast"), checkpoint=tmp_path, progress=False)
     again = []
     assert (
         Recommender.fit(log, checkpoint=tmp_path, callback=again.append).terms == {} and not again
     )
-    monkeypatch.setattr(Run, "_finish_phase", lambda *_: None)
     for part, use_times in ((log, True), (log.split("last")[0], True), (log.split()[0], False)):
         expected = Config.preset("auto", use_times=use_times, temperature=0.18)
         assert Recommender.fit(part).config == expected

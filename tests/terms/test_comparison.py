@@ -43,6 +43,7 @@ def test_each_baseline_recommends_what_its_name_says(rec):
         {"item": ["mine", "other", "old"]},
         {"item": ["old", "other", "other"], "Rank": ["10", "9", "11"]},
         {"item": ["old", "other", "unknown"], "score": [0.1, 0.9, -1]},
+        {"item": ["old", "other"], "Prediction": [0.1, 0.9]},
     ],
 )
 def test_lists_from_another_tool_go_by_rank_score_or_row_without_seen_items(rec, columns):
@@ -84,6 +85,11 @@ def test_wrong_lists_are_named(rec):
     assert any("no list for 1 users" in str(warning.message) for warning in seen)
     with pytest.raises(ValueError, match="no pair of a known user"):
         rec.compare(test, lists={"theirs": frame.assign(user="nobody")})
+    with pytest.warns(UserWarning) as seen:
+        rec.compare(test, lists={"theirs": frame.assign(merit=1.0)})
+    assert any("order them by 'merit'" in str(warning.message) for warning in seen)
+    with pytest.warns(UserWarning, match="knows none of the held-out items, such as 'sku'"):
+        rec.evaluate(log_of(("u0", "sku")))
     with pytest.raises(TypeError, match="map names"):
         rec.compare(test, lists=frame)
     with pytest.raises(ValueError, match="not validated"):

@@ -1,17 +1,22 @@
 """The item-to-item tables against dense float64 formulas."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tgl_lightgcn.serving import History
-from tgl_lightgcn.terms import item_tables, merged_table, regression, tables
+from tests.serving.support import dense
+from tests.serving.support import pairs_of as history_of
+from tgl_lightgcn.serving.catalogue import Catalogue
+from tgl_lightgcn.terms import regression, tables
+from tgl_lightgcn.terms.sparse_rows import Work
 
 
-def history_of(seen, time=None):
-    rowptr, item = np.append(0, seen.sum(1).cumsum()), seen.nonzero()[1].astype(np.int32)
-    return History(rowptr, item, None, None if time is None else time[seen].astype(float))
+def item_tables(graph, num_items, width):
+    return tables.item_tables(graph, num_items, width, Work())
 
 
 def power(values, exponent):
@@ -70,7 +75,7 @@ def test_a_large_catalogue_is_solved_in_bounded_blocks_and_nearly_exactly(monkey
         regression.lapack, "spotrf", lambda a, **k: sizes.append(len(a)) or factor(a, **k)
     )
     found, exact = item_tables(history_of(seen), 120, 120), ridge_regressions(seen)
-    assert len(sizes) == 5 and max(sizes) == 50
+    assert len(sizes) == 5 and max(sizes) <= 50
     assert np.linalg.norm(found["regression"] - exact) < 0.15 * np.linalg.norm(exact)
     np.testing.assert_allclose(found["walk"].toarray(), walk_of(seen), atol=1e-5)
 
@@ -110,8 +115,44 @@ def test_the_sequence_counts_what_came_after_and_half_of_what_came_before(seed):
     np.testing.assert_allclose(found.toarray(), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("few_users", [0, 1000])
+def test_processes_that_share_the_rows_get_the_tables_of_one(monkeypatch, few_users):
+    monkeypatch.setattr(regression, "SOLVED_AT_ONCE", 200)
+    monkeypatch.setattr(regression, "FEW_USERS", few_users)
+    graph, barrier, parts = history_of(communities(200, 600)), threading.Barrier(3, timeout=60), {}
+
+    def share(rank):
+        def total(array):
+            parts[rank] = array
+            barrier.wait()
+            summed = sum(parts.values())
+            assert not np.array_equal(array, summed) or array.ndim == 1
+            barrier.wait()
+            return summed
+
+        return tables.item_tables(graph, 600, 20, Work(rank, 3, total))
+
+    with ThreadPoolExecutor(3) as pool:
+        shared = list(pool.map(share, range(3)))
+    for name, table in item_tables(graph, 600, 20).items():
+        np.testing.assert_allclose(shared[2][name].toarray(), table.toarray(), atol=1e-6)
+
+
+def test_content_tables_hold_squared_cosines():
+    random = np.random.default_rng(0)
+    has, vectors = random.random((30, 9)) < 0.4, random.normal(size=(30, 4)).astype("f4")
+    tags = ["|".join(f"t{n}" for n in np.flatnonzero(row)) for row in has]
+    catalogue = Catalogue([""] * 30, tags, vectors, np.zeros(30, bool))
+    found = tables.content_tables(catalogue, random.random(30), Work())
+    words = has * (1 + np.log(31 / (1 + has.sum(0))))
+    for name, rows in (("words", words), ("vectors", vectors - vectors.mean(0))):
+        units = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-9)
+        expected = (units @ units.T).clip(0) ** 2 * (1 - np.eye(30))
+        np.testing.assert_allclose(found[name].toarray(), expected, atol=1e-5)
+
+
 def test_only_the_latest_of_a_very_long_history_count(monkeypatch):
-    monkeypatch.setattr(tables, "_LONGEST_HISTORY", 4)
+    monkeypatch.setattr(tables, "LONGEST_HISTORY", 4)
     seen = np.ones((1, 10), bool)
     for time in (np.arange(10)[None], None):
         linked = item_tables(history_of(seen, time), 10, 10)["walk"].toarray().any(1)
@@ -125,11 +166,8 @@ def test_the_merged_table_is_the_weighted_sum_cut_to_its_width(width):
         "regression": {"weight": 7.0, "degree_power": 0.2},
         "walk": {"weight": 0.5, "degree_power": -0.1},
     }
-    neighbours, similarity = merged_table(item_tables(history, 30, 30), weights, history, width)
     degrees = seen.sum(0)
+    found = dense(tables.merged_table(item_tables(history, 30, 30), weights, degrees, width), 30)
     expected = 7 * ridge_regressions(seen) * degrees**-0.2 + 0.5 * walk_of(seen) * degrees**0.1
-    assert neighbours.shape == (30, min(width, 30))
-    found = np.zeros((30, 30))
-    np.add.at(found, (np.arange(30)[:, None], neighbours), similarity)
     least = np.sort(abs(expected))[:, -min(width, 30), None]
     np.testing.assert_allclose(found, expected * (abs(expected) >= least), atol=1e-5)

@@ -240,6 +240,6 @@ def _changing(options: Namespace) -> "Iterator[tgl.Recommender]":
 
 
 def _sizes(recommender: "tgl.Recommender") -> dict[str, int]:
-    snapshot = recommender._ranker.snapshot
+    snapshot = recommender.snapshot
     users, items = snapshot.num_nodes
-    return {"users": users, "items": items, "pairs": len(snapshot.history.item)}
+    return {"users": users, "items": items, "pairs": len(snapshot.history.pairs().item)}

@@ -45,7 +45,7 @@ def emit(options: Namespace, table: "pd.DataFrame") -> None:
     elif options.json:
         print(json.dumps(table.to_dict("records")))
     else:
-        text = table.fillna("(own embedding)").to_string(index=False, float_format="{:.4f}".format)
+        text = table.fillna("").to_string(index=False, float_format="{:.4f}".format)
         print(text if len(table) else "No item is left.")
 
 

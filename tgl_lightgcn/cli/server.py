@@ -159,7 +159,7 @@ def make_app(model: WatchedModel) -> FastAPI:
 
     @app.get("/health")
     async def health() -> Response:
-        users, items = model.recommender._ranker.snapshot.num_nodes
+        users, items = model.recommender.snapshot.num_nodes
         facts = {"users": users, "items": items, "loaded_at": model.loaded_at}
         return _json({"status": "ok", **facts, "reload_error": model.error})
 
@@ -172,7 +172,7 @@ def _lists(recommender: Recommender, method: str, request: Lists, count: int) ->
     arguments, answer = dict(request), {}
     for name in ("allow", "deny"):  # a warning would not reach the client
         if ids := arguments[name]:
-            rows = recommender._ranker.snapshot.items.find(ids).tolist()
+            rows = recommender.snapshot.items.find(ids).tolist()
             arguments[name] = [one for one, row in zip(ids, rows, strict=True) if row >= 0]
             if unknown := [one for one, row in zip(ids, rows, strict=True) if row < 0]:
                 answer[f"unknown_in_{name}"] = unknown

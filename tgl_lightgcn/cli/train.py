@@ -68,8 +68,8 @@ def _settings(default_preset: str) -> Flag:
 def train(options: Namespace) -> None:
     """Train a model. With no FILE or --dataset, use synthetic data."""
     from .. import baselines, training  # noqa: PLC0415
-    from ..recommender.defaults import fitted_to  # noqa: PLC0415
-    from ..recommender.verdict import defeat  # noqa: PLC0415
+    from ..recommender.defaults import config_for  # noqa: PLC0415
+    from ..recommender.summary import baseline_warning, describe_terms  # noqa: PLC0415
 
     if options.model not in (None, "lightgcn", *baselines.MODELS):
         raise ValueError(f"--model must be lightgcn or one of {', '.join(baselines.MODELS)}.")
@@ -87,7 +87,7 @@ def train(options: Namespace) -> None:
         if split:
             log, test = log.split(**split, seed=config.seed, keep_repeats=options.keep_repeats)
         if "use_times" not in dict(options.set):
-            config = fitted_to(log, config)
+            config = config_for(log, config)
         history, comparison, terms = _fit(options, name, config, log, test, first, group)
     if not first:
         return
@@ -96,8 +96,8 @@ def train(options: Namespace) -> None:
     part = "validation" if test is None else "test"
     label = f"{name} + filter" if config.filter_weight and test is not None else name
     scores = {label if row == "model" else row: metrics for row, metrics in comparison.items()}
-    lines = [metrics_text(part, scores), defeat(comparison)] if scores else []
-    lines += [facts_text({"terms": terms})] if terms else []
+    lines = [metrics_text(part, scores), baseline_warning(comparison)] if scores else []
+    lines += describe_terms(terms)
     lines += [f"Saved {options.out}" if options.out else "Not saved: there is no --out."]
     result |= {"epochs": history[-1]["epoch"], "out": options.out and str(options.out)}
     show(options, {**result, "terms": terms, part: scores}, "\n".join(filter(None, lines)))
@@ -176,7 +176,7 @@ def _fit(
     from .._storage import editing  # noqa: PLC0415
     from ..data import Edges  # noqa: PLC0415
     from ..ranking.models import Embeds, implements  # noqa: PLC0415
-    from ..recommender.run import fit_and_compare  # noqa: PLC0415
+    from ..recommender import comparison, devices, fitting, from_logs  # noqa: PLC0415
 
     def edges_of(part: "tgl.Interactions") -> Edges:
         return Edges.from_pairs(part.rows.to_pairs(), len(part.rows.items))
@@ -185,18 +185,21 @@ def _fit(
     model: Any = None if name == "lightgcn" else baselines.build(name, edges_of(log), config)
     unseen = not options.keep_repeats
     servable = model is None or implements(model, Embeds)
-    if not servable:
-        if options.out:
-            raise ValueError(f"{name} has no vectors to serve. Leave out --out to compare it.")
-        held = None if test is None else edges_of(test)
-        return *fit_and_compare(model, config, edges_of(log), held, unseen, **how), {}
-    items = read_table(options.items_file)
-    recommender = tgl.Recommender.fit(log, config, model=model, items=items, **how)
-    if options.out and first:
-        with editing(options.out):
-            recommender.save(options.out)
-    comparison = recommender._comparison(test, 20, {}, unseen, group)
-    return recommender.history, comparison or {}, recommender.terms
+    if servable:
+        items = read_table(options.items_file)
+        recommender = tgl.Recommender.fit(log, config, model=model, items=items, **how)
+        if options.out and first:
+            with editing(options.out):
+                recommender.save(options.out)
+        snapshot, history = recommender.snapshot, recommender.history
+    elif options.out:
+        raise ValueError(f"{name} has no vectors to serve. Leave out --out to compare it.")
+    else:
+        snapshot, history, _ = fitting.fit(from_logs.untrained(log), config, model, **how)
+    if test is None:
+        return history, snapshot.validation or {}, snapshot.chosen
+    ranker = devices.DeviceRanker(snapshot, config.device)
+    return history, comparison.Test.of_log(ranker, test, unseen, group).compare(), snapshot.chosen
 
 
 @contextmanager

@@ -1,114 +1,182 @@
-"""A model beside the simple ways of recommending that it has to beat."""
+"""The metrics of a model's lists, alone or beside the simple ways of recommending."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from ..data import Edges
-from ..ranking.evaluation import measure, measure_lists
-from ..serving import History, Query, Ranker, Terms
-from ..serving.arrays import Array
-from ..serving.ranker import top_of
+from ..logs.ids import Vocabulary
+from ..logs.interactions import Interactions
+from ..logs.pairs import Array, Pairs
+from ..logs.read.columns import candidates, listed
+from ..ranking.evaluation import list_lengths, measure_lists
+from ..serving.arrays import union
+from ..serving.history import TARGET
+from ..serving.ranker import Ranker, top_for_all, top_of
+from ..serving.requests import column
+from ..serving.selection import Filter
+from ..serving.snapshot import Comparison
+from ..serving.terms import Bias, ItemTable
+from ..training.sharding import choose_device
 
-Comparison = dict[str, dict[str, float]]  # by model and metric, with "model" first
-Lists = Callable[[Array, int], Array]  # users and k to their best items, or -1
-_RECENT = 0.1  # the latest share of the pairs
-
-
-def compare_ranker(
-    ranker: Ranker,
-    train: Edges,
-    test: Edges,
-    lengths: Sequence[int] = (20,),
-    exclude_seen: bool = True,
-    group: Any = None,
-    others: dict[str, Lists] | None = None,
-) -> Comparison:
-    """The lists that ``ranker`` serves, the baselines' and any ``others``."""
-    snapshot = ranker.snapshot
-    lists = {
-        "model": served_lists(ranker, exclude_seen),
-        **_baselines(snapshot.history, len(snapshot.items), snapshot.terms, exclude_seen),
-        **(others or {}),
-    }
-    return _measured(lists, train, test, lengths, group)
+Lists = Callable[
+    [Array, int, Filter], Array
+]  # users, k and their filter to their best items, or -1
+_SCORE_COLUMNS = "score prediction predicted pred est estimate relevance probability rating"
 
 
-def compare_model(
-    model: torch.nn.Module, train: Edges, history: History, test: Edges, exclude_seen: bool = True
-) -> Comparison:
-    """The same for a torch model, whose ``train`` edges are ``history``."""
-    own = measure(
-        model, train, train.graph(), test, [20], None, exclude_seen=exclude_seen, popularity=True
-    )
-    lists = _baselines(history, train.num_nodes[1], None, exclude_seen)
-    return {"model": _numbers(own), **_measured(lists, train, test, [20], None)}
+class Test:
+    """Held-out pairs, on which lists are measured under the rules by which ``ranker`` serves."""
 
+    def __init__(
+        self, ranker: Ranker, held: Pairs, items: Vocabulary, exclude_seen: bool, group: Any = None
+    ) -> None:
+        self.ranker, self.held, self.items = ranker, held, items  # those of the model come first
+        self.exclude_seen, self.group = exclude_seen, group
 
-def served_lists(ranker: Ranker, exclude_seen: bool) -> Lists:
-    num_items = len(ranker.snapshot.items)
-    return lambda users, k: ranker.top(ranker.known(users), min(k, num_items), None, exclude_seen)[
-        1
-    ]
-
-
-def on_tensors(lists: Lists, users: Tensor, k: int) -> Tensor:
-    """``lists`` as the metrics call it."""
-    return torch.from_numpy(lists(users.cpu().numpy(), k)).to(users.device)
-
-
-def _measured(
-    lists: dict[str, Lists], train: Edges, test: Edges, lengths: Sequence[int], group: Any
-) -> Comparison:
-    return {
-        name: _numbers(
-            measure_lists(partial(on_tensors, own), train, test, [*lengths], group, popularity=True)
+    @classmethod
+    def of_log(cls, ranker: Ranker, log: Interactions, exclude_seen: bool, group: Any) -> "Test":
+        """The pairs of known users in ``log``; with ``exclude_seen``, only their new ones."""
+        if not isinstance(log, Interactions):
+            raise TypeError(f"test must be Interactions, not a {type(log).__name__}.")
+        snapshot = ranker.snapshot
+        items = snapshot.items.extended(log.rows.items)
+        held = log.rows.renumber(snapshot.users, items).to_pairs()
+        trained = snapshot.history.pairs().search(held)[1] & exclude_seen
+        report = (
+            f"{len(log) - len(held.item):,} pairs of unknown users and {trained.sum():,} trained on"
         )
-        for name, own in lists.items()
-    }
+        held = held.where(~trained)
+        if not held.item.size:
+            raise ValueError(f"No held-out pair is left, with {report}. Split before training.")
+        if held.item.min() >= len(snapshot.items):
+            warnings.warn(
+                f"The model knows none of the held-out items, such as {items.ids[held.item[0]]!r}. "
+                f"Its own look like {snapshot.items.ids[0]!r}. Check the item column.",
+                stacklevel=3,
+            )
+        if len(held.item) < len(log):
+            warnings.warn(f"Left out of the evaluation: {report}.", stacklevel=3)
+        return cls(ranker, held, items, exclude_seen, group)
+
+    def evaluate(
+        self, k: int | Sequence[int], popularity: bool, lists: Lists | None = None
+    ) -> dict[str, Any]:
+        """The metrics of ``lists``, by default of those that the model serves."""
+        ranker, snapshot = self.ranker, self.ranker.snapshot
+        lists = lists or partial(_served, ranker)
+        # A process group of GPUs can only sum tensors that are on them.
+        on_gpus = self.group is not None and torch.distributed.get_backend(self.group) == "nccl"
+        device = choose_device(None if on_gpus else "cpu")
+
+        def rank(positions: Tensor, k: int) -> Tensor:
+            users = positions.cpu().numpy()
+            denied = ranker.disliked(snapshot.users.ids[users])
+            denied += [snapshot.history.pairs().take(users)] if self.exclude_seen else []
+            allowed = Filter(ranker.unblocked, union(*denied) if denied else None)
+            return torch.from_numpy(lists(users, min(k, len(snapshot.items)), allowed)).to(device)
+
+        train = Edges.from_pairs(snapshot.history.pairs(), len(snapshot.items)).to(device)
+        held = Edges.from_pairs(self.held, len(self.items)).to(device)
+        return measure_lists(rank, train, held, list_lengths(k), self.group, popularity=popularity)
+
+    def compare(
+        self, k: int | Sequence[int] = 20, frames: Mapping[str, pd.DataFrame] | None = None
+    ) -> Comparison:
+        """The metrics of the model, of each baseline that applies, and of other tools' lists."""
+        frames = {} if frames is None else frames
+        if not isinstance(frames, Mapping) or not all(
+            isinstance(f, pd.DataFrame) for f in frames.values()
+        ):
+            raise TypeError('lists must map names to DataFrames, such as {"ours": frame}.')
+        if "model" in frames:
+            raise ValueError("The name 'model' is this recommender's. Give the lists another.")
+        rows = {"model": None, **_baselines(self.ranker, self.exclude_seen)}
+        rows |= {name: self._lists_of(name, frame) for name, frame in frames.items()}
+        metrics = {name: self.evaluate(k, True, lists) for name, lists in rows.items()}
+        return {
+            name: {key: v for key, v in row.items() if isinstance(v, float)}
+            for name, row in metrics.items()
+        }
+
+    def _lists_of(self, name: str, frame: pd.DataFrame) -> Lists:
+        snapshot, frame = self.ranker.snapshot, _best_first(name, frame)
+        pairs = pd.DataFrame({role: column(frame, role).to_numpy() for role in ("user", "item")})
+        pairs = pairs.drop_duplicates()
+        user, item = snapshot.users.find(pairs["user"]), self.items.find(pairs["item"])
+        kept = user >= 0
+        if self.exclude_seen:  # the model's lists spend no rank on these either
+            seen, width = snapshot.history.pairs(), len(self.items)
+            kept &= (item < 0) | ~np.isin(user * width + item, seen.users() * width + seen.item)
+        if not (item[kept] >= 0).any():
+            raise ValueError(
+                f"The lists {name!r} hold no pair of a known user and item. Check the ids."
+            )
+        if missing := len(np.setdiff1d(self.held.users(), user[kept])):
+            warnings.warn(f"{name!r} has no list for {missing:,} users, who score 0.", stacklevel=4)
+        order = np.flatnonzero(kept)[np.argsort(user[kept], kind="stable")]
+        starts, item = np.searchsorted(user[order], np.arange(len(snapshot.users) + 1)), item[order]
+
+        def first(users: Array, k: int, _: Filter) -> Array:
+            place = starts[users, None] + np.arange(k)
+            return np.where(place < starts[users + 1, None], item.take(place, mode="clip"), -1)
+
+        return first
 
 
-def _numbers(metrics: dict[str, Any]) -> dict[str, float]:
-    return {name: value for name, value in metrics.items() if isinstance(value, float)}
+def _best_first(name: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """Order another tool's rows by their rank, or else by their score, or else as they stand."""
+    columns = list(frame.columns)
+    for key in ("rank", *_SCORE_COLUMNS.split()):
+        for found in candidates(columns, "item", key):
+            values = pd.to_numeric(frame[found]).to_numpy(np.float64)
+            return frame.iloc[np.argsort(values if key == "rank" else -values, kind="stable")]
+    ids = [column(frame, role).name for role in ("user", "item")]
+    if numbers := [key for key in frame.select_dtypes("number").columns if key not in ids]:
+        warnings.warn(
+            f"The lists {name!r} are taken in the order of their rows. To order them by "
+            f"{listed(numbers)}, rename that column to rank or score.",
+            stacklevel=5,
+        )
+    return frame
 
 
-def _baselines(
-    history: History, num_items: int, terms: Terms | None, exclude_seen: bool
-) -> dict[str, Lists]:
+def _served(ranker: Ranker, users: Array, k: int, allowed: Filter) -> Array:
+    return ranker.top(ranker.known(users), k, allowed)[1]
+
+
+def _baselines(ranker: Ranker, exclude_seen: bool) -> dict[str, Lists]:
     """Each baseline that applies. Popularity breaks its ties."""
-    counts = np.bincount(history.item, minlength=num_items).astype(np.float32)
-    popularity = counts / (counts.max() + 1)
+    snapshot, history = ranker.snapshot, ranker.snapshot.history
+    below_one = history.popularity / (history.popularity.max() + 1)
 
-    def for_all(scores: Array) -> Callable[[History], Array]:
-        return lambda rows: np.tile(scores, (len(rows), 1))
+    def same_for_all(scores: Array) -> Lists:
+        return lambda users, k, allowed: top_for_all(scores, len(users), k, allowed)[1]
 
-    def bought_again(rows: History) -> Array:
-        scores = for_all(popularity)(rows)
-        scores[rows.owners(), rows.item] = 1 + rows.weights() + 1 / (1 + rows.recency())
+    def own_scores(users: Array) -> Array:
+        scores, theirs = np.tile(below_one, (len(users), 1)), history.take(users)
+        pairs, rows = theirs.pairs(), theirs.events[TARGET]
+        counts = np.bincount(pairs.search(rows)[0], rows.weights())
+        scores[pairs.users(), pairs.item] = 1 + counts + 1 / (1 + pairs.recency_ranks())
         return scores
 
-    def through_table(rows: History) -> Array:
-        assert terms is not None
-        scores = for_all(1e-6 * popularity)(rows)
-        replace(terms, bias=None).add_to(scores, rows)
-        return scores
+    def buy_again(users: Array, k: int, allowed: Filter) -> Array:
+        shape = len(users), len(below_one)
+        return top_of(lambda rows: own_scores(users[rows]), shape, k, allowed)[1]
 
-    def top(score: Callable[[History], Array], users: Array, k: int) -> Array:
-        query, k = Query(np.empty((len(users), 0)), history.take(users)), min(k, num_items)
-        return top_of(lambda some: score(some.history), query, k, num_items, None, exclude_seen)[1]
-
-    scorers = {"most popular": for_all(counts)}
-    if history.time is not None:
-        recent = history.item[history.time >= np.quantile(history.time, 1 - _RECENT)]
-        recent_counts = np.bincount(recent, minlength=num_items).astype(np.float32)
-        scorers["recently popular"] = for_all(recent_counts + popularity)
+    lists = {"most popular": same_for_all(history.popularity)}
+    if history.has_times:
+        lists["recently popular"] = same_for_all(ranker.trending)
     if not exclude_seen:
-        scorers["buy again"] = bought_again
-    if terms is not None and terms.neighbours is not None:
-        scorers["item table alone"] = through_table
-    return {name: partial(top, score) for name, score in scorers.items()}
+        lists["buy again"] = buy_again
+    if tables := [term for term in snapshot.terms if isinstance(term, ItemTable)]:
+        alone = replace(snapshot, terms=(*tables, Bias(values=1e-6 * below_one)))
+        lists["item table alone"] = partial(_served, Ranker(alone))
+    return lists

@@ -1,23 +1,28 @@
-"""The preset of a fit that names none."""
+"""The settings of a fit that names none."""
 
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from .. import _storage
 from .._storage import StrPath
-from ..config import Config
+from ..config import Config, adjust
 from ..logs.interactions import Interactions
+
+
+def saved_run(checkpoint: StrPath | None) -> dict[str, Any] | None:
+    """The content of the checkpoint in this folder, if there is one."""
+    path = None if checkpoint is None else Path(checkpoint, "checkpoint.safetensors")
+    return _storage.load(path, "checkpoint")[1] if path is not None and path.exists() else None
 
 
 def default_preset(has_model: bool, checkpoint: StrPath | None) -> str:
     """``"auto"``; or ``"fast"`` for a user's model, and to resume a run that began with it."""
-    path = None if checkpoint is None else Path(checkpoint, "checkpoint.safetensors")
-    if path is not None and path.exists():
-        saved = _storage.load(path, "checkpoint")[1]["config"]
+    if (run := saved_run(checkpoint)) is not None:
+        saved = run["config"]
         return "auto" if saved.get("scoring") == "cosine" or saved.get("neighbours") else "fast"
     return "fast" if has_model else "auto"
 
 
-def fitted_to(log: Interactions, config: Config) -> Config:
+def config_for(log: Interactions, config: Config) -> Config:
     """``config``, without times for a log whose test part is a random sample and not its future."""
-    return replace(config, use_times=False) if log._split_by == "random" else config
+    return adjust(config, use_times=False) if log.split_by == "random" else config

@@ -1,154 +1,363 @@
-"""Training, and the passage between torch models and snapshots."""
+"""A fit: hold out rows, train LightGCN, weigh the other terms, and finish on all the rows."""
 
-from dataclasses import asdict, replace
+import logging
+import math
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from .. import kernels
+from .._storage import StrPath
+from ..config import Config, adjust, restore
 from ..data import Edges
-from ..graph import check_finite, exponents, matrix_of, mirrored
-from ..logs.events import Events
-from ..logs.vocabulary import Vocabulary, given
-from ..nn import LightGCN
-from ..nn.calling import final_embeddings
-from ..ranking.models import check_module, evaluating
-from ..serving import History, Layers, Snapshot
-from ..serving.arrays import Array
-from ..training import Config, Trainer
+from ..logs.ids import Vocabulary
+from ..logs.pairs import Array, Pairs
+from ..serving.catalogue import Catalogue
+from ..serving.history import TARGET, History
+from ..serving.model_file import term_from_dict, term_to_dict
+from ..serving.new_items import add_items, place_items
+from ..serving.snapshot import Snapshot
+from ..serving.terms import terms_of_settings
+from ..terms import choosing, evidence, holdout, tables
+from ..terms.sparse_rows import Table, Work, to_pairs
+from ..training import Trainer
 from ..training.history import Record
-from ..training.models import build_model, with_cosine_score
-from ..training.sharding import choose_device
-from .run import Run
+from ..training.sharding import Shard, choose_device
+from .comparison import Test
+from .defaults import saved_run
+from .devices import DeviceRanker
+from .torch_models import bare_model, config_of_model, model_of, settings, with_model
+
+logger = logging.getLogger(__name__)
 
 Fitted = tuple[Snapshot, list[Record]]
 _UPDATE_RATE = 0.25  # of the first learning rate: enough to place new nodes and keep the old
 _NO_VALIDATION: Any = {"validation": 0.0, "patience": None, "eval_every": 1, "refit": False}
+_COMPARED_USERS = 4096  # enough to tell the models apart
+_KEPT_LONE_ITEMS = 256
+_TABLES_SHARE, _CHOOSING_SHARE = 0.2, 0.15  # of a budget of seconds; the tables are built twice
 
 
 def fit(
-    users: Vocabulary,
-    items: Vocabulary,
-    history: History,
+    known: Snapshot,
     config: Config,
-    model: torch.nn.Module | None = None,
-    **options: Any,
-) -> Fitted:
-    """Train from the start. ``options`` are those of :meth:`Trainer.fit`."""
-    if model is not None:
-        check_module(model)
-        if not hasattr(model, "get_embedding"):
-            raise TypeError(
-                f"A {type(model).__name__} has no get_embedding(edge_index), so it has no vectors "
-                "to serve. Train it with Trainer, and score it with evaluate()."
-            )
-    train = edges_of_history(history, len(items))
-    trainer = Run(_with_times(train, history, config), config, model)
-    records = trainer.fit(**options)
-    config = trainer.config  # the data and a checkpoint may each have settled some settings
-    terms, comparison = trainer.terms(history), trainer.comparison
-    trained: Any = trainer.model
-    trained = trained.model if config.filter_weight or config.scoring == "cosine" else trained
-    del trainer  # its optimiser is not needed beside the serving tables
-    vectors, layers = _tables(trained, train, config, with_layers=model is None)
-    snapshot = Snapshot(users, items, *vectors, history, layers, terms, config=settings(config))
-    return replace(snapshot, validation=comparison), records
+    model: Any = None,
+    content: tuple[Vocabulary, Catalogue] | None = None,
+    *,
+    seconds: float | None = None,
+    checkpoint: StrPath | None = None,
+    callback: Callable[[Record], object] | None = None,
+    progress: bool = True,
+) -> tuple[Snapshot, list[Record], Any]:
+    """Train from the start on the history of ``known``, and keep its rules and friends.
+
+    Ids with no rows are dropped, except for items that have ``content``, by default that of
+    ``known``. The last result is the user's ``model``, which is built if it is a class.
+    """
+    if content is None and known.catalogue is not None:
+        kept = known.history.used_nodes()[1] | known.catalogue.placed
+        content = Vocabulary(known.items.ids[kept]), known.catalogue.subset(kept)
+    known = replace(
+        known, layers=None, catalogue=None, terms=Snapshot.terms, session_terms=(), tables={}
+    )
+    if not isinstance(model, torch.nn.Module):  # one that is built already has all the ids
+        known = known.subset(*known.history.used_nodes())
+        known = _without_lone_items(known) if config.neighbours else known
+    if content is not None:
+        rows = known.items.find(content[0].ids)
+        blank = Catalogue.blank(len(known.items))
+        known = replace(
+            known, catalogue=blank.overlaid(rows[rows >= 0], content[1].subset(rows >= 0))
+        )
+    run = _Run(known, config, model, math.inf if seconds is None else seconds, checkpoint)
+    snapshot, records = run.fit(callback, progress)
+    if snapshot.item_vectors.size:  # a model without vectors scores by its own positions
+        snapshot = snapshot.subset(*snapshot.history.used_nodes())
+    snapshot = snapshot if content is None else add_items(snapshot, *content)
+    if (late := time.monotonic() - run.deadline) > 0.2 * run.seconds:
+        warnings.warn(
+            f"The fit took {late:.1f} s more than seconds={seconds:g}. This log needs more.",
+            stacklevel=3,
+        )
+    return snapshot, records, run.model
 
 
-def train_on(snapshot: Snapshot, epochs: int, device: str | None, progress: bool) -> Fitted:
-    """Train the present model further, on all its pairs."""
-    config, records = Config(**snapshot.config or {}, device=device), []
-    model = model_of(snapshot, device)
-    train = edges_of_history(snapshot.history, len(snapshot.items))
+def train_on(old: Snapshot, epochs: int, device: str | None, progress: bool) -> Fitted:
+    """Train the present model further, on all its pairs. The other terms keep their weights."""
+    config, model, records = restore(old.config or {}, device=device), model_of(old, device), []
     if epochs:
-        brief = replace(config, epochs=epochs, lr=config.lr * _UPDATE_RATE, **_NO_VALIDATION)
-        timed = _with_times(train, snapshot.history, config)
-        records = Trainer(timed, brief, model).fit(progress=progress)
-        snapshot = replace(snapshot, untrained_pairs=0)
-    vectors, layers = _tables(model, train, config, with_layers=True)
-    old = snapshot.user_vectors, snapshot.item_vectors
-    for new, before, linked in zip(vectors, old, snapshot.with_history(), strict=True):
-        new[~linked] = before[~linked]  # the graph has nothing to say about these
-    snapshot = replace(snapshot, user_vectors=vectors[0], item_vectors=vectors[1], layers=layers)
-    return snapshot, records
+        brief = adjust(config, epochs=epochs, lr=config.lr * _UPDATE_RATE, **_NO_VALIDATION)
+        graph = old.history.graph if config.use_times else replace(old.history.graph, time=None)
+        records = Trainer(Edges.from_pairs(graph, len(old.items)), brief, model).fit(
+            progress=progress
+        )
+        old = replace(old, untrained_pairs=0)
+    new, graph = with_model(old, model, config, with_layers=True), old.history.graph
+    users, items = graph.degrees() == 0, np.bincount(graph.item, minlength=len(old.items)) == 0
+    # The graph says nothing of nodes without edges.
+    new.user_vectors[users], new.item_vectors[items] = (
+        old.user_vectors[users],
+        old.item_vectors[items],
+    )
+    return place_items(replace(new, terms=old.terms, chosen=old.chosen)), records
 
 
-def model_of(snapshot: Snapshot, device: str | None) -> LightGCN:
-    """A model on a copy of the snapshot's parameters."""
-    assert snapshot.layers is not None
-    config, layers = Config(**snapshot.config or {}), snapshot.layers
-    model = build_model(config, snapshot.num_nodes, torch.from_numpy(layers.table))
-    model.alpha.detach().copy_(torch.from_numpy(layers.alpha))
-    return model.to(choose_device(device)).eval()
+class _Run:
+    """One fit. It gives ``Trainer`` the edges, and acts between its validation and its refit."""
+
+    def __init__(
+        self,
+        known: Snapshot,
+        config: Config,
+        model: Any,
+        seconds: float,
+        checkpoint: StrPath | None,
+    ) -> None:
+        self.seconds, self.deadline = seconds, time.monotonic() + seconds
+        self.config, self.model, self.checkpoint = config, model, checkpoint
+        self.shard, self.split, self.reserved = Shard(config.embedding_dim), None, 0.0
+        if self.shard.count > 1 and seconds < math.inf:
+            raise ValueError("seconds cannot apply in a process group. Set epochs instead.")
+        history = replace(known.history, event_weights={}, full_weight=None)
+        timed = history if config.use_times or not history.has_times else _without_times(history)
+        # Trainer draws the split of a plain LightGCN, and of any run that began with its own.
+        saved = saved_run(checkpoint)
+        if (config.neighbours or config.use_times) and (
+            saved is None or saved.get("validation edges")
+        ):
+            weights: dict[str, Any] = (
+                {"full_weight": evidence.full_weight(history.pairs())} if config.neighbours else {}
+            )
+            self.split = self._hold_out(replace(timed, **weights))
+            weights["event_weights"] = evidence.event_weights(timed, self.split)
+            history, timed = replace(history, **weights), replace(timed, **weights)
+            self.split = self.split and self.split._replace(
+                train=replace(self.split.train, **weights)
+            )
+        elif len(history.events) > 1 or known.friends is not None:
+            warnings.warn(
+                "Only the preset 'auto' learns from other events and from friends.", stacklevel=4
+            )
+        self.known, self.history = replace(known, history=history), timed
+
+    def fit(self, callback: Callable[[Record], object] | None, progress: bool) -> Fitted:
+        edges, mask = self._edges()
+        self.trainer = trainer = Trainer(edges, self.config, self.model, validation=mask)
+        del edges, mask
+        if self.seconds < math.inf and self.config.neighbours:
+            start, _ = time.monotonic(), self._validation_tables
+            self.reserved = 1.2 * (time.monotonic() - start) + _CHOOSING_SHARE * self.seconds
+
+        def after_epoch(record: Record) -> None:
+            if callback is not None:
+                callback(record)
+            self._keep_to_budget(record)
+
+        records = trainer.fit(
+            self.checkpoint,
+            callback=after_epoch,
+            progress=progress,
+            after_validation=self._after_validation,
+        )
+        config, model, chosen = trainer.config, trainer.model, trainer.chosen
+        del self.trainer, trainer  # its optimiser is not needed beside the tables
+        self.model = None if self.model is None else bare_model(model, config)
+        own = config if self.model is None else config_of_model(config, self.model)
+        snapshot = with_model(self.known, model, own or config, with_layers=own is not None)
+        snapshot = replace(
+            snapshot,
+            config=settings(own or config),
+            validation=chosen.get("comparison"),
+            untrained_pairs=0,
+        )
+        return self._with_terms(snapshot, chosen) if config.neighbours else snapshot, records
+
+    def _hold_out(self, history: History) -> holdout.Split | None:
+        config = self.config
+        if not config.validation:
+            return None
+        seed = config.seed if config.split_seed is None else config.split_seed
+        split = holdout.hold_out(history, config.validation, config.validation_users, seed)
+        logger.debug("Validating on %s: %d pairs.", split.kind, len(split.held.pairs().item))
+        return split if split.new_pairs().item.size else None
+
+    def _edges(self) -> tuple[Edges, torch.Tensor | None]:
+        """The whole graph, and a mask of the edges that the training part lacks."""
+        graph, count = self.history.graph, len(self.known.items)
+        if self.split is None:
+            return Edges.from_pairs(graph, count).narrow(), None
+        train = self.split.train.graph
+        place, trained = train.search(graph)
+        if trained.all():
+            return Edges.from_pairs(graph, count).narrow(), None
+
+        def as_trained(whole: Array | None, part: Array | None) -> Array | None:
+            """A later row of a pair must not show in its weight or its time."""
+            return (
+                whole
+                if whole is None or part is None
+                else np.where(trained, part.take(place, mode="clip"), whole)
+            )
+
+        graph = replace(
+            graph,
+            weight=as_trained(graph.weight, train.weights()),
+            time=as_trained(graph.time, train.time),
+        )
+        return Edges.from_pairs(graph, count).narrow(), torch.from_numpy(~trained)
+
+    def _keep_to_budget(self, record: Record) -> None:
+        """Stop the phase unless there is time for one more epoch, and for all that must follow."""
+        config, epochs = self.trainer.config, 1.5
+        if record["phase"] == "train" and config.refit:
+            epochs += config.refit_epochs or record["epoch"] + 1
+        if time.monotonic() + epochs * record["seconds"] + self.reserved > self.deadline:
+            self.trainer.stop()
+
+    def _after_validation(self, train: Edges, held: Edges) -> Record:
+        """Weigh the terms and compare the whole, while the model has not seen the held-out rows."""
+        config, model = self.trainer.config, self.trainer.model
+        if self.split is None:
+            kind = holdout.RANDOM if train.time is None else holdout.LAST_VISITS
+            self.split = holdout.Split(kind, _history_of(train), _history_of(held))
+        split, chosen = self.split, {}
+        # With no config, a graph filter is left out: it does not learn, and it is slow to score.
+        past = replace(self.known, history=split.train, config=None, catalogue=None)
+        past = with_model(
+            past, model, config, with_layers=bool(config.neighbours) and self.model is None
+        )
+        if config.neighbours:
+            mixed, apart = self._validation_tables
+            seconds = 0.7 * _CHOOSING_SHARE * self.seconds
+            past, weights = choosing.choose_terms(
+                replace(past, tables=apart), split, mixed, config.neighbours, seconds
+            )
+            stored = [
+                [{k: v for k, v in term_to_dict(t).items() if k != "values"} for t in terms]
+                for terms in (past.terms, past.session_terms)
+            ]
+            summary = {**choosing.summarise(past, weights), "validated_on": split.kind}
+            chosen = {"terms": summary, "score": stored[0], "session": stored[1]}
+            self.reserved -= _CHOOSING_SHARE * self.seconds if self.reserved else 0
+            del self._validation_tables
+        return {**chosen, "comparison": self._compare(past, split)}
+
+    def _compare(self, past: Snapshot, split: holdout.Split) -> Any:
+        held, (users, items) = split.new_pairs(), split.train.used_nodes()
+        asked = np.flatnonzero(users & (held.degrees() > 0))
+        if not len(asked):
+            return None
+        most = _COMPARED_USERS // (1 if self.seconds == math.inf else 8)
+        held = held.where(np.isin(held.users(), asked[:: -(-len(asked) // most)]))
+        ranker = DeviceRanker(past, "cpu")
+        ranker.unblocked = items  # an item that first comes in the held-out rows is unknown
+        return Test(ranker, held, past.items, True).compare()
+
+    def _with_terms(self, snapshot: Snapshot, chosen: Record) -> Snapshot:
+        """Add the item tables of all the rows, with the terms that validation chose."""
+        summary = {**snapshot.chosen, **chosen.get("terms", {"tables": choosing.DEFAULT_TABLES})}
+        terms = tuple(map(term_from_dict, chosen.get("score", ()))) or terms_of_settings(
+            summary, True
+        )
+        session = tuple(map(term_from_dict, chosen.get("session", ())))
+        mixed, apart = self._tables(self.history, bool(session), self._work())
+        degrees = tables.item_degrees(self.history.graph, len(snapshot.items))
+        apart["items"] = tables.merged_table(
+            mixed, summary["tables"], degrees, self.config.neighbours
+        )
+        weight = summary.get("user_weight", Snapshot.user_weight)
+        return replace(
+            snapshot,
+            terms=terms,
+            session_terms=session,
+            user_weight=weight,
+            tables=apart,
+            chosen=summary,
+        ).refresh()
+
+    @cached_property
+    def _validation_tables(self) -> tuple[dict[str, Table], dict[str, Pairs]]:
+        history, is_timed = self.history, False
+        if self.split is not None:
+            history, is_timed = self.split.train, self.split.kind != holdout.RANDOM
+        return self._tables(history, is_timed, self._work()._replace(rough=True))
+
+    def _tables(
+        self, history: History, for_sessions: bool, work: Work
+    ) -> tuple[dict[str, Table], dict[str, Pairs]]:
+        """The tables that are mixed into one, and those that are kept apart."""
+        width, count, apart = self.config.neighbours, history.num_items, {}
+        mixed = tables.item_tables(history.graph, count, width, work) | self._content_tables
+        if for_sessions and self._has_baskets:
+            baskets = holdout.visits(history.events[TARGET])[0]
+            apart["baskets"] = to_pairs(
+                tables.basket_table(baskets, count, width, work).sorted_indices()
+            )
+        return mixed, apart
+
+    @cached_property
+    def _content_tables(self) -> dict[str, Table]:
+        catalogue, popularity = self.known.catalogue, self.history.popularity
+        return (
+            {} if catalogue is None else tables.content_tables(catalogue, popularity, self._work())
+        )
+
+    @cached_property
+    def _has_baskets(self) -> bool:
+        """Whether a typical visit has several rows."""
+        rows = self.history.events[TARGET]
+        return rows.time is not None and len(rows.item) >= 2 * len(holdout.visits(rows)[0])
+
+    def _work(self) -> Work:
+        shard, device = (
+            self.shard,
+            choose_device(self.config.device if self.shard.count > 1 else "cpu"),
+        )
+
+        def total(array: Array) -> Array:
+            return shard.sum(torch.from_numpy(array).to(device)).cpu().numpy()
+
+        return Work(shard.rank, shard.count, total, time.monotonic() + _TABLES_SHARE * self.seconds)
 
 
-def scoring_model(snapshot: Snapshot, device: str | None) -> torch.nn.Module:
-    """:func:`model_of`, with embeddings whose inner product is the first term of the score."""
-    return with_cosine_score(
-        Config(**snapshot.config or {}), snapshot.num_nodes, model_of(snapshot, device)
+def _without_times(history: History) -> History:
+    return replace(
+        history, events={name: replace(history.pairs(name), time=None) for name in history.events}
     )
 
 
-def from_version_1(arrays: dict[str, Array], content: dict[str, Any]) -> Snapshot:
-    """The snapshot of a file that holds only the parameters and the edges."""
-    config = replace(Config(**content["config"]), device=None)
-    users, items = (given(content[key], len(content[key]), key) for key in ("user_ids", "item_ids"))
-    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    counts = len(users), len(items)
-    train = Edges(tensors.pop("edge_index"), tensors.pop("edge_weight", None), counts)
-    model = build_model(config, counts, tensors["embedding.weight"])
-    if model.embedding_dim != config.embedding_dim:
-        raise ValueError("its table is not as wide as its settings say")
-    model.load_state_dict(tensors)
-    vectors, layers = _tables(model, train, config, with_layers=True)  # which checks the edges
-    user, item = arrays["edge_index"].astype(np.int64)
-    history = History.of(Events(users, items, user, item, arrays.get("edge_weight")))
-    return Snapshot(users, items, *vectors, history, layers, config=settings(config))
+def _history_of(edges: Edges) -> History:
+    user, item = edges.pairs.cpu().numpy()
+    weight, when = (
+        part if part is None else part.cpu().numpy() for part in (edges.weight, edges.time)
+    )
+    return History(
+        {TARGET: Pairs.from_rows(user, item, edges.num_nodes, weight, when)}, edges.num_nodes[1]
+    )
 
 
-def edges_of_history(history: History, num_items: int) -> Edges:
-    pairs = np.stack([history.owners(), history.item], dtype=np.int32)
-    weight = None if history.weight is None else torch.from_numpy(history.weight)
-    return Edges(torch.from_numpy(pairs), weight, (len(history), num_items))
-
-
-def settings(config: Config) -> dict[str, Any]:
-    """What a snapshot keeps of ``config``: all but the device."""
-    return {name: value for name, value in asdict(config).items() if name != "device"}
-
-
-def _with_times(train: Edges, history: History, config: Config) -> Edges:
-    timed = config.use_times and history.time is not None
-    return train._replace(time=torch.from_numpy(history.time)) if timed else train
-
-
-def _tables(
-    model: Any, train: Edges, config: Config, with_layers: bool
-) -> tuple[tuple[Array, Array], Layers | None]:
-    """The users' and the items' final embeddings and, for the model of ``config``, its layers."""
-    train = train.to(next(model.parameters()).device)
-    graph, num_users = train.graph(), train.num_nodes[0]
-    with evaluating(model):
-        final = final_embeddings(model, graph)
-    check_finite(final, "The model's embedding")
-    if config.scoring == "cosine":  # a user's keeps its length, to stay a sum of messages
-        final = torch.cat([final[:num_users], torch.nn.functional.normalize(final[num_users:])])
-    vectors = _array(final[:num_users]), _array(final[num_users:])
-    del final
-    if not with_layers:
-        return vectors, None
-    table, alpha, powers = model.embedding.weight.detach(), model.alpha, exponents(config.norm)
-    matrix = matrix_of(mirrored(graph), powers, False, table.dtype)
-    rows = torch.arange(num_users, len(table), device=table.device)
-    sums = [alpha[1:].tolist() or [0.0]] if alpha.dim() == 1 else np.eye(len(alpha) - 1).tolist()
-    messages = np.empty((len(sums), len(rows), table.size(1)), np.float32)
-    for out, coefficients in zip(messages, sums, strict=True):
-        sent = kernels.polynomial(matrix.csr, table, coefficients, rows)
-        out[:] = (sent * matrix.right[rows, None]).cpu().numpy()
-    return vectors, Layers(_array(table), _array(alpha), messages, powers[0])
-
-
-def _array(tensor: Tensor) -> Array:
-    return tensor.detach().to("cpu", torch.float32, copy=True).contiguous().numpy()
+def _without_lone_items(known: Snapshot) -> Snapshot:
+    """Drop most of the items that only one user has, if they are thousands, as a crawler's are."""
+    pairs = known.history.pairs()
+    others = sum(
+        np.bincount(rows.item, minlength=len(known.items))
+        for name, rows in known.history.events.items()
+        if name != TARGET
+    )
+    lone = pairs.where((known.history.popularity + others)[pairs.item] == 1)
+    lone = lone.where((lone.degrees() > tables.LONGEST_HISTORY)[lone.users()])
+    if not lone.item.size:
+        return known
+    kept = ~np.isin(np.arange(len(known.items)), lone.item)
+    kept[tables.latest_pairs(lone, _KEPT_LONE_ITEMS).item] = True
+    warnings.warn(
+        f"{(~kept).sum():,} items are left out, because each has only one user, who has thousands "
+        f"of such items. One such user is {str(known.users.ids[lone.degrees().argmax()])!r}.",
+        stacklevel=4,
+    )
+    return known.subset(np.ones(len(known.users), bool), kept)

@@ -2,31 +2,32 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..logs.columns import candidates, listed
-from ..logs.vocabulary import Vocabulary, encode
-from .arrays import Array, check, padded
-from .ids import column
+from ..logs.ids import Vocabulary, encode
+from ..logs.pairs import Array, Pairs
+from ..logs.read.columns import candidates, listed
+from .arrays import check, padded, units
+from .requests import column
 
-_TITLES = "title name productname itemname producttitle description"  # the first that there is
-_TAGS = "tags tag genres genre categories category keywords brand"  # all that there are
+_TITLES = "title name productname itemname producttitle description"  # the first one found
+_TAGS = "tags tag genres genre categories category keywords brand"  # every one found
 _VECTORS = "vector embedding"
 
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
-    """One entry for each item. An empty text, or a vector of zeros, is one that nobody gave."""
+    """One entry for each item. An empty text, or a vector of zeros, means that none was given."""
 
     titles: list[str]
     tags: list[str]  # joined by "|"
     vectors: Array  # [items, D] float32, in any space; D may be 0
-    placed: Array  # [items] bool: whose embedding comes from this content, for want of users
-    table_columns: int = 0  # how many of the item table's last columns lead to placed items
+    placed: Array  # [items] bool: items with no users, whose embedding comes from their content
 
     @classmethod
     def blank(cls, count: int) -> "Catalogue":
@@ -35,14 +36,14 @@ class Catalogue:
     def grown(self, count: int) -> "Catalogue":
         more = [""] * (count - len(self.titles))
         arrays = padded(self.vectors, count), padded(self.placed, count)
-        return Catalogue(self.titles + more, self.tags + more, *arrays, self.table_columns)
+        return Catalogue(self.titles + more, self.tags + more, *arrays)
 
-    def keeping(self, items: Array) -> "Catalogue":
+    def subset(self, items: Array) -> "Catalogue":
         titles, tags = list(compress(self.titles, items)), list(compress(self.tags, items))
-        return Catalogue(titles, tags, self.vectors[items], self.placed[items], self.table_columns)
+        return Catalogue(titles, tags, self.vectors[items], self.placed[items])
 
     def overlaid(self, rows: Array, new: "Catalogue") -> "Catalogue":
-        """With whatever ``new`` gives for the items at ``rows``."""
+        """Replace the content of the items at ``rows`` with the cells that ``new`` fills."""
         titles, tags, vectors = list(self.titles), list(self.tags), self.vectors
         for row, title, own_tags in zip(rows.tolist(), new.titles, new.tags, strict=True):
             titles[row], tags[row] = title or titles[row], own_tags or tags[row]
@@ -55,17 +56,35 @@ class Catalogue:
             vectors[rows[given]] = new.vectors[given]
         return replace(self, titles=titles, tags=tags, vectors=vectors)
 
-    def check(self, num_items: int, table_width: int) -> None:
+    @cached_property
+    def tag_table(self) -> tuple[Pairs, list[str]]:
+        """Each item's tags as a row of positions, and the tags in lower case."""
+        return _token_table([set(tags.casefold().split("|")) - {""} for tags in self.tags])
+
+    def tf_idf(self) -> tuple[Pairs, int]:
+        """Each item's distinct words and tags as a row of unit length, and their total number."""
+        words = (re.findall(r"\w+", title.casefold()) for title in self.titles)
+        tags = (re.findall(r"\|[^|]+", f"|{tags.casefold()}") for tags in self.tags)
+        rows, tokens = _token_table([{*a, *b} for a, b in zip(words, tags, strict=True)])
+        idf = (1 + np.log((1 + len(rows)) / (1 + np.bincount(rows.item))))[rows.item]
+        weight = idf / np.sqrt(np.bincount(rows.users(), idf**2))[rows.users()]
+        return replace(rows, weight=weight.astype(np.float32)), len(tokens)
+
+    def centred_vectors(self) -> Array:
+        """The vectors less their mean, at unit length. A text model's have much in common."""
+        given = self.vectors.any(1, keepdims=True)
+        mean = self.vectors.sum(0) / np.float32(max(1, given.sum()))
+        return units((self.vectors - mean) * given)
+
+    def check(self, num_items: int) -> None:
         check("catalogue.vectors", self.vectors, np.float32, num_items, None)
         check("catalogue.placed", self.placed, np.bool_, num_items)
         if not len(self.titles) == len(self.tags) == num_items:
             raise ValueError("the catalogue must have a title and tags for each item")
-        if not 0 <= self.table_columns <= table_width:
-            raise ValueError("catalogue.table_columns is out of range")
 
 
-def described(frame: pd.DataFrame) -> tuple[Vocabulary, Catalogue]:
-    """The items of a user's table, and their content. Of an item's several rows, the last holds."""
+def parse_item_table(frame: pd.DataFrame) -> tuple[Vocabulary, Catalogue]:
+    """The ids and the content in a table of items. If an item has several rows, the last wins."""
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"items must be a pandas DataFrame, not a {type(frame).__name__}.")
     if frame.index.name is not None and not candidates(list(frame.columns), "item", None):
@@ -75,7 +94,7 @@ def described(frame: pd.DataFrame) -> tuple[Vocabulary, Catalogue]:
         raise ValueError("The table of items has no row with an id.")
     last = pd.Series(np.arange(len(rows)))[rows >= 0].groupby(rows[rows >= 0]).max()
     frame = frame.iloc[last.to_numpy()]
-    titles, tags = _named(frame, _TITLES)[:1], _named(frame, _TAGS)
+    titles, tags = _columns_named(frame, _TITLES)[:1], _columns_named(frame, _TAGS)
     vectors = _vectors(frame, items)
     if not (titles or tags or vectors.size):
         raise ValueError(
@@ -94,15 +113,21 @@ def described(frame: pd.DataFrame) -> tuple[Vocabulary, Catalogue]:
     )
 
 
-def _named(frame: pd.DataFrame, names: str) -> list[pd.Series]:
+def _token_table(bags: list[set[str]]) -> tuple[Pairs, list[str]]:
+    flat = np.array([token for bag in bags for token in sorted(bag)], object)
+    codes, tokens = pd.factorize(flat, sort=True)
+    return Pairs(np.cumsum([0, *map(len, bags)], dtype=np.int64), codes.astype(np.int32)), [*tokens]
+
+
+def _columns_named(frame: pd.DataFrame, names: str) -> list[pd.Series]:
     columns = list(frame.columns)
     return [frame[found] for name in names.split() for found in candidates(columns, "item", name)]
 
 
 def _vectors(frame: pd.DataFrame, items: Vocabulary) -> Array:
-    """From one column of lists, or from the columns ``e0``, ``e1``, ..."""
+    """The content vectors, from one column of lists or from the columns ``e0``, ``e1``, ..."""
     numbered = [name for name in frame.columns if re.fullmatch(r"e\d+", str(name))]
-    whole = _named(frame, _VECTORS)
+    whole = _columns_named(frame, _VECTORS)
     cells = whole[0] if whole else frame[numbered].to_numpy()
     vectors = np.zeros((len(frame), 0), np.float32)
     for row, cell in enumerate(cells if whole or numbered else ()):
@@ -119,7 +144,7 @@ def _vectors(frame: pd.DataFrame, items: Vocabulary) -> Array:
 
 
 def _parts(cell: Any, separator: str = r"[|;,]") -> list[str]:
-    """The entries of a list, or of the text that a file keeps of one."""
+    """The entries of a list, or of a list that was saved as text."""
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, (list, tuple, set)):
         return [str(part) for part in cell if not _is_empty(part)]

@@ -1,138 +1,181 @@
-"""Each user's items, as a sparse matrix by rows."""
+"""What each user did: weighted rows, in one sparse matrix for each kind of event."""
 
-from dataclasses import dataclass, replace
-from itertools import pairwise
+import time as clock
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from ..logs.events import Events
-from .arrays import Array, check, check_range, padded
+from ..logs.pairs import Array, Pairs
+from .arrays import with_rows
+
+TARGET = ""  # the name of the kind of event that is predicted, such as a purchase
+_EARLIEST_DATE = 1e8  # in seconds since 1970; smaller times may be positions in a user's history
 
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """Row ``u`` holds the distinct items of user ``u``, in ascending order."""
+    """The users' rows, by kind of event. Either all of them have times, or none has.
 
-    rowptr: Array  # [rows + 1] int64
-    item: Array  # [pairs] int32
-    weight: Array | None = None  # [pairs] float32
-    time: Array | None = None  # [pairs] float64: when the user last had the item
+    With times, a matrix holds an item once for each time that the user had it, oldest first.
+    """
 
-    @classmethod
-    def of(cls, events: Events, time: Array | None = None) -> "History":
-        """The pairs of ``events``, whose rows happened at ``time``."""
-        (user, item), weight, (num_users, num_items) = events.pairs
-        latest = None
-        if time is not None:
-            keys = events.keys()
-            order = np.argsort(keys)
-            firsts = np.searchsorted(keys[order], user * num_items + item)
-            latest = np.maximum.reduceat(time[order], firsts)
-        return cls(_rowptr(user, num_users), item.astype(np.int32), weight, latest)
-
-    @classmethod
-    def empty(cls, rows: int) -> "History":
-        return cls(np.zeros(rows + 1, np.int64), np.zeros(0, np.int32))
+    events: dict[str, Pairs]
+    num_items: int
+    count_repeats: bool = False  # whether the weights of a pair's rows add up
+    event_weights: dict[str, float] = field(default_factory=dict)  # in the graph; 0 if absent
+    full_weight: float | None = None  # see strengths()
+    _distinct: dict[str, Pairs] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
-        return len(self.rowptr) - 1
+        return len(self.events[TARGET])
 
-    def counts(self) -> Array:
-        """The number of items in each row."""
-        return self.rowptr[1:] - self.rowptr[:-1]
+    @property
+    def has_times(self) -> bool:
+        return self.events[TARGET].time is not None
 
-    def owners(self) -> Array:
-        """The row of each pair."""
-        return np.repeat(np.arange(len(self)), self.counts())
+    def pairs(self, event: str = TARGET) -> Pairs:
+        """The distinct pairs of one kind of event, each with its latest time."""
+        if event not in self._distinct:
+            rows = self.events[event] if event in self.events else Pairs.empty(len(self))
+            merged = rows if rows.time is None else _merge_runs(rows, self.count_repeats)
+            self._distinct[event] = merged
+        return self._distinct[event]
 
-    def spans(self) -> list[slice]:
-        """Where each row's pairs are."""
-        return [slice(*bounds) for bounds in pairwise(self.rowptr.tolist())]
+    def strengths(self, pairs: Pairs) -> Array:
+        """How much each pair counts, from 0 to 1: the root of its share of ``full_weight``."""
+        if pairs.weight is None or self.full_weight is None:
+            return np.ones(len(pairs.item), np.float32)
+        return np.sqrt(np.minimum(pairs.weight / np.float32(self.full_weight), 1))
 
-    def weights(self) -> Array:
-        return np.ones(len(self.item), np.float32) if self.weight is None else self.weight
+    @cached_property
+    def graph(self) -> Pairs:
+        """The edges that LightGCN and the item tables learn from: every event that has weight."""
+        graph = self.pairs()
+        if self.full_weight is not None and graph.weight is not None:
+            graph = replace(graph, weight=self.strengths(graph))
+        for event, weight in self.event_weights.items():
+            if weight and (pairs := self.pairs(event)).item.size:
+                graph = graph.merge(replace(pairs, weight=weight * self.strengths(pairs)), False)
+        return graph
 
-    def recency(self) -> Array:
-        """``n`` for each pair that is its row's n-th latest. Equal times share the least ``n``."""
-        ranks = np.ones(len(self.item), np.float32)
-        if self.time is not None:
-            for span in self.spans():
-                age = -self.time[span]
-                ranks[span] += np.sort(age).searchsorted(age)
-        return ranks
+    @cached_property
+    def popularity(self) -> Array:
+        """The number of users who have each item as a target."""
+        return np.bincount(self.pairs().item, minlength=self.num_items).astype(np.float32)
 
-    def sums(self, values: Array, table: Array) -> Array:
-        """This matrix, with ``values`` as its entries, times ``table``."""
-        out = np.empty((len(self), table.shape[1]), np.float32)
-        for row, span in enumerate(self.spans()):
-            out[row] = values[span] @ table[self.item[span]]
-        return out
+    @cached_property
+    def has_clock(self) -> bool:
+        """Whether times compare between users. If most users start at the same 0, they do not."""
+        rows = self.events[TARGET]
+        if rows.time is None or not rows.time.size or np.median(rows.time) > _EARLIEST_DATE:
+            return self.has_times
+        starters = np.unique(rows.users()[rows.time == rows.time.min()])
+        return 2 * len(starters) <= int(np.count_nonzero(rows.degrees()))
 
-    def take(self, rows: Array) -> "History":
-        """These rows, in this order."""
-        starts, counts = self.rowptr[rows], self.rowptr[rows + 1] - self.rowptr[rows]
-        rowptr = np.zeros(len(rows) + 1, np.int64)
-        np.cumsum(counts, out=rowptr[1:])
-        return self._pick(rowptr, np.repeat(starts - rowptr[:-1], counts) + np.arange(rowptr[-1]))
+    @cached_property
+    def latest_time(self) -> float:
+        return latest_time(self.all_rows()[1], self.has_clock)
 
-    def where(self, kept: Array) -> "History":
-        """The same rows, with only the ``kept`` pairs."""
-        return self._pick(_rowptr(self.owners()[kept], len(self)), kept)
+    def all_rows(self) -> tuple[Array, Array]:
+        """The item and the time of every row of any kind that has a time."""
+        timed = [(rows.item, rows.time) for rows in self.events.values() if rows.time is not None]
+        items, times = zip(*timed or [(np.zeros(0, np.int32), np.zeros(0))], strict=True)
+        return np.concatenate(items), np.concatenate(times)
 
-    def keeping(self, users: Array, items: Array) -> "History":
-        """The part within two masks, numbered anew."""
-        part = self.where(items[self.item]).take(np.flatnonzero(users))
-        return replace(part, item=(np.cumsum(items, dtype=np.int32) - 1)[part.item])
+    def used_nodes(self) -> tuple[Array, Array]:
+        """Masks of the users and of the items that are in any row."""
+        users, items = np.zeros(len(self), bool), np.zeros(self.num_items, bool)
+        for rows in self.events.values():
+            users |= rows.degrees() > 0
+            items[rows.item] = True
+        return users, items
 
-    def transposed(self, num_items: int) -> "History":
-        """Each item's users."""
-        order = np.argsort(self.item, kind="stable")
-        by_item = self._pick(_rowptr(self.item, num_items), order)
-        return replace(by_item, item=self.owners()[order].astype(np.int32))
+    def map(self, function: Callable[[Pairs], Pairs]) -> "History":
+        """Apply ``function`` to the rows of each kind of event."""
+        return replace(self, events={name: function(rows) for name, rows in self.events.items()})
 
-    def find(self, other: "History") -> tuple[Array, Array]:
-        """Where each pair of ``other`` belongs among these, and whether it is there."""
-        ours, theirs = ((part.owners() << 31) + part.item for part in (self, other))
-        place = ours.searchsorted(theirs)
-        return place, np.append(ours, -1)[place] == theirs
+    def take(self, users: Array) -> "History":
+        return self.map(lambda rows: rows.take(users))
 
-    def merged(self, new: "History", count_repeats: bool) -> "History":
-        """With the pairs of ``new``, which may have more rows, and has times if this one has.
+    def subset(self, users: Array, items: Array) -> "History":
+        """Subset to the users and items in two masks."""
+        return replace(self.map(lambda rows: rows.subset(users, items)), num_items=int(items.sum()))
 
-        The weights of a pair in both add up if repeats count, or else the larger holds.
-        """
-        place, known = self.find(new)
+    def merge(self, new: "History") -> "History":
+        """Add the rows of ``new``, which may have more users, items and kinds of event."""
+        events = {name: with_rows(rows, len(new)) for name, rows in self.events.items()}
+        for name, rows in new.events.items():
+            events[name] = self._merge(events[name], rows) if name in events else rows
+        return replace(self, events=events, num_items=new.num_items)
 
-        def joined(old: Array, values: Array, combine: np.ufunc) -> Array:
-            out = old.copy()
-            out[place[known]] = combine(old[place[known]], values[known])
-            return np.insert(out, place[~known], values[~known])
-
-        weight = time = None
-        if count_repeats or self.weight is not None or new.weight is not None:
-            weight = joined(self.weights(), new.weights(), np.add if count_repeats else np.maximum)
-        if self.time is not None and new.time is not None:
-            time = joined(self.time, new.time, np.maximum)
-        rowptr = padded(self.rowptr, len(new) + 1, self.rowptr[-1]) + new.where(~known).rowptr
-        return History(rowptr, joined(self.item, new.item, np.maximum), weight, time)
-
-    def check(self, num_users: int, num_items: int) -> None:
-        check("history.rowptr", self.rowptr, np.int64, num_users + 1)
-        check("history.item", self.item, np.int32, self.rowptr[-1])
-        check_range("history.item", self.item, num_items)
-        if self.rowptr[0] or (self.counts() < 0).any():
-            raise ValueError("history.rowptr must rise from 0")
-        if not np.isin(np.flatnonzero(self.item[1:] <= self.item[:-1]) + 1, self.rowptr).all():
-            raise ValueError("history.item must rise within each row")
-        if self.weight is not None:
-            check("history.weight", self.weight, np.float32, len(self.item))
-        if self.time is not None:
-            check("history.time", self.time, np.float64, len(self.item))
-
-    def _pick(self, rowptr: Array, pairs: Array) -> "History":
-        weight, time = (None if part is None else part[pairs] for part in (self.weight, self.time))
-        return History(rowptr, self.item[pairs], weight, time)
+    def _merge(self, old: Pairs, new: Pairs) -> Pairs:
+        """Sort the rows of the users in ``new`` again, and copy those of the others."""
+        touched = np.flatnonzero(new.degrees())
+        both = _stack(old.take(touched), new.take(touched))
+        count = len(touched)
+        user = both.users() % max(1, count)
+        merged = sorted_rows(user, both.item, count, both.weight, both.time, self.count_repeats)
+        source = np.arange(len(old))
+        source[touched] = len(old) + np.arange(count)
+        return _stack(old, merged).take(source)
 
 
-def _rowptr(owners: Array, rows: int) -> Array:
-    return np.append(0, np.bincount(owners, minlength=rows).cumsum(dtype=np.int64))
+def latest_time(times: Array, is_clock: bool) -> float:
+    """The latest of ``times``, apart from any that are dated far ahead by mistake."""
+    if not times.size:
+        return -np.inf
+    first, last = np.quantile(times, [0.01, 0.99], method="lower")
+    limit = last + (last - first) / 2 if is_clock and last > first else np.inf
+    return float(
+        times[times <= min(limit, clock.time() if first <= clock.time() else np.inf)].max()
+    )
+
+
+def sorted_rows(
+    user: Array,
+    item: Array,
+    num_users: int,
+    weight: Array | None,
+    time: Array | None,
+    count_repeats: bool,
+) -> Pairs:
+    """A log's rows as a matrix of :class:`History`. Rows that differ only in weight are merged."""
+    if time is None:
+        shape = num_users, int(item.max(initial=0)) + 1
+        return Pairs.from_rows(user, item, shape, weight, None, count_repeats)
+    order = np.argsort(time, kind="stable")
+    order = order[np.argsort(((user.astype(np.int64) << 31) + item)[order], kind="stable")]
+    weight = np.ones(len(user)) if weight is None and count_repeats else weight
+    rowptr = np.append(0, np.bincount(user, minlength=num_users).cumsum(dtype=np.int64))
+    weight = None if weight is None else weight[order].astype(np.float32)
+    rows = Pairs(rowptr, item[order].astype(np.int32), weight, time[order])
+    return _merge_runs(rows, count_repeats, same_time=True)
+
+
+def _merge_runs(rows: Pairs, count_repeats: bool, same_time: bool = False) -> Pairs:
+    """Merge each run of a user's rows that have the same item and, if asked, the same time."""
+    assert rows.time is not None
+    is_first = np.ones(len(rows.item) + 1, bool)
+    is_first[1:-1] = rows.item[1:] != rows.item[:-1]
+    if same_time:
+        is_first[1:-1] |= rows.time[1:] != rows.time[:-1]
+    is_first[rows.rowptr] = True
+    if is_first.all():
+        return rows
+    bounds, combine = np.flatnonzero(is_first), np.add if count_repeats else np.maximum
+    weight = None if rows.weight is None else combine.reduceat(rows.weight, bounds[:-1])
+    rowptr = bounds.searchsorted(rows.rowptr).astype(np.int64)
+    return Pairs(rowptr, rows.item[bounds[:-1]], weight, rows.time[bounds[1:] - 1])
+
+
+def _stack(top: Pairs, bottom: Pairs) -> Pairs:
+    """The rows of ``top``, then those of ``bottom``."""
+    weighted = top.weight is not None or bottom.weight is not None
+    return Pairs(
+        np.append(top.rowptr, top.rowptr[-1] + bottom.rowptr[1:]),
+        np.append(top.item, bottom.item),
+        np.append(top.weights(), bottom.weights()) if weighted else None,
+        None if top.time is None or bottom.time is None else np.append(top.time, bottom.time),
+    )

@@ -1,50 +1,95 @@
-"""A snapshot on disk. ``docs/formats.md`` describes the file."""
+"""A snapshot on disk. Every key of the file is written out here, and in ``docs/formats.md``."""
 
 from collections.abc import Callable
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from .. import _storage
 from .._storage import StrPath
-from ..logs.vocabulary import given
-from .arrays import Array
+from ..logs.ids import Vocabulary, given
+from ..logs.pairs import Array, Pairs
+from .arrays import check
 from .catalogue import Catalogue
-from .history import History
+from .history import TARGET, History
 from .layers import Layers
+from .rules import Rules
 from .snapshot import Snapshot
-from .terms import Terms
+from .terms import Bias, Embedding, Friends, ItemTable, OwnHistory, Term, terms_of_settings
 
 Arrays = dict[str, Array]
 Content = dict[str, Any]
-_PARTS = {"history": History, "layers": Layers, "terms": Terms, "catalogue": Catalogue}
+# Each kind of term: its class, and the file's keys for the arguments of that class, in order.
+TERMS: dict[str, tuple[type[Term], str]] = {
+    "embedding": (Embedding, "weights norm_power"),
+    "item_table": (ItemTable, "weights table events decays length_power"),
+    "own_history": (OwnHistory, "weights event half_lives"),
+    "friends": (Friends, "weights"),
+    "bias": (Bias, "weights signals values"),
+}
 
 
 def write(path: StrPath, snapshot: Snapshot) -> None:
-    """Each array is a tensor under its attribute's name, and all else is JSON."""
+    history, rules = snapshot.history, snapshot.rules
+    others = [name for name in history.events if name != TARGET]
     arrays = {"user_vectors": snapshot.user_vectors, "item_vectors": snapshot.item_vectors}
+    matrices = {
+        "history": history.events[TARGET],
+        "friends": snapshot.friends,
+        "disliked": rules.disliked,
+    }
+    matrices |= {f"events.{n}": history.events[name] for n, name in enumerate(others)}
+    matrices |= {f"tables.{name}": table for name, table in snapshot.tables.items()}
+    for name, pairs in matrices.items():
+        if pairs is not None:
+            parts = {
+                "rowptr": pairs.rowptr,
+                "item": pairs.item,
+                "weight": pairs.weight,
+                "time": pairs.time,
+            }
+            arrays |= {f"{name}.{key}": part for key, part in parts.items() if part is not None}
     content = {
         "user_ids": snapshot.users.ids.tolist(),
         "item_ids": snapshot.items.ids.tolist(),
+        "history": {
+            "count_repeats": history.count_repeats,
+            "event_weights": history.event_weights,
+            "full_weight": history.full_weight,
+        },
+        "events": others,
+        "tables": list(snapshot.tables),
+        "terms": _write_terms("terms", snapshot.terms, arrays),
+        "session_terms": _write_terms("session_terms", snapshot.session_terms, arrays),
+        "user_weight": snapshot.user_weight,
+        "chosen": snapshot.chosen,
+        "blocked_ids": rules.blocked.ids.tolist(),
+        "disliking_user_ids": rules.users.ids.tolist(),
+        "disliked_item_ids": rules.items.ids.tolist(),
         "config": snapshot.config,
         "reading": snapshot.reading,
         "counted_logs": snapshot.counted_logs,
         "untrained_pairs": snapshot.untrained_pairs,
         "validation": snapshot.validation,
     }
-    for name in _PARTS:
-        if (part := getattr(snapshot, name)) is not None:
-            fields = {key: value for key, value in vars(part).items() if value is not None}
-            tensors = {key for key, value in fields.items() if isinstance(value, np.ndarray)}
-            arrays |= {f"{name}.{key}": fields[key] for key in tensors}
-            content[name] = {key: value for key, value in fields.items() if key not in tensors}
+    if (layers := snapshot.layers) is not None:
+        content["layers"] = {"exponent": layers.exponent}
+        arrays |= {
+            "layers.table": layers.table,
+            "layers.alpha": layers.alpha,
+            "layers.messages": layers.messages,
+        }
+    if (catalogue := snapshot.catalogue) is not None:
+        content["catalogue"] = {"titles": catalogue.titles, "tags": catalogue.tags}
+        arrays |= {"catalogue.vectors": catalogue.vectors, "catalogue.placed": catalogue.placed}
     _storage.save(path, "recommender", arrays, content)
 
 
 def read(path: StrPath, from_version_1: Callable[[Arrays, Content], Snapshot]) -> Snapshot:
-    """The checked snapshot in a file. Version 1 holds no final embeddings, so it needs help."""
+    """The checked snapshot in a file. Version 1 holds no final embeddings, so it needs torch."""
     arrays, content = _storage.load(path, "recommender", "numpy")
-    parse = from_version_1 if content["format_version"] == 1 else _from_version_2
+    parse = (from_version_1, _from_version_2, _from_version_3)[content["format_version"] - 1]
     try:
         return parse(arrays, content).checked()
     except (LookupError, RuntimeError, TypeError, ValueError) as error:
@@ -53,25 +98,110 @@ def read(path: StrPath, from_version_1: Callable[[Arrays, Content], Snapshot]) -
         ) from error
 
 
-def _from_version_2(arrays: Arrays, content: Content) -> Snapshot:
-    def part(name: str) -> Any:
-        prefix = f"{name}."
-        own = {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
-        return _PARTS[name](**content[name], **own)
+def read_ids(content: Content, key: str) -> Vocabulary:
+    return given(content[key], len(content[key]), key)
 
-    users, items = (given(content[key], len(content[key]), key) for key in ("user_ids", "item_ids"))
+
+def term_to_dict(term: Term) -> Content:
+    kind = next(kind for kind, (cls, _) in TERMS.items() if type(term) is cls)
+    values = (getattr(term, one.name) for one in fields(term))
+    return {"kind": kind, **dict(zip(TERMS[kind][1].split(), values, strict=True))}
+
+
+def term_from_dict(stored: Content) -> Term:
+    """The inverse of :func:`term_to_dict`. A last key that is absent takes its default."""
+    cls, keys = TERMS[stored["kind"]]
+    values = (stored[key] for key in keys.split() if key in stored)
+    return cls(*(tuple(value) if isinstance(value, list) else value for value in values))
+
+
+def _write_terms(name: str, terms: tuple[Term, ...], arrays: Arrays) -> list[Content]:
+    """The terms as JSON. Their arrays are moved to ``arrays``."""
+    stored = [term_to_dict(term) for term in terms]
+    for n, term in enumerate(stored):
+        for key in [key for key, value in term.items() if isinstance(value, np.ndarray)]:
+            arrays[f"{name}.{n}.{key}"] = term.pop(key)
+    return stored
+
+
+def _read_terms(name: str, arrays: Arrays, content: Content) -> tuple[Term, ...]:
+    def arrays_of(prefix: str) -> Arrays:
+        return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
+
+    return tuple(
+        term_from_dict(term | arrays_of(f"{name}.{n}.")) for n, term in enumerate(content[name])
+    )
+
+
+def _read_pairs(name: str, arrays: Arrays) -> Pairs:
+    weight, time = arrays.get(f"{name}.weight"), arrays.get(f"{name}.time")
+    return Pairs(arrays[f"{name}.rowptr"], arrays[f"{name}.item"], weight, time)
+
+
+def _read_common(arrays: Arrays, content: Content) -> Snapshot:
+    """The parts that versions 2 and 3 store alike."""
+    layers = catalogue = None
+    if "layers" in content:
+        parts = arrays["layers.table"], arrays["layers.alpha"], arrays["layers.messages"]
+        layers = Layers(*parts, content["layers"]["exponent"])
+    if "catalogue" in content:
+        texts = content["catalogue"]["titles"], content["catalogue"]["tags"]
+        catalogue = Catalogue(*texts, arrays["catalogue.vectors"], arrays["catalogue.placed"])
+    items, count_repeats = (
+        read_ids(content, "item_ids"),
+        (content["reading"] or {}).get("count_repeats", False),
+    )
     return Snapshot(
-        users,
+        read_ids(content, "user_ids"),
         items,
         arrays["user_vectors"],
         arrays["item_vectors"],
-        part("history"),
-        part("layers") if "layers" in content else None,
-        part("terms") if "terms" in content else None,
-        part("catalogue") if "catalogue" in content else None,
-        content["config"],
-        content["reading"],
-        tuple(content["counted_logs"]),
-        content["untrained_pairs"],
-        content["validation"],
+        History({TARGET: _read_pairs("history", arrays)}, len(items), count_repeats),
+        layers,
+        catalogue=catalogue,
+        config=content["config"],
+        reading=content["reading"],
+        counted_logs=tuple(content["counted_logs"]),
+        untrained_pairs=content["untrained_pairs"],
+        validation=content["validation"],
+    )
+
+
+def _from_version_3(arrays: Arrays, content: Content) -> Snapshot:
+    snapshot, stored = _read_common(arrays, content), content["history"]
+    events = {name: _read_pairs(f"events.{n}", arrays) for n, name in enumerate(content["events"])}
+    settings = stored["count_repeats"], stored["event_weights"], stored["full_weight"]
+    blocked, users, items = (
+        read_ids(content, key) for key in ("blocked_ids", "disliking_user_ids", "disliked_item_ids")
+    )
+    return replace(
+        snapshot,
+        history=History(snapshot.history.events | events, len(snapshot.items), *settings),
+        terms=_read_terms("terms", arrays, content),
+        session_terms=_read_terms("session_terms", arrays, content),
+        user_weight=content["user_weight"],
+        tables={name: _read_pairs(f"tables.{name}", arrays) for name in content["tables"]},
+        friends=_read_pairs("friends", arrays) if "friends.item" in arrays else None,
+        rules=Rules(blocked, users, items, _read_pairs("disliked", arrays)),
+        chosen=content["chosen"],
+    )
+
+
+def _from_version_2(arrays: Arrays, content: Content) -> Snapshot:
+    """Version 2 has one item table, whose rows are padded with zeros, and one bias."""
+    snapshot, chosen = _read_common(arrays, content), content.get("terms", {}).get("chosen", {})
+    count, tables = len(snapshot.items), {}
+    if "terms.neighbours" in arrays:
+        neighbours, similarity = arrays["terms.neighbours"], arrays["terms.similarity"]
+        check("terms.similarity", similarity, np.float32, count, neighbours.shape[1])
+        if not 0 <= neighbours.min(initial=0) <= neighbours.max(initial=0) < count:
+            raise ValueError("terms.neighbours holds a position that is out of range")
+        cells = similarity.nonzero()
+        entries = cells[0], neighbours[cells], (count, count), similarity[cells]
+        tables["items"] = Pairs.from_rows(*entries, count_repeats=True)
+    snapshot = replace(
+        snapshot, terms=terms_of_settings(chosen, bool(tables)), tables=tables, chosen=chosen
+    )
+    return snapshot.map_terms(
+        lambda t: replace(t, values=arrays["terms.bias"]) if isinstance(t, Bias) else t
     )

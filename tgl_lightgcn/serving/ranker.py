@@ -1,78 +1,92 @@
 """A snapshot's answers by position, in NumPy."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Array, inner_products, units
-from .history import History
+from ..logs.pairs import Array, Pairs
+from .arrays import inner_products, units
+from .history import TARGET
 from .layers import Layers
-from .selection import Ranked, best
+from .selection import Filter, Ranked
 from .snapshot import Snapshot
+from .terms import Bias, Embedding, Query, Share, Term
+from .trends import trending
 
 _SCORES_AT_ONCE = 1 << 22
 _ROWS_AT_ONCE = 64  # at least, so that a large table of items is not read again for every few users
 _PAIRS_AT_ONCE = 1 << 14
 
 
-class Query(NamedTuple):
-    """Some users, known or not."""
-
-    vectors: Array  # [rows, F]
-    history: History
-
-    def take(self, rows: Array) -> "Query":
-        return Query(self.vectors[rows], self.history.take(rows))
-
-
 class Ranker:
     """Scores and ranks for one snapshot. It holds nothing that a query changes."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+        self.snapshot, self.terms = snapshot, snapshot.terms
+        first = self.terms[0]
+        plain = type(first) is Embedding and not first.norm_power
+        self.is_inner_product = plain and len(self.terms) == 1
 
     def known(self, users: Array) -> Query:
-        return Query(self.snapshot.user_vectors, self.snapshot.history).take(users)
+        """The query for the users at these positions."""
+        return Query(self.snapshot.user_vectors[users], self.snapshot.history.take(users), users)
 
-    def folded_in(self, items: Array) -> Query:
-        """Someone who has these items, oldest first, and no embedding."""
-        layers = self._layers("fold in a user")
-        if not layers.depth:
-            raise ValueError("A model with no layers cannot fold in a user. Use update().")
-        distinct, age = np.unique(items[::-1], return_index=True)
-        history = History(np.array([0, len(distinct)]), distinct.astype(np.int32), None, -1.0 * age)
-        return Query(layers.received(history), history)
+    def folded_in(self, baskets: Pairs) -> Query:
+        """The query for new users, who each have a row of ``baskets`` and no embedding."""
+        snapshot, layers = self.snapshot, self.snapshot.layers
+        if baskets.weight is not None and (full := snapshot.history.full_weight):
+            largest = np.zeros(len(baskets), np.float32)
+            np.maximum.at(largest, baskets.users(), baskets.weight)
+            baskets = replace(baskets, weight=full * baskets.weight / largest[baskets.users()])
+        history = replace(snapshot.history, events={TARGET: baskets})
+        if layers is not None and layers.depth:
+            return Query(layers.received(history.graph), history)
+        shares = (
+            baskets.weights() / np.bincount(baskets.users(), baskets.weights())[baskets.users()]
+        )
+        return Query(baskets.matmul(shares, snapshot.item_vectors), history)
 
     def scores(self, query: Query) -> Array:
-        """``[rows, items]``."""
-        vectors, items, terms = query.vectors, self.snapshot.item_vectors, self.snapshot.terms
-        if terms is None:
-            return inner_products(vectors, items)
-        scores = inner_products(vectors * terms.embedding_scale(vectors)[:, None], items)
-        terms.add_to(scores, query.history)
+        """``[rows, items]``. With a session, that is its score plus a share of the user's own."""
+        if query.session is None:
+            return self.sum_of(self.terms, query)
+        scores = self.sum_of(self.snapshot.session_terms or self.terms, query.session)
+        if query.users is not None:
+            scores += self.snapshot.user_weight * self.personal_scores(query)
         return scores
 
-    def top(self, query: Query, k: int, allowed: Array | None, exclude_seen: bool) -> Ranked:
-        """Each row's best items within the mask ``allowed``."""
-        return top_of(self.scores, query, k, len(self.snapshot.items), allowed, exclude_seen)
+    def personal_scores(self, query: Query) -> Array:
+        """The score without the terms that are the same for every user."""
+        return self.sum_of(tuple(t for t in self.terms if not isinstance(t, Bias)), query)
 
-    def popular(self, k: int, allowed: Array | None) -> Ranked:
-        """The items with the most users, scored by that number."""
-        counts = self._popularity
-        return best((counts if allowed is None else np.where(allowed, counts, -np.inf))[None], k)
+    def sum_of(self, terms: tuple[Term, ...], query: Query) -> Array:
+        scores = terms[0].scores(query, self.snapshot)
+        for term in terms[1:]:
+            term.add_to(scores, query, self.snapshot)
+        return scores
 
-    def similar(self, of_items: bool, rows: Array, k: int, allowed: Array | None) -> Ranked:
-        """The nearest others by the cosine of the final embeddings."""
-        keys = self._unit_items if of_items else self._unit_users
-        itself = History(np.arange(len(rows) + 1), rows.astype(np.int32))
-        return self._nearest(Query(keys[rows], itself), keys, k, allowed)
+    def top(self, query: Query, k: int, allowed: Filter) -> Ranked:
+        """Each row's best items."""
+        if self.is_inner_product and query.session is None:
+            return self.nearest(query.vectors, self.snapshot.item_vectors, k, allowed)
+        count = len(query.vectors)
+
+        def score(rows: Array) -> Array:
+            return self.scores(query if len(rows) == count else query.take(rows))
+
+        return top_of(score, (count, len(self.snapshot.items)), k, allowed)
+
+    def nearest(self, queries: Array, keys: Array, k: int, allowed: Filter) -> Ranked:
+        """Each query's best keys by inner product."""
+        shape = len(queries), len(keys)
+        return top_of(lambda rows: inner_products(queries[rows], keys), shape, k, allowed)
 
     def pair_scores(self, users: Array, items: Array) -> Array:
         """The score of each pair."""
         snapshot, out = self.snapshot, np.empty(len(users), np.float32)
-        if self._is_inner_product:
+        if self.is_inner_product:
             for start in range(0, len(users), _PAIRS_AT_ONCE):
                 some = slice(start, start + _PAIRS_AT_ONCE)
                 ends = snapshot.user_vectors[users[some]], snapshot.item_vectors[items[some]]
@@ -81,86 +95,76 @@ class Ranker:
         distinct, row = np.unique(users, return_inverse=True)
         order = np.argsort(row)
         firsts = np.append(0, np.bincount(row).cumsum())
-        for block in _blocks(len(distinct), len(snapshot.items)):
+        for block in blocks(len(distinct), len(snapshot.items)):
             pairs = order[firsts[block[0]] : firsts[block[-1] + 1]]
             scores = self.scores(self.known(distinct[block]))
             out[pairs] = scores[row[pairs] - block[0], items[pairs]]
         return out
 
-    def explain(self, user: int, item: int) -> tuple[Array, Array, float]:
-        """The user's items, each one's term of the score, and the term that belongs to none."""
-        layers, terms, row = self._layers("explain a score"), self.snapshot.terms, np.array([user])
-        query, target = self.known(row), self.snapshot.item_vectors[item]
-        sent = layers.shares(row)[0] @ (layers.messages[:, query.history.item] @ target)
-        by_item = layers.edge_values(query.history) * sent
-        own = query.vectors[0] @ target - by_item.sum()
-        by_item, own = self._learned_parts(query, item, by_item, own)
-        if terms is None:
-            return query.history.item, by_item, own
-        scale = terms.embedding_scale(query.vectors)[0]
-        through_table, bias = terms.contributions(query.history, item)
-        return query.history.item, scale * by_item + through_table, scale * own + bias
-
-    @property
-    def _is_inner_product(self) -> bool:
-        return self.snapshot.terms is None
-
-    def _learned_parts(
-        self, query: Query, item: int, by_item: Array, own: float
-    ) -> tuple[Array, float]:
-        """The parts of the first term before its scale, given those of the inner product."""
-        return by_item, own
-
-    def _nearest(self, query: Query, keys: Array, k: int, allowed: Array | None) -> Ranked:
-        return top_of(
-            lambda some: inner_products(some.vectors, keys), query, k, len(keys), allowed, True
-        )
-
-    def _layers(self, purpose: str) -> Layers:
-        if self.snapshot.layers is None:
-            raise ValueError(
-                f"This recommender has only the vectors of its model, so it cannot {purpose}. "
-                "That needs LightGCN: fit without model=."
-            )
-        return self.snapshot.layers
+    def explain(self, user: int, item: int) -> list[Share]:
+        """Each term's share of one score."""
+        require_layers(self.snapshot, "explain a score")
+        query = self.known(np.array([user]))
+        return [term.explain(query, item, self.snapshot) for term in self.terms]
 
     @cached_property
-    def _popularity(self) -> Array:
-        counts = np.bincount(self.snapshot.history.item, minlength=len(self.snapshot.items))
-        return counts.astype(np.float32)
+    def trending(self) -> Array:
+        return trending(self.snapshot.history)
 
     @cached_property
-    def _unit_items(self) -> Array:
+    def unblocked(self) -> Array | None:
+        """A mask of the items that are not on the block list, or None if that is empty."""
+        blocked, items = self.snapshot.rules.blocked, self.snapshot.items
+        return ~np.isin(np.arange(len(items)), items.find(blocked.ids)) if len(blocked) else None
+
+    def disliked(self, user_ids: Array | list[object]) -> list[Pairs]:
+        """The items that each of these users rated low, as one matrix; or none if nobody did."""
+        rules = self.snapshot.rules
+        if not rules.disliked.item.size:
+            return []
+        rows = rules.users.find(user_ids)
+        return [self._disliked.take(np.where(rows < 0, len(rules.users), rows))]
+
+    @cached_property
+    def unit_items(self) -> Array:
         return units(self.snapshot.item_vectors)
 
     @cached_property
-    def _unit_users(self) -> Array:
+    def unit_users(self) -> Array:
         return units(self.snapshot.user_vectors)
+
+    @cached_property
+    def _disliked(self) -> Pairs:
+        return self.snapshot.rules.disliked_among(self.snapshot.items)
+
+
+def require_layers(snapshot: Snapshot, purpose: str) -> Layers:
+    if snapshot.layers is None:
+        raise ValueError(
+            f"This recommender has only the vectors of its model, so it cannot {purpose}. "
+            "That needs LightGCN: fit again without model=."
+        )
+    return snapshot.layers
 
 
 def top_of(
-    score: Callable[[Query], Array],
-    query: Query,
-    k: int,
-    width: int,
-    allowed: Array | None,
-    exclude_seen: bool,
+    score: Callable[[Array], Array], shape: tuple[int, int], k: int, allowed: Filter
 ) -> Ranked:
-    """The best of each row's ``width`` scores, which are computed a block of rows at a time."""
-    count = len(query.vectors)
+    """The best of each row of a matrix of this shape. ``score`` gives a block of its rows."""
+    count, k = shape[0], min(k, shape[1])
     values, found = np.empty((count, k), np.float32), np.empty((count, k), np.int64)
-    barred = None if allowed is None else np.where(allowed, 0, -np.inf).astype(np.float32)
-    for block in _blocks(count, width):
-        some = query if len(block) == count else query.take(block)
-        scores = score(some)
-        if barred is not None:
-            scores += barred
-        if exclude_seen:
-            scores[some.history.owners(), some.history.item] = -np.inf
-        values[block], found[block] = best(scores, k)
+    for rows in blocks(*shape):
+        own = allowed if len(rows) == count else allowed.take(rows)
+        values[rows], found[rows] = own.select(score(rows), k)
     return values, found
 
 
-def _blocks(count: int, width: int) -> Iterator[Array]:
+def top_for_all(scores: Array, count: int, k: int, allowed: Filter) -> Ranked:
+    """:func:`top_of` for ``count`` rows that all have the same ``scores``."""
+    return top_of(lambda rows: np.tile(scores, (len(rows), 1)), (count, len(scores)), k, allowed)
+
+
+def blocks(count: int, width: int) -> Iterator[Array]:
+    """The numbers of ``count`` rows, in blocks whose scores take a bounded memory."""
     size = _ROWS_AT_ONCE * max(1, _SCORES_AT_ONCE // width // _ROWS_AT_ONCE)
     return (np.arange(start, min(start + size, count)) for start in range(0, count, size))

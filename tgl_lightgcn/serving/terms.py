@@ -1,127 +1,272 @@
-"""The terms of a score beside the embeddings'."""
+"""The terms whose sum is a score.
+
+To add a term, write its class here, give it a line in ``model_file.TERMS``, and offer it in
+``terms/choosing.py``. Validation then fits its weights, and every query and ``explain`` use it.
+"""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .arrays import Array, check, check_range, inverse_power, lengths, padded
-from .history import History
+from ..logs.pairs import Array, Pairs
+from .arrays import check, inner_products, inverse_power, lengths, padded
+from .history import TARGET, History
+from .layers import Layers
+from .trends import POPULARITY, TRENDS, item_signals
 
-_TRENDS = {"short_trend": 0.02, "long_trend": 0.1}  # the latest share of all pairs
+
+class Query(NamedTuple):
+    """Some users to score for, who may be known to the model or not."""
+
+    vectors: Array  # [rows, F]
+    history: History
+    users: Array | None = None  # their positions, if they are known
+    session: "Query | None" = None  # what each of them has in the cart now
+
+    def take(self, rows: Array) -> "Query":
+        users = None if self.users is None else self.users[rows]
+        session = self.session and self.session.take(rows)
+        return Query(self.vectors[rows], self.history.take(rows), users, session)
 
 
-def item_signals(history: History, num_items: int) -> dict[str, Array]:
-    """The log of each item's users and, with times, of those among the latest pairs.
+class Model(Protocol):
+    """The parts of a snapshot that terms read."""
 
-    Each is centred on the pairs, so that a typical item's bias is 0.
-    """
-    signals = {"popularity": np.log(np.bincount(history.item, minlength=num_items).clip(1))}
-    if history.time is not None and len(history.time):
-        starts = np.quantile(history.time, [1 - share for share in _TRENDS.values()])
-        for name, start in zip(_TRENDS, starts, strict=True):
-            recent = history.item[history.time >= start]
-            signals[name] = np.log1p(np.bincount(recent, minlength=num_items))
-    return {
-        name: (values - values[history.item].sum() / max(1, len(history.item))).astype(np.float32)
-        for name, values in signals.items()
-    }
+    @property
+    def item_vectors(self) -> Array: ...
+    @property
+    def history(self) -> History: ...
+    @property
+    def layers(self) -> Layers | None: ...
+    @property
+    def tables(self) -> dict[str, Pairs]: ...
+    @property
+    def friends(self) -> Pairs | None: ...
+
+
+class Share(NamedTuple):
+    """A term's share of one score: what each of some items adds, and a named rest."""
+
+    name: str | None = None
+    rest: float = 0.0
+    items: Array = np.zeros(0, np.int32)
+    by_item: Array = np.zeros(0, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
-    r"""A sparse item-to-item table :math:`S` and a bias :math:`b`, each optional.
+class Term:
+    """A part of the score. It is linear in its ``weights``, so that validation can fit them."""
 
-    .. math::
-        s(u, i) = a_u \, e_u \cdot e_i + c_u \sum_j h_{uj} S_{ji} + b_i
+    weights: tuple[float, ...] = (1.0,)
 
-    ``chosen`` is a JSON object. These keys of it take part, and each is 0 if absent:
+    @property
+    def name(self) -> str:
+        """What ``explain`` calls this term."""
+        raise NotImplementedError
 
-    - ``norm_power``: :math:`a_u = \|e_u\|^{-power}`.
-    - ``decay``: :math:`h_{uj} = n^{-decay}` for the user's n-th latest item.
-    - ``length_power``: :math:`c_u` is the number of the user's items to the minus this power.
-    - ``embedding_popularity``, and the names in :func:`item_signals`: their weights in :math:`b`.
+    def add_to(self, scores: Array, query: Query, model: Model) -> None:
+        """Add this term to ``scores``, which are ``[rows, items]``."""
+        raise NotImplementedError
+
+    def scores(self, query: Query, model: Model) -> Array:
+        scores = np.zeros((len(query.vectors), len(model.item_vectors)), np.float32)
+        self.add_to(scores, query, model)
+        return scores
+
+    def explain(self, query: Query, item: int, model: Model) -> Share:
+        """This term's share of the score of ``item``, for a query of one user."""
+        return Share(self.name, self.scores(query, model)[0, item])
+
+    def refresh(self, history: History) -> "Term":
+        """Recompute what this term derives from the history, which may have more items now."""
+        return self
+
+    def subset(self, items: Array) -> "Term":
+        """Subset to the items in a mask."""
+        return self
+
+    def check(self, model: Model) -> None:
+        """Raise an error unless this term fits ``model``."""
+        check("weights", np.array(self.weights, np.float32), np.float32, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding(Term):
+    r"""The model's own score, :math:`e_u \cdot e_i / \|e_u\|^{p}`, where :math:`p` is 0 or 1."""
+
+    norm_power: float = 0
+    name = "own embedding"
+
+    def user_scale(self, vectors: Array) -> Array:
+        return self.weights[0] * inverse_power(lengths(vectors), self.norm_power)
+
+    def scores(self, query: Query, model: Model) -> Array:
+        scaled = query.vectors * self.user_scale(query.vectors)[:, None]
+        return inner_products(scaled, model.item_vectors)
+
+    def add_to(self, scores: Array, query: Query, model: Model) -> None:
+        scores += self.scores(query, model)
+
+    def explain(self, query: Query, item: int, model: Model) -> Share:
+        """Each item adds its message. The rest is the user's own row of layer 0."""
+        layers, graph, target = model.layers, query.history.graph, model.item_vectors[item]
+        assert layers is not None
+        sent = layers.shares(query.users)[0] @ (layers.messages[:, graph.item] @ target)
+        by_item, scale = layers.edge_values(graph) * sent, self.user_scale(query.vectors)[0]
+        rest = query.vectors[0] @ target - by_item.sum()
+        return Share(self.name, scale * rest, graph.item, scale * by_item)
+
+
+@dataclass(frozen=True, eq=False)
+class ItemTable(Term):
+    r"""What the user's items recommend, :math:`n_u^{-q} \sum_j h_{uj} S_{ji}`.
+
+    :math:`S` is one of the model's sparse tables, and :math:`n_u` the number of the user's pairs.
+    Each weight belongs to a kind of event and a decay :math:`d`: it adds :math:`r^{-d}`, times
+    the pair's strength, to :math:`h_{uj}` for the user's r-th latest item of that kind.
     """
 
-    neighbours: Array | None = None  # [items, n] int32: row j lists its targets i
-    similarity: Array | None = None  # [items, n] float32, padded with zeros
-    bias: Array | None = None  # [items] float32
-    chosen: dict[str, Any] = field(default_factory=dict)
+    table: str = "items"
+    events: tuple[str, ...] = (TARGET,)
+    decays: tuple[float, ...] = (0.0,)
+    length_power: float = 0.0  # q
+    name = "item table"
 
-    def embedding_scale(self, vectors: Array) -> Array:
-        """:math:`a_u` for each of the users' vectors."""
-        return inverse_power(lengths(vectors), self.chosen.get("norm_power", 0))
+    def add_to(self, scores: Array, query: Query, model: Model) -> None:
+        table = model.tables[self.table]
+        for rows in self._weighted_rows(query.history):
+            starts, stops = table.rowptr[rows.item], table.rowptr[rows.item + 1]
+            spans, sizes = list(map(slice, starts.tolist(), stops.tolist())), stops - starts
+            weights, similarity = rows.weights(), table.weights()
+            for out, own in zip(scores, rows.row_slices(), strict=True):
+                if spans[own]:
+                    values = np.concatenate([similarity[span] for span in spans[own]])
+                    values *= weights[own].repeat(sizes[own])
+                    np.add.at(out, np.concatenate([table.item[s] for s in spans[own]]), values)
 
-    def first_term(self, vectors: Array, history: History, of_items: bool) -> Array:
-        """One side's vectors, such that their inner products are LightGCN's own scores."""
-        if not of_items:
-            vectors = vectors * self.embedding_scale(vectors)[:, None]
-        if not (weight := self.chosen.get("embedding_popularity")):
-            return vectors
-        last = np.ones(len(vectors), np.float32)
-        if of_items:
-            last *= weight * item_signals(history, len(vectors))["popularity"]
-        return np.column_stack([vectors, last])
+    def explain(self, query: Query, item: int, model: Model) -> Share:
+        items, by_item = [Share().items], [Share().by_item]
+        for rows in self._weighted_rows(query.history):
+            near = model.tables[self.table].take(rows.item)
+            column = np.bincount(near.users(), near.weights() * (near.item == item), len(near))
+            items, by_item = [*items, rows.item], [*by_item, rows.weights() * column]
+        return Share(items=np.concatenate(items), by_item=np.concatenate(by_item))
 
-    def history_weights(self, history: History) -> Array:
-        """:math:`c_u h_{uj}` for each pair."""
-        counts, decay = history.counts(), self.chosen.get("decay", 0)
-        scale = inverse_power(counts, self.chosen.get("length_power", 0))
-        weights = np.repeat(scale, counts)
-        return weights * history.recency() ** -decay if decay else weights
+    def check(self, model: Model) -> None:
+        numbers = np.array([self.weights, self.decays], np.float32) + np.float32(self.length_power)
+        check("weights", numbers, np.float32, 2, len(self.events))
+        if self.table not in model.tables:
+            raise ValueError(f"there is no table {self.table!r}")
 
-    def add_to(self, scores: Array, history: History) -> None:
-        """Add the last two terms to the ``[rows, items]`` scores of these histories."""
-        if self.bias is not None:
-            scores += self.bias
-        if self.neighbours is None or self.similarity is None:
+    def _weighted_rows(self, history: History) -> list[Pairs]:
+        """The users' pairs of each kind of event, with :math:`n_u^{-q} h_{uj}` as their weights."""
+        sizes = sum(history.pairs(event).degrees() for event in set(self.events))
+        scale, parts = inverse_power(np.asarray(sizes), self.length_power), []
+        for kind in dict.fromkeys(self.events):
+            views = zip(self.events, self.decays, self.weights, strict=True)
+            used = [(decay, weight) for event, decay, weight in views if event == kind and weight]
+            if used and (pairs := history.pairs(kind)).item.size:
+                ranks = pairs.recency_ranks() if any(decay for decay, _ in used) else np.float32(1)
+                weights = history.strengths(pairs) * scale.repeat(pairs.degrees())
+                weights *= sum(weight * ranks**-decay for decay, weight in used)
+                parts.append(Pairs(pairs.rowptr, pairs.item, weights))
+        return parts
+
+
+@dataclass(frozen=True, eq=False)
+class OwnHistory(Term):
+    """The user's own rows of this very item: a purchase to repeat, or a cart to complete.
+
+    Each weight multiplies ``log1p`` of their count, in which a row halves with each half-life of
+    its age. A half-life of None counts all rows alike.
+    """
+
+    event: str = TARGET
+    half_lives: tuple[float | None, ...] = (None,)
+
+    @property
+    def name(self) -> str:
+        return f"own {self.event or 'repeats'}"
+
+    def add_to(self, scores: Array, query: Query, model: Model) -> None:
+        rows, pairs = query.history.events.get(self.event), query.history.pairs(self.event)
+        if rows is None or not rows.item.size:
             return
-        weights = self.history_weights(history)
-        for row, span in zip(scores, history.spans(), strict=True):
-            items = history.item[span]
-            values = self.similarity.take(items, 0)
-            values *= weights[span, None]
-            np.add.at(row, self.neighbours.take(items, 0).ravel(), values.ravel())
+        pair_of_row, values = pairs.search(rows)[0], np.zeros(len(pairs.item))
+        for half_life, weight in zip(self.half_lives, self.weights, strict=True):
+            counted = query.history.strengths(rows)
+            if half_life and rows.time is not None:
+                counted = counted * np.exp2(
+                    (rows.time - model.history.latest_time).clip(max=0) / half_life
+                )
+            values += weight * np.log1p(np.bincount(pair_of_row, counted))
+        scores[pairs.users(), pairs.item] += values.astype(np.float32)
 
-    def contributions(self, history: History, item: int) -> tuple[Array, float]:
-        """What each pair adds to the score of ``item`` through the table, and the item's bias."""
-        bias = 0.0 if self.bias is None else float(self.bias[item])
-        if self.neighbours is None or self.similarity is None:
-            return np.zeros(len(history.item), np.float32), bias
-        column = (self.similarity[history.item] * (self.neighbours[history.item] == item)).sum(1)
-        return self.history_weights(history) * column, bias
 
-    def with_bias(self, history: History, num_items: int) -> "Terms":
-        """With the bias that the chosen weights give on this history, if they name any."""
-        signals = item_signals(history, num_items)
-        signals["embedding_popularity"] = signals["popularity"]
-        parts = [self.chosen[name] * signals[name] for name in signals if name in self.chosen]
-        return replace(self, bias=np.array(parts, np.float32).sum(0)) if parts else self
+@dataclass(frozen=True, eq=False)
+class Friends(Term):
+    """The items of the user's friends. A friend counts less among many, or with many items."""
 
-    def grown(self, num_items: int) -> "Terms":
-        """With further items, which have no neighbours and the lowest bias."""
-        neighbours, similarity = (
-            table if table is None or len(table) == num_items else padded(table, num_items)
-            for table in (self.neighbours, self.similarity)
-        )
-        bias = None if self.bias is None else padded(self.bias, num_items, self.bias.min())
-        return Terms(neighbours, similarity, bias, self.chosen)
+    name = "friends"
 
-    def keeping(self, items: Array) -> "Terms":
-        """The part within a mask of items, numbered anew."""
-        terms = replace(self, bias=None if self.bias is None else self.bias[items])
-        if self.neighbours is None or self.similarity is None:
-            return terms
-        targets, position = self.neighbours[items], (np.cumsum(items, dtype=np.int32) - 1) * items
-        similarity = np.where(items[targets], self.similarity[items], np.float32(0))
-        return replace(terms, neighbours=position[targets], similarity=similarity)
+    def add_to(self, scores: Array, query: Query, model: Model) -> None:
+        if query.users is None or model.friends is None:
+            return
+        friends = model.friends.take(query.users)
+        theirs = model.history.pairs().take(friends.item)
+        scale = self.weights[0] * inverse_power(friends.degrees(), 0.5)[friends.users()]
+        values = (scale * inverse_power(theirs.degrees(), 0.5))[theirs.users()]
+        np.add.at(scores, (friends.users()[theirs.users()], theirs.item), values)
 
-    def check(self, num_items: int) -> None:
-        if (self.neighbours is None) != (self.similarity is None):
-            raise ValueError("terms.neighbours and terms.similarity go together")
-        if self.neighbours is not None and self.similarity is not None:
-            check("terms.neighbours", self.neighbours, np.int32, num_items, None)
-            check("terms.similarity", self.similarity, np.float32, *self.neighbours.shape)
-            check_range("terms.neighbours", self.neighbours, num_items)
-        if self.bias is not None:
-            check("terms.bias", self.bias, np.float32, num_items)
+
+@dataclass(frozen=True, eq=False)
+class Bias(Term):
+    """The same for every user: a weighted sum of the signals of :func:`item_signals`."""
+
+    signals: tuple[str, ...] = (POPULARITY,)
+    # [items]: that sum, as of the last update
+    values: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    @property
+    def name(self) -> str:
+        kinds = ("trend" if name in TRENDS else POPULARITY for name in self.signals)
+        return " and ".join(dict.fromkeys(kinds))
+
+    def add_to(self, scores: Array, query: Query, model: Model) -> None:
+        scores += self.values
+
+    def refresh(self, history: History) -> "Bias":
+        used = [n for n, weight in enumerate(self.weights) if weight]
+        signals = item_signals(history, tuple(self.signals[n] for n in used))
+        return replace(self, values=np.array(self.weights, np.float32)[used] @ signals)
+
+    def lowest_for(self, items: Array) -> "Bias":
+        """Give the items in a mask, which may be longer than the values, the least value of all."""
+        values = padded(self.values, len(items))
+        return replace(self, values=np.where(items, self.values.min(), values))
+
+    def subset(self, items: Array) -> "Bias":
+        return replace(self, values=self.values[items])
+
+    def check(self, model: Model) -> None:
+        check("weights", np.array(self.weights, np.float32), np.float32, len(self.signals))
+        check("bias", self.values, np.float32, len(model.item_vectors))
+
+
+def terms_of_settings(chosen: dict[str, Any], has_table: bool) -> tuple[Term, ...]:
+    """The terms of a score that a few numbers describe, as in files of version 2.
+
+    An absent number is 0. The bias has no values yet.
+    """
+    terms: list[Term] = [Embedding(norm_power=chosen.get("norm_power", 0))]
+    if has_table:
+        decay, length_power = chosen.get("decay", 0), chosen.get("length_power", 0)
+        terms.append(ItemTable(decays=(decay,), length_power=length_power))
+    weights = {name: chosen[name] for name in (POPULARITY, *TRENDS) if name in chosen}
+    if "embedding_popularity" in chosen:
+        weights = {
+            **weights,
+            POPULARITY: weights.get(POPULARITY, 0) + chosen["embedding_popularity"],
+        }
+    return (*terms, Bias(tuple(weights.values()), tuple(weights))) if weights else tuple(terms)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..serving.arrays import Array, inverse_power, lengths
+from ..logs.pairs import Array
+from ..serving.arrays import inverse_power, lengths
 
 _WIDTH, _ROUNDS = 32, 4  # of the subspace iteration: rough directions are enough
 

@@ -1,201 +1,256 @@
-"""The weights of the terms, fitted to a smooth NDCG of validation pairs."""
+"""Which terms a log can have, and their weights as validation chooses them."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from math import nan
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ..serving import History
-from ..serving.arrays import Array, inverse_power
-from ..serving.terms import item_signals
-from .sparse_rows import Table
-from .tables import history_matrix
+from ..logs.pairs import Array, Pairs
+from ..serving.arrays import union
+from ..serving.history import TARGET, History
+from ..serving.ranker import Ranker
+from ..serving.snapshot import Snapshot
+from ..serving.terms import Bias, Friends, ItemTable, OwnHistory, Query, Term
+from ..serving.trends import FEWEST_ROWS, POPULARITY, TRENDS
+from .holdout import FUTURE, RANDOM, Split, visits
+from .sparse_rows import Table, to_pairs
+from .tables import item_degrees, merged_table
+from .weights import Feature, Problem, fit_weights
 
-Chosen = dict[str, Any]
+TableWeights = dict[str, dict[str, float]]
 # For a log that has nothing to validate on. A regression's scores are about a tenth of a cosine.
-DEFAULT_WEIGHTS: Chosen = {"tables": {"regression": {"weight": 10.0, "degree_power": 0.1}}}
-_DECAYS = (0.0, 0.4, 0.8, 1.3)
-_CANDIDATES, _LIST_LENGTH = 150, 20
-_MOST_USERS, _MOST_PAIRS = 4096, 8192  # held out: plenty for a dozen numbers
-_LATE_SHARE, _MOST_EMPHASIS = 0.1, 5  # late visits count up to as much as all others together
-_SCORES_AT_ONCE = 1 << 22
-_STEPS, _RATE = 40, 0.12
-_SOFTNESS = 0.2  # of the spread of a user's scores: closer items share their ranks
-_PRIOR = 2.0  # the pull towards the first weights, which decides where validation is small
+DEFAULT_TABLES: TableWeights = {"regression": {"weight": 10.0, "degree_power": 0.1}}
+_DECAYS, _FIRST_DECAY = (0.0, 0.6, 1.5), 0.6
+_HALF_LIVES = (1 / 6, 1 / 40)  # as shares of the log's duration
+_LONGEST_SESSION, _FEWEST_SESSIONS = 3, 100
 
 
-class _Candidates(NamedTuple):
-    """Each term's value for some users' likeliest items, ``[users, candidates]``."""
+def choose_terms(
+    model: Snapshot, split: Split, tables: dict[str, Table], width: int, seconds: float
+) -> tuple[Snapshot, TableWeights]:
+    """``model``, which has not seen the held-out rows, with the terms that rank those best.
 
-    item: Tensor
-    unseen: Tensor
-    embedding: Tensor
-    tables: Tensor  # [decays, tables, users, candidates]
-
-
-def choose_weights(
-    user_vectors: Array,
-    item_vectors: Array,
-    tables: dict[str, Table],
-    train: History,
-    held: History,
-) -> Chosen:
-    """The settings of :class:`Terms` and :func:`merged_table` that rank ``held`` best.
-
-    The vectors' inner product is the first term. They must have been trained without ``held``.
+    Also gives the weights by which its item table was merged from ``tables``.
     """
-    signals = item_signals(train, len(item_vectors))
-    decays = _DECAYS if train.time is not None else (0.0,)
-    users = _sampled_users(train, held)
-    theirs = train.take(users)
-    blocks = _candidates(
-        user_vectors[users], item_vectors, theirs, [*tables.values()], signals, decays
+    history, ranker = split.train, Ranker(model)
+    users = np.flatnonzero(history.used_nodes()[0] & (split.held.pairs().degrees() > 0))
+    query, degrees = ranker.known(users), item_degrees(history.graph, history.num_items)
+    problem = Problem(query, split.new_pairs().take(users), query.history.pairs(), degrees)
+
+    def within(share: float) -> Problem:
+        return problem._replace(deadline=time.monotonic() + share * seconds)
+
+    # First the mixture of the tables, which all read the history in one plain way.
+    events, decay = [TARGET, *history.event_weights], _FIRST_DECAY if split.kind != RANDOM else 0.0
+    plain = ItemTable(
+        (1.0, *history.event_weights.values()), "items", (*events,), (decay,) * len(events)
     )
-    candidates = _Candidates(*(torch.cat(part, -2) for part in zip(*blocks, strict=True)))
-    held = held.take(users)
-    objective = _SmoothNdcg(
-        candidates, held, _emphasis(train, held), theirs.counts(), train, signals
+    others = _other_terms(model, split)
+    apart = replace(model, tables={name: to_pairs(table) for name, table in tables.items()})
+    features = [
+        Feature(
+            partial(replace(plain, table=name).scores, model=apart), by_degree=True, by_length=True
+        )
+        for name in tables
+    ]
+    fit = fit_weights(
+        [*_features(model.terms[:1], model), *features, *_features(others, model)], within(0.4)
     )
-    fits = [objective.maximised(values) for values in candidates.tables]
-    best = max(range(len(decays)), key=lambda n: fits[n][0])
-    weights, powers, of_signals, length_power = fits[best][1]
-    return {
-        "decay": decays[best],
-        "length_power": length_power,
-        "tables": {
-            name: {"weight": weight, "degree_power": power}
-            for name, weight, power in zip(tables, weights, powers, strict=True)
-        },
-        **dict(zip(signals, of_signals, strict=True)),
+    if fit is None:
+        return replace(
+            model,
+            terms=(*model.terms, ItemTable()),
+            tables={"items": merged_table(tables, DEFAULT_TABLES, degrees, width)},
+        ), DEFAULT_TABLES
+    weights = {
+        name: {"weight": fit.weights[n], "degree_power": fit.degree_powers[n]}
+        for n, name in enumerate(tables, 1)
     }
+    terms = (
+        model.terms[0],
+        replace(plain, length_power=fit.length_power),
+        *_with_weights(others, fit.weights[1 + len(tables) :], history),
+    )
+    model = replace(
+        model,
+        terms=terms,
+        tables={**model.tables, "items": merged_table(tables, weights, degrees, width)},
+    )
+
+    # Then how that table reads the history: each kind of event, and recent items more.
+    views = [(TARGET, own, 1.0 * (own == decay)) for own in (_DECAYS if decay else [0.0])]
+    views += [(event, decay, weight) for event, weight in history.event_weights.items()]
+    if len(views) > 1:
+        kinds, decays, starts = zip(*views, strict=True)
+        table = ItemTable(starts, "items", kinds, decays, fit.length_power)
+        model = replace(
+            model,
+            terms=_fit((terms[0], table, *terms[2:]), model, within(0.3), Ranker(model).scores),
+        )
+    if split.kind != RANDOM:
+        model = _with_session_terms(
+            _with_repeats(model, split.held.pairs().take(users), within(0.1)), split, within(0.2)
+        )
+    return model, weights
 
 
-def _sampled_users(train: History, held: History) -> Array:
-    """Users with pairs on both sides, in random order, as many as are needed."""
-    users = np.random.default_rng(0).permutation(np.flatnonzero(train.counts() * held.counts()))
-    return users[: np.searchsorted(held.counts()[users].cumsum(), _MOST_PAIRS) + 1][:_MOST_USERS]
+def _other_terms(model: Snapshot, split: Split) -> tuple[Term, ...]:
+    """The terms that this log can have beside the embedding and the table, with first weights."""
+    history, rows = split.train, len(split.train.all_rows()[0])
+    events = [event for event in history.events if event != TARGET]
+    signals = (POPULARITY, *(f"{POPULARITY} {event}" for event in events))
+    first = model.chosen.get("embedding_popularity", 0.0)
+    terms: list[Term] = [Bias((first, *[0.0] * len(events)), signals)]
+    if split.kind != RANDOM and history.has_clock:
+        trends = ["long_trend", "short_trend"]
+        if split.kind == FUTURE:
+            trends += [
+                n for n, share in TRENDS.items() if n not in trends and share * rows >= FEWEST_ROWS
+            ]
+        terms.append(Bias((first / len(trends),) * len(trends), (*trends,)))
+    terms += [_own_history(history, event) for event in events]
+    return (*terms, Friends((0.0,))) if model.friends is not None else (*terms,)
 
 
-def _emphasis(train: History, held: History) -> Array:
-    """Each user's weight. Visits at the log's end are most like the future, so they count more."""
-    if train.time is None or held.time is None:
-        return np.ones(len(held), np.float32)
-    late = held.time[held.rowptr[:-1]] >= np.quantile(train.time, 1 - _LATE_SHARE)
-    weight = np.clip((~late).sum() / max(1, late.sum()), 1, _MOST_EMPHASIS)
-    return np.where(late, weight, 1).astype(np.float32)
-
-
-def _candidates(
-    queries: Array,
-    keys: Array,
-    history: History,
-    tables: list[Table],
-    signals: dict[str, Array],
-    decays: tuple[float, ...],
-) -> Iterator[_Candidates]:
-    """The items that any term ranks high, for a block of users at a time."""
-    for rows in np.array_split(
-        np.arange(len(queries)), len(queries) * len(keys) // _SCORES_AT_ONCE + 1
+def _own_history(history: History, event: str) -> OwnHistory:
+    half_lives: list[float | None] = [None]
+    if (
+        history.has_clock
+        and (duration := history.latest_time - np.quantile(history.all_rows()[1], 0.01)) > 0
     ):
-        some = history.take(rows)
-        recency = some.recency()
-        rows_of = [history_matrix(some, recency**-decay, len(keys)) for decay in decays]
-        through = [[torch.from_numpy((h @ table).toarray()) for table in tables] for h in rows_of]
-        embedding = torch.from_numpy(queries[rows] @ keys.T)
-        seen = torch.from_numpy(rows_of[0].toarray()) > 0
-        trends = [torch.from_numpy(v).expand_as(seen) for k, v in signals.items() if "trend" in k]
-        nominating = [embedding, *through[0], *(through[-1] if len(decays) > 1 else []), *trends]
-        votes, count = torch.zeros_like(embedding), min(_CANDIDATES, len(keys))
-        for scores in nominating:  # by reciprocal rank, so that no scale is needed
-            top = scores.masked_fill(seen, -torch.inf).topk(count).indices
-            votes.scatter_add_(1, top, (1 / torch.arange(10.0, count + 10)).expand(len(top), -1))
-        item = votes.masked_fill_(seen, -1).topk(count).indices
-        values = torch.stack([torch.stack([s.gather(1, item) for s in row]) for row in through])
-        yield _Candidates(item, ~seen.gather(1, item), embedding.gather(1, item), values)
+        half_lives += [float(f"{share * duration:.3g}") for share in _HALF_LIVES]
+    return OwnHistory((0.0,) * len(half_lives), event, (*half_lives,))
 
 
-class _SmoothNdcg:
-    """NDCG with each comparison of two scores as a sigmoid, so that it has a gradient."""
-
-    def __init__(
-        self,
-        candidates: _Candidates,
-        held: History,
-        emphasis: Array,
-        lengths: Array,
-        train: History,
-        signals: dict[str, Array],
-    ) -> None:
-        item, self._unseen = candidates.item, candidates.unseen.float()
-        num_items = len(signals["popularity"])
-        keys = torch.arange(len(item))[:, None] * num_items + item
-        wanted = torch.from_numpy(held.owners() * num_items + held.item)
-        self._user, self._place = torch.isin(keys, wanted).nonzero().T
-        ideal = (1 / np.log2(np.arange(_LIST_LENGTH) + 2)).cumsum()
-        ideal = ideal[held.counts().clip(max=_LIST_LENGTH) - 1].astype(np.float32)
-        self._worth = torch.from_numpy(emphasis / ideal)[self._user]
-        log_degree = np.log(np.bincount(train.item, minlength=num_items).clip(1), dtype=np.float32)
-        self._log_degree = torch.from_numpy(log_degree)[item]
-        self._log_length = torch.from_numpy(np.log(lengths, dtype=np.float32))[:, None]
-        self._embedding = candidates.embedding
-        self._signals = torch.stack([torch.from_numpy(v)[item] for v in signals.values()])
-
-    def maximised(self, tables: Tensor) -> tuple[float, list[Any]]:
-        """Its best value, with the tables' weights and powers, the signals' and ``length_power``.
-
-        The search is over terms of equal spread and centred logarithms, so that one rate fits all.
-        """
-        degree, length = self._log_degree.mean(), self._log_length.mean()
-        terms = torch.cat([self._embedding[None], tables, self._signals])
-        scales = torch.from_numpy(inverse_power(self._spread(terms).mean(1).numpy(), 1))
-        scales[0] = scales[0] or 1
-        sizes = [1, len(tables), len(self._signals), len(tables), 1]
-        start = torch.zeros(sum(sizes))
-        start[: 1 + len(tables)] = 0.5
-        start[1] = 1
-        free = start.clone().requires_grad_()
-
-        def value() -> Tensor:
-            weights, powers, length_power = free.split([len(terms), len(tables), 1])
-            own, of_tables, of_signals = (weights * scales).split(sizes[:3])
-            by_degree = (powers[:, None, None] * (degree - self._log_degree)).exp()
-            by_length = (length_power * (length - self._log_length)).exp()
-            scores = own * self._embedding + torch.tensordot(of_signals, self._signals, 1)
-            scores = scores + by_length * torch.tensordot(of_tables, tables * by_degree, 1)
-            return self._sum(scores) - _PRIOR * (free - start).square().sum()
-
-        optimizer = torch.optim.Adam([free], _RATE, (0.7, 0.9), maximize=True)
-        for step in range(_STEPS):
-            optimizer.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS)
-            optimizer.zero_grad()
-            with torch.enable_grad():
-                value().backward()
-            optimizer.step()
-            # LightGCN keeps a say, since it alone knows items that came after the table.
-            free.detach()[0].clamp_(min=0.05)
-            free.detach()[1 : 1 + len(tables)].clamp_(min=0)
-        weights, powers, length_power = free.detach().split([len(terms), len(tables), 1])
-        own, of_tables, of_signals = (weights * scales).split(sizes[:3])
-        of_tables = of_tables * (powers * degree + length_power * length).exp()
-        parts = of_tables / own, powers, of_signals / own, length_power[0]
-        return float(value().detach()), [_rounded(part) for part in parts]
-
-    def _sum(self, scores: Tensor) -> Tensor:
-        spread = _SOFTNESS * self._spread(scores)[:, None] + 1e-9
-        theirs = (scores / spread)[self._user]
-        ahead = (theirs - theirs.gather(1, self._place[:, None])).sigmoid()
-        rank = 0.5 + (ahead * self._unseen[self._user]).sum(1)  # an item ties with itself
-        listed = ((_LIST_LENGTH + 0.5 - rank) / 4).sigmoid()
-        return (self._worth * listed / (rank + 1).log2()).sum()
-
-    def _spread(self, scores: Tensor) -> Tensor:
-        """The standard deviation of each user's unseen candidates."""
-        share = self._unseen / self._unseen.sum(1, keepdim=True).clamp(min=1)
-        centred = scores - (scores * share).sum(-1, keepdim=True)
-        return ((centred.square() * share).sum(-1) + 1e-20).sqrt()
+def _with_repeats(model: Snapshot, held: Pairs, problem: Problem) -> Snapshot:
+    """Add the term for a user's own targets, if users repeat any. It moves no unseen item."""
+    if not problem.denied.search(held)[1].any():
+        return model
+    own = _own_history(model.history, TARGET)
+    features = [
+        Feature(Ranker(model).scores),
+        *_features((replace(own, weights=(nan,) * len(own.weights)),), model),
+    ]
+    fit = fit_weights(features, problem._replace(held=held, denied=Pairs.empty(len(held))))
+    return (
+        model
+        if fit is None
+        else replace(model, terms=(*model.terms, replace(own, weights=(*fit.weights[1:],))))
+    )
 
 
-def _rounded(values: Tensor) -> Any:
-    return np.vectorize(lambda value: float(f"{value:.3g}"))(values.numpy()).tolist()
+def _with_session_terms(model: Snapshot, split: Split, problem: Problem) -> Snapshot:
+    """Fit the score of a cart: the first items of a held-out visit must predict its others."""
+    rows, random = split.held.events[TARGET], np.random.default_rng(0)
+    rows, users = rows.where(problem.degrees[rows.item] > 0), np.arange(len(rows))
+    if "baskets" in model.tables:  # whose items have no order
+        rows, users = visits(rows)
+        rows = replace(rows, time=random.random(len(rows.item)))
+    else:
+        rows = replace(split.held, events={TARGET: rows}).pairs()
+    sizes = random.integers(1, _LONGEST_SESSION + 1, len(rows)).clip(max=rows.degrees() - 1)
+    in_cart = replace(rows, time=-np.asarray(rows.time)).recency_ranks() <= sizes[rows.users()]
+    carts, rest = replace(rows.where(in_cart), weight=None), rows.where(~in_cart)
+    usable = np.flatnonzero(carts.degrees() * rest.degrees())
+    if len(usable) < _FEWEST_SESSIONS:
+        return model
+    usable = random.permutation(usable)[:4096]
+    carts, rest, users = carts.take(usable), rest.take(usable), users[usable]
+    tables = [ItemTable((nan, 0.0), name, (TARGET, TARGET), (0.0, 1.0)) for name in model.tables]
+    terms = (model.terms[0], *tables, *(term for term in model.terms if isinstance(term, Bias)))
+    cart = Ranker(model).folded_in(carts)
+    model = replace(
+        model,
+        session_terms=_fit(terms, model, problem._replace(query=cart, held=rest, denied=carts)),
+    )
+
+    ranker = Ranker(model)
+    query = ranker.known(users)._replace(session=cart)
+    seen = query.history.pairs()
+    parts = (
+        Feature(lambda some: ranker.scores(some._replace(users=None))),
+        Feature(ranker.personal_scores),
+    )
+    rest = rest.where(~seen.search(rest)[1] & (seen.degrees() > 0)[rest.users()])
+    fit = fit_weights([*parts], problem._replace(query=query, held=rest, denied=union(seen, carts)))
+    return model if fit is None else replace(model, user_weight=fit.weights[1])
+
+
+def _fit(
+    terms: tuple[Term, ...],
+    model: Snapshot,
+    problem: Problem,
+    guide: Callable[[Query], Array] | None = None,
+) -> tuple[Term, ...]:
+    """Fit every weight of ``terms``, and the tables' ``length_power``."""
+    features = _features(terms, model)
+    if guide is not None:
+        features = [feature._replace(nominates=False) for feature in features]
+    if (fit := fit_weights(features, problem, guide)) is None:
+        return model.terms
+    return tuple(
+        replace(term, length_power=round(term.length_power + fit.length_power, 3))
+        if isinstance(term, ItemTable)
+        else term
+        for term in _with_weights(terms, fit.weights, model.history)
+    )
+
+
+def _features(terms: tuple[Term, ...], model: Snapshot) -> list[Feature]:
+    """One feature for each weight of each term."""
+    features = []
+    for term in terms:
+        is_table = isinstance(term, ItemTable)
+        for n, alone in enumerate(np.eye(len(term.weights)).tolist()):
+            part = replace(term, weights=(*alone,)).refresh(model.history)
+            signed = not is_table or term.events[n] != TARGET  # type: ignore[attr-defined]
+            nominates = n == 0 or (term.name == "trend" and n % 2 == 1)
+            features.append(
+                Feature(
+                    partial(part.scores, model=model),
+                    term.weights[n],
+                    signed,
+                    nominates,
+                    by_length=is_table,
+                )
+            )
+    return features
+
+
+def _with_weights(
+    terms: tuple[Term, ...], weights: list[float], history: History
+) -> tuple[Term, ...]:
+    flat = iter(weights)
+    return tuple(
+        replace(term, weights=(*islice(flat, len(term.weights)),)).refresh(history)
+        for term in terms
+    )
+
+
+def summarise(model: Snapshot, tables: TableWeights) -> dict[str, Any]:
+    """What validation chose, as ``Recommender.terms`` gives it."""
+    chosen = {**model.chosen, "tables": tables}
+    events = {event: {"graph": weight} for event, weight in model.history.event_weights.items()}
+    for term in model.terms[1:]:
+        if isinstance(term, Bias):
+            chosen |= dict(zip(term.signals, term.weights, strict=True))
+        elif isinstance(term, ItemTable):
+            views = list(zip(term.events, term.decays, term.weights, strict=True))
+            total = sum(weight for event, _, weight in views if event == TARGET) or 1
+            decay = sum(decay * weight for event, decay, weight in views if event == TARGET)
+            chosen |= {"decay": round(decay / total, 3), "length_power": term.length_power}
+            for event, _, weight in views[-len(events) :] if events else ():
+                events.get(event, {})["table"] = round(weight / total, 3)
+        else:
+            chosen[term.name] = round(sum(term.weights), 3)
+    chosen[POPULARITY] = (
+        round(chosen[POPULARITY] - chosen.get("embedding_popularity", 0), 4)
+        if POPULARITY in chosen
+        else 0.0
+    )
+    return {**chosen, "events": events, "user_weight": model.user_weight}

@@ -1,57 +1,88 @@
-"""Tables that keep a bounded number of entries in each row."""
+"""Item-to-item tables that keep a bounded number of entries in each row."""
 
-from collections.abc import Iterator
-from typing import Any
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ..serving.arrays import Array
+from ..logs.pairs import Array, Pairs
 
 Table = Any  # a SciPy CSR matrix
+Rows = tuple[Array, Array, Array]  # some items, and their rows' columns and values, padded with 0
 _ROWS_AT_ONCE = 256
 
 
+class Work(NamedTuple):
+    """This process's share of a table's rows, and the time by which it must stop."""
+
+    rank: int = 0
+    processes: int = 1
+    total: Callable[[Array], Array] = np.asarray  # the sum of an array over the processes
+    deadline: float = math.inf  # on the clock of time.monotonic
+    rough: bool = False  # whether the table is only for choosing weights, and may be less exact
+
+    def own(self, parts: Sequence[Array]) -> Iterator[Array]:
+        """This process's parts, for as long as there is time for one more."""
+        last = time.monotonic()
+        for part in parts[self.rank :: self.processes]:
+            if 2 * (now := time.monotonic()) - last > self.deadline:
+                return
+            last = now
+            yield part
+
+    def gather(self, parts: Iterable[Rows], num_items: int, width: int) -> Table:
+        """The ``[items, items]`` table of all processes' rows. Other rows are empty."""
+        shape = num_items, min(width, num_items)
+        columns, values = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
+        for items, own_columns, own_values in parts:
+            cells = items, slice(own_columns.shape[1])
+            columns[cells], values[cells] = own_columns, own_values
+        columns, values = self.total(columns), self.total(values)
+        kept = values != 0
+        rowptr = np.append(0, kept.sum(1).cumsum())
+        return sparse.csr_matrix((values[kept], columns[kept], rowptr), (num_items, num_items))
+
+
+def to_scipy(pairs: Pairs, values: Array, num_columns: int) -> Table:
+    return sparse.csr_matrix((values, pairs.item, pairs.rowptr), (len(pairs), num_columns))
+
+
+def to_pairs(table: Table) -> Pairs:
+    """The entries of ``table``. Columns stay in the order that they have there."""
+    return Pairs(
+        table.indptr.astype(np.int64), table.indices.astype(np.int32), table.data.astype("f4")
+    )
+
+
 def in_chunks(items: Array) -> list[Array]:
-    return np.array_split(items, range(_ROWS_AT_ONCE, len(items), _ROWS_AT_ONCE))
+    return [items[start : start + _ROWS_AT_ONCE] for start in range(0, len(items), _ROWS_AT_ONCE)]
 
 
-def cooccurrences(by_item: Table, by_user: Table, items: Array) -> Iterator[tuple[Array, Table]]:
-    """Some of ``items`` at a time, with their rows of the Gram matrix without its diagonal."""
-    for chunk in in_chunks(items):
-        shared = by_item[chunk] @ by_user
-        shared.data[shared.indices == chunk.repeat(np.diff(shared.indptr))] = 0
-        yield chunk, shared
+def cooccurrences(by_item: Table, by_user: Table, items: Array) -> Table:
+    """These items' rows of the Gram matrix, without its diagonal."""
+    shared = by_item[items] @ by_user
+    shared.data[shared.indices == items.repeat(np.diff(shared.indptr))] = 0
+    return shared
 
 
 def largest_entries(matrix: Table, width: int) -> tuple[Array, Array]:
     """The columns and values of each row's ``width`` entries of most magnitude, padded with 0."""
     counts = np.diff(matrix.indptr)
-    columns, values = (np.zeros((len(counts), width), dtype) for dtype in (np.int32, np.float32))
-    for row in np.flatnonzero(counts):
-        place = np.arange(*matrix.indptr[row : row + 2])
-        if len(place) > width:
-            place = place[largest_columns(matrix.data[place], width)]
-        columns[row, : len(place)] = matrix.indices[place]
-        values[row, : len(place)] = matrix.data[place]
+    kept, sizes = np.ones(matrix.nnz, bool), abs(matrix.data)
+    for row in np.flatnonzero(counts > width):
+        own = slice(*matrix.indptr[row : row + 2])
+        kept[own] = False
+        kept[own][sizes[own].argpartition(-width)[-width:]] = True
+    filled = np.arange(min(width, matrix.shape[1])) < counts[:, None]
+    columns, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, np.float32)
+    columns[filled], values[filled] = matrix.indices[kept], matrix.data[kept]
     return columns, values
 
 
-def largest_columns(rows: Array, width: int) -> Array:
-    width = min(width, rows.shape[-1])
-    return np.argpartition(-abs(rows), width - 1)[..., :width]
-
-
-def as_table(columns: Array, values: Array, num_items: int) -> Table:
-    kept = values != 0
-    rowptr = np.append(0, kept.sum(1).cumsum())
-    return sparse.csr_matrix((values[kept], columns[kept], rowptr), (len(columns), num_items))
-
-
-def stacked(parts: list[tuple[Array, Table]], num_items: int) -> Table:
-    """``[items, items]`` from some items and their rows. Other items' rows are empty."""
-    items = np.concatenate([np.arange(0), *(items for items, _ in parts)])
-    rest = np.setdiff1d(np.arange(num_items), items)
-    empty = sparse.csr_matrix((len(rest), num_items), dtype=np.float32)
-    rows = sparse.vstack([*(rows for _, rows in parts), empty], "csr")
-    return rows[np.append(items, rest).argsort()]
+def narrowed(table: Table, width: int) -> Table:
+    """Keep each row's ``width`` entries of most magnitude."""
+    count = table.shape[0]
+    return Work().gather([(np.arange(count), *largest_entries(table, width))], count, width)

@@ -1,96 +1,154 @@
-r"""Three sparse item-to-item tables. In each, row :math:`j` says what item :math:`j` recommends.
+r"""Sparse item-to-item tables. In each, row :math:`j` says what item :math:`j` recommends.
 
 - ``regression`` is EASE (Steck, 2019): each item as a ridge regression on the others.
 - ``walk`` is RP3beta (Paudel et al., 2016): two steps over the graph. It is the better guide to
   rare items, of which a regression sees too little.
 - ``sequence`` counts what users had soon after, or shortly before.
+- ``words`` and ``vectors`` hold the items with the most similar content.
+- ``baskets`` is the regression with a row for each visit, and not for each user.
 
 Time and memory grow with the pairs, because every dense part has a fixed size.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ..serving import History
-from ..serving.arrays import Array, inverse_power
+from ..logs.pairs import Array, Pairs
+from ..serving.arrays import inverse_power
+from ..serving.catalogue import Catalogue
+from ..serving.selection import largest_columns
 from . import regression
-from .sparse_rows import Table, as_table, cooccurrences, largest_entries, stacked
+from .sparse_rows import (
+    Rows,
+    Table,
+    Work,
+    cooccurrences,
+    in_chunks,
+    largest_entries,
+    narrowed,
+    to_pairs,
+    to_scipy,
+)
 
-_LONGEST_HISTORY = 2048  # a history costs its square, and one this long tells little
+LONGEST_HISTORY = 2048  # a history costs the square of its length, and one this long says little
+WALK_POWERS = 0.6, 0.3  # of the degrees of the item that recommends and of the one recommended
 _USER_POWER = 0.4  # a user counts as their number of items to the minus this power
-_WALK_POWERS = 0.6, 0.3  # of the degrees of the item that recommends and of the one recommended
-_WINDOW, _BACKWARDS = 8, 0.5  # how far a sequence reaches, and what its reverse counts
+_WINDOW, _BACKWARDS = 8, 0.5  # how far a sequence reaches, and how much its reverse counts
+_CONTENT_WIDTH, _MOST_COMPARED = 64, 32_768  # by content, an item is compared with the most popular
 
 
-def item_tables(history: History, num_items: int, width: int) -> dict[str, Table]:
-    """Each table that ``history`` allows, with at most ``width`` entries in a row."""
-    history = _shortened(history)
-    counts, degrees = history.counts(), np.bincount(history.item, minlength=num_items)
-    share = inverse_power(counts, _USER_POWER)
-    share *= counts.sum() / (share @ counts)
-    matrix = history_matrix(history, np.sqrt(share).repeat(counts), num_items)
-    # An item with one user has nothing to tell that user, and is often half of a large catalogue.
-    sources = np.flatnonzero((degrees > 1) | (num_items <= regression.SOLVED_AT_ONCE))
-    tables = {
-        "regression": regression.regression_table(matrix, sources, width),
-        "walk": _walk(matrix, degrees, sources, width),
+def item_tables(graph: Pairs, num_items: int, width: int, work: Work) -> dict[str, Table]:
+    """Each table that ``graph`` allows, with at most ``width`` entries in a row."""
+    graph = latest_pairs(graph, LONGEST_HISTORY)
+    matrix, degrees = user_matrix(graph, num_items), item_degrees(graph, num_items)
+    sources = _sources(graph, num_items)
+    tables = {} if graph.time is None else {"sequence": _sequence(graph, degrees, width)}
+    tables["walk"] = _walk(matrix, degrees, sources[np.argsort(-degrees[sources])], width, work)
+    return {"regression": regression.regression_table(matrix, sources, width, work), **tables}
+
+
+def basket_table(baskets: Pairs, num_items: int, width: int, work: Work) -> Table:
+    baskets = latest_pairs(baskets, LONGEST_HISTORY)
+    matrix, sources = user_matrix(baskets, num_items), _sources(baskets, num_items)
+    return regression.regression_table(matrix, sources, width, work)
+
+
+def content_tables(catalogue: Catalogue, popularity: Array, work: Work) -> dict[str, Table]:
+    """The squared cosines of each item's nearest items, by tf-idf and by the given vectors."""
+    (words, num_words), count = catalogue.tf_idf(), len(popularity)
+    order = np.argsort(-popularity, kind="stable")
+    compared = order[:_MOST_COMPARED]
+
+    def nearest(content: Table) -> Iterator[Rows]:
+        keys = content[compared].T
+        keys = keys.tocsr() if sparse.issparse(keys) else keys
+        for items in work.own(in_chunks(order)):
+            cosines = content[items] @ keys
+            cosines = cosines.toarray() if sparse.issparse(cosines) else cosines.clip(0)
+            cosines[items[:, None] == compared] = 0
+            columns = largest_columns(cosines, min(_CONTENT_WIDTH, len(compared)))
+            yield items, compared[columns], np.take_along_axis(cosines, columns, 1) ** 2
+
+    kinds = {
+        "words": to_scipy(words, words.weights(), num_words),
+        "vectors": catalogue.centred_vectors(),
     }
-    if history.time is not None:
-        tables["sequence"] = _sequence(history, degrees, width)
-    return tables
+    return {
+        name: work.gather(nearest(content), count, _CONTENT_WIDTH)
+        for name, content in kinds.items()
+        if content.size
+    }
 
 
 def merged_table(
-    tables: dict[str, Table], weights: dict[str, dict[str, float]], history: History, width: int
-) -> tuple[Array, Array]:
-    """``(neighbours, similarity)``, each ``[items, width]``: the weighted sum of the tables."""
-    num_items = tables["regression"].shape[0]
-    degrees = np.bincount(history.item, minlength=num_items)
-    total = sparse.csr_matrix((num_items, num_items), dtype=np.float32)
+    tables: dict[str, Table], weights: dict[str, dict[str, float]], degrees: Array, width: int
+) -> Pairs:
+    """The weighted sum of the tables. Each divides by a power of the recommended item's degree."""
+    total = sparse.csr_matrix((len(degrees), len(degrees)), dtype=np.float32)
     for name, table in tables.items():
-        if name in weights:
-            scale = inverse_power(degrees.clip(1), weights[name]["degree_power"])
-            total += table @ sparse.diags(weights[name]["weight"] * scale)
-    return largest_entries(total, min(width, num_items))
+        if name in weights and weights[name]["weight"]:
+            scale = weights[name]["weight"] * inverse_power(
+                degrees.clip(1), weights[name]["degree_power"]
+            )
+            total += sparse.csr_matrix(
+                (table.data * scale[table.indices], table.indices, table.indptr), table.shape
+            )
+    return to_pairs(narrowed(total, width).tocsc().tocsr())  # two conversions sort the columns
 
 
-def history_matrix(history: History, values: Array, num_items: int) -> Any:
-    """``[rows, items]``, with a value for each pair."""
-    return sparse.csr_matrix((values, history.item, history.rowptr), (len(history), num_items))
+def user_matrix(graph: Pairs, num_items: int) -> Table:
+    """``[users, items]``, in which users with many items count less."""
+    counts = graph.degrees()
+    share = inverse_power(counts, _USER_POWER)
+    share *= counts.sum() / (share @ counts)
+    return to_scipy(graph, np.sqrt(share).repeat(counts) * graph.weights(), num_items)
 
 
-def _shortened(history: History) -> History:
-    """Without the excess of the longest histories: their oldest items, or else random ones."""
-    if history.counts().max() <= _LONGEST_HISTORY:
-        return history
-    time = np.zeros(len(history.item)) if history.time is None else history.time
+def item_degrees(graph: Pairs, num_items: int) -> Array:
+    return np.bincount(graph.item, graph.weight, num_items)
+
+
+def latest_pairs(pairs: Pairs, most: int) -> Pairs:
+    """Keep at most ``most`` pairs of each user: the latest, or without times random ones."""
+    if pairs.degrees().max(initial=0) <= most:
+        return pairs
+    time = np.zeros(len(pairs.item)) if pairs.time is None else pairs.time
     shuffled = np.random.default_rng(0).random(len(time))
     distinct_times = np.lexsort((shuffled, time)).argsort().astype(np.float64)
-    return history.where(replace(history, time=distinct_times).recency() <= _LONGEST_HISTORY)
+    return pairs.where(replace(pairs, time=distinct_times).recency_ranks() <= most)
 
 
-def _walk(by_user: Table, degrees: Array, sources: Array, width: int) -> Table:
-    of_source, of_target = (inverse_power(degrees, power) for power in _WALK_POWERS)
-    parts = []
-    for items, shared in cooccurrences(by_user.T.tocsr(), by_user, sources):
+def _sources(graph: Pairs, num_items: int) -> Array:
+    """The items that get a row. One with a single user has nothing to tell that user."""
+    users = np.bincount(graph.item, minlength=num_items)
+    return np.flatnonzero((users > 1) | (num_items <= regression.SOLVED_AT_ONCE))
+
+
+def _walk(by_user: Table, degrees: Array, sources: Array, width: int, work: Work) -> Table:
+    of_source, of_target = (inverse_power(degrees, power) for power in WALK_POWERS)
+    by_item = by_user.T.tocsr()
+
+    def rows(items: Array) -> Rows:
+        shared = cooccurrences(by_item, by_user, items)
         shared.data *= of_target[shared.indices]
-        parts.append((items, as_table(*largest_entries(shared, width), len(degrees))))
-    return sparse.diags(of_source) @ stacked(parts, len(degrees))
+        columns, values = largest_entries(shared, width)
+        return items, columns, of_source[items, None] * values
+
+    return work.gather(map(rows, work.own(in_chunks(sources))), len(degrees), width)
 
 
-def _sequence(history: History, degrees: Array, width: int) -> Table:
-    assert history.time is not None
-    user, shape = history.owners(), (len(degrees), len(degrees))
-    order = np.lexsort((history.time, user))
-    item, time = history.item[order], history.time[order]
+def _sequence(graph: Pairs, degrees: Array, width: int) -> Table:
+    assert graph.time is not None
+    user, shape = graph.users(), (len(degrees), len(degrees))
+    order = np.lexsort((graph.time, user))
+    item, time, weight = graph.item[order], graph.time[order], graph.weights()[order]
     total = sparse.csr_matrix(shape, dtype=np.float32)
     for gap in range(1, _WINDOW + 1):
-        follows = (user[gap:] == user[:-gap]) & (time[gap:] > time[:-gap])
-        pairs = item[:-gap][follows], item[gap:][follows]
-        total += sparse.csr_matrix((np.full(len(pairs[0]), gap**-0.5, np.float32), pairs), shape)
-    of_source, of_target = (sparse.diags(inverse_power(degrees, p)) for p in _WALK_POWERS)
-    total = of_source @ (total + _BACKWARDS * total.T) @ of_target
-    return as_table(*largest_entries(total.tocsr(), width), len(degrees))
+        first = np.flatnonzero((user[gap:] == user[:-gap]) & (time[gap:] > time[:-gap]))
+        values = weight[first] * weight[first + gap] * np.float32(gap**-0.5)
+        total += sparse.csr_matrix((values, (item[first], item[first + gap])), shape)
+    of_source, of_target = (sparse.diags(inverse_power(degrees, power)) for power in WALK_POWERS)
+    return narrowed((of_source @ (total + _BACKWARDS * total.T) @ of_target).tocsr(), width)

@@ -1,0 +1,133 @@
+"""The parts of a score that run in torch: on a GPU, with a graph filter, or by any model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import kernels
+from ..config import restore
+from ..data import Edges
+from ..graph import Graph
+from ..logs.pairs import Array, Pairs
+from ..nn import Blend, GraphFilter
+from ..nn.calling import SCORED_AT_ONCE
+from ..serving.selection import Filter, Ranked
+from ..serving.snapshot import Snapshot
+from ..serving.terms import Embedding, Model, Query, Share, Term
+from ..training.models import with_filter
+from ..training.sharding import choose_device
+
+
+class KernelSearch:
+    """The best keys by inner product, which the kernels find without storing the scores."""
+
+    def __init__(self) -> None:
+        self._keys: dict[tuple[int, torch.device], Tensor] = {}
+
+    def nearest(
+        self, queries: Array, keys: Array, k: int, allowed: Filter, name: str | None
+    ) -> Ranked:
+        device = choose_device(name)
+        if (id(keys), device) not in self._keys:  # the ranker's tables last as long as this object
+            self._keys[id(keys), device] = _tensor(keys, device)
+        denied = None if allowed.denied is None else _csr(allowed.denied, len(keys), device)
+        rows = torch.arange(len(queries), device=device)
+        among = (
+            None if allowed.allowed is None else _tensor(np.flatnonzero(allowed.allowed), device)
+        )
+        best, found = kernels.top_k(
+            _tensor(queries, device), self._keys[id(keys), device], k, denied, rows, among
+        )
+        return best.cpu().numpy(), found.cpu().numpy()
+
+
+def embedding_on(snapshot: Snapshot, device: str) -> Embedding:
+    """The first term of ``snapshot`` on ``device``, with its graph filter if it has one."""
+    first, items = snapshot.terms[0], _tensor(snapshot.item_vectors, choose_device(device))
+    assert isinstance(first, Embedding)
+    blend = with_filter(restore(snapshot.config or {}), snapshot.num_nodes, torch.nn.Module())
+    if isinstance(blend, Blend):
+        return _BlendedEmbedding(
+            first.weights, first.norm_power, items=items, blend=blend, snapshot=snapshot
+        )
+    return _DeviceEmbedding(first.weights, first.norm_power, items=items)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _DeviceEmbedding(Embedding):
+    items: Tensor
+
+    def scores(self, query: Query, model: Model) -> Array:
+        return self._products(query).cpu().numpy()
+
+    def _products(self, query: Query) -> Tensor:
+        scaled = query.vectors * self.user_scale(query.vectors)[:, None]
+        return _tensor(scaled, self.items.device) @ self.items.T
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _BlendedEmbedding(_DeviceEmbedding):
+    blend: Blend
+    snapshot: Snapshot
+
+    def scores(self, query: Query, model: Model) -> Array:
+        return np.concatenate(
+            [self._mix(query.take(rows))[0].cpu().numpy() for rows in _chunks(query)]
+        )
+
+    def explain(self, query: Query, item: int, model: Model) -> Share:
+        """The filter is linear in the user's items too. Its transpose gives each one's share."""
+        share, config = super().explain(query, item, model), restore(self.snapshot.config or {})
+        of_model, of_filter = map(float, self._mix(query)[1:])
+        settings = config.filter_order, config.filter_flatness, -config.filter_beta
+        target = self.items.new_zeros(1, len(self.items))
+        target[0, item] = 1
+        filtered = GraphFilter(self.snapshot.num_nodes, *settings)(target, self._graph)[0]
+        filtered = query.history.graph.weights() * filtered.cpu().numpy()[share.items]
+        return share._replace(
+            rest=of_model * share.rest, by_item=of_model * share.by_item + of_filter * filtered
+        )
+
+    def _mix(self, query: Query) -> tuple[Tensor, ...]:
+        history = _csr(query.history.graph, len(self.items), self.items.device)
+        rows = torch.arange(len(query.vectors), device=self.items.device)
+        return self.blend.mix(self._products(query), self._graph, history, rows)
+
+    @cached_property
+    def _graph(self) -> Graph:
+        edges = Edges.from_pairs(self.snapshot.history.graph, len(self.items))
+        return edges.to(self.items.device).graph()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ModelScores(Term):
+    """The scores of a torch model that has a ``scorer`` and no vectors. It cannot be saved."""
+
+    scorer: Callable[[Tensor], Tensor]
+    device: torch.device
+
+    def scores(self, query: Query, model: Model) -> Array:
+        users = np.asarray(query.users)
+        with torch.no_grad():
+            parts = [self.scorer(_tensor(users[rows], self.device)) for rows in _chunks(query)]
+        return torch.cat(parts).float().cpu().numpy()
+
+
+def _chunks(query: Query) -> list[Array]:
+    count = len(query.vectors)
+    return np.split(np.arange(count), range(SCORED_AT_ONCE, count, SCORED_AT_ONCE))
+
+
+def _csr(pairs: Pairs, width: int, device: torch.device) -> kernels.Csr:
+    rowptr, item, weight = (
+        _tensor(part, device) for part in (pairs.rowptr, pairs.item, pairs.weights())
+    )
+    return kernels.Csr(rowptr, item, weight, width)
+
+
+def _tensor(array: Array, device: torch.device) -> Tensor:
+    return torch.from_numpy(array).to(device)
