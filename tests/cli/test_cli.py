@@ -42,7 +42,9 @@ def test_from_a_log_to_every_answer(run, tmp_path):
         return json.loads(out)
 
     assert result("inspect log.csv")["columns"] == {"user": "user", "item": "item"}
-    scores = result("train log.csv --out m --plot curve.png --checkpoint run")["validation"]
+    command = "train log.csv --out m --plot curve.png --checkpoint run"
+    scores = result(command)["validation"]
+    assert "chose" in (out := run(command)[1]) and "{" not in out
     assert scores["lightgcn"]["recall@20"] > 1.3 * scores["most popular"]["recall@20"]
     assert (tmp_path / "curve.png").exists() and (tmp_path / "run/history.jsonl").exists()
     rec = Recommender.load("m")
@@ -55,6 +57,13 @@ def test_from_a_log_to_every_answer(run, tmp_path):
         "recommend m --items folk-001 --deny folk-000": rec.recommend_for(
             "folk-001", deny="folk-000"
         ),
+        "recommend m --user x jazz-fan-000 --session rock-001 --unknown trending": rec.recommend(
+            ["x", "jazz-fan-000"], session="rock-001", unknown="trending"
+        ),
+        "related m --item folk-001 x --unknown trending": rec.related_items(
+            ["folk-001", "x"], unknown="trending"
+        ),
+        "seen m --user folk-fan-001": rec.seen("folk-fan-001"),
         "similar m --item folk-001": rec.similar_items("folk-001"),
         "similar m --user folk-fan-001": rec.similar_users("folk-fan-001"),
         "explain m --user folk-fan-001 --item rock-000": rec.explain("folk-fan-001", "rock-000"),
@@ -102,6 +111,10 @@ def test_ids_stay_text_in_files(run, tmp_path):
         ("train log.csv --device tpu", "device must be"),
         ("train log.csv --hold-out last", "time column"),
         ("train log.csv --until 2024-01-01", "needs --hold-out"),
+        ("train log.csv --model sgl --set noise=0.1", "no setting"),
+        ("train log.csv --model xsimgcl --set noise=-1", "noise"),
+        ("recommend STORED --items 1 --session 2", "needs --user"),
+        ("unblock STORED", "required"),
         ("train log.csv --target buy", "no event column"),
         ("train log.csv --dataset gowalla", "not allowed"),
         ("train --min-rating 3", "needs a FILE"),
@@ -146,6 +159,41 @@ def test_lists_come_from_files_and_may_hold_seen_items(run, tmp_path):
     ):
         found = json.loads(run(f"{command} {lists}")[1])
         assert {row["item"] for row in found} == {"item-0", "item-6", "item-7"}
+
+
+def test_tags_lists_for_each_user_and_the_block_list(run, tmp_path):
+    def items(command):
+        return [row["item"] for row in json.loads(run(f"{command} --json")[1])]
+
+    tags = {f"item-{n}": "ab"[n % 2] for n in range(12)}
+    table = pd.DataFrame({"item": tags.keys(), "tags": tags.values()})
+    Recommender(random_snapshot()).add_items(table).save("m")
+    found = items("related m --item item-0 --tags a b --max-per-tag 2")
+    assert sorted(map(tags.get, found)) == list("aabb")
+    (tmp_path / "own.csv").write_text("customer,sku\nuser-1,item-5\nuser-2,item-6\n")
+    ask = "recommend m --user user-1 user-2 --include-seen --allow-file own.csv"
+    assert items(ask) == ["item-5", "item-6"] and "not both" in run(f"{ask} --allow item-1")[2]
+    assert "1 blocked (+1)" in run("block m --item item-5")[1]
+    assert run("block m")[1] == "item-5\n" and items(ask) == ["item-6"]
+    assert "0 blocked (-1)" in run("unblock m --item item-5")[1] and len(items(ask)) == 2
+
+
+def test_events_friends_and_a_budget_reach_the_fit(run, tmp_path, monkeypatch):
+    log = pd.read_csv("log.csv").sample(frac=1, random_state=0)
+    log["event"], log["time"] = np.resize(["buy", "buy", "view"], len(log)), range(len(log))
+    log.to_csv("events.csv", index=False)
+    (tmp_path / "friends.csv").write_text("user,friend\njazz-fan-000,jazz-fan-001\n")
+    calls, fit = [], Recommender.fit
+    monkeypatch.setattr(Recommender, "fit", lambda *a, **k: calls.append((a[0], k)) or fit(*a, **k))
+    flags = "--friends-file friends.csv --seconds 60 --hold-out 10% --until 2000 --epochs 1"
+    assert run(f"train events.csv --target buy {flags} --out m")[0] == 0
+    ((train, options),) = calls
+    assert options["seconds"] == 60 and len(options["friends"]) == 1
+    assert train.events["view"].seconds().max() == pytest.approx(1800, abs=3)
+    for name, text in (("empty.csv", ""), ("views.csv", "user,item,event\nada,jazz-001,view\n")):
+        (tmp_path / name).write_text(text)
+        assert run(f"update m {name} --refit-after never")[0] == 0
+    assert Recommender.load("m").seen("ada").empty
 
 
 def test_update_reads_as_train_did_and_forget_removes(run, tmp_path):

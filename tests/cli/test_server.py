@@ -21,10 +21,10 @@ REC = Recommender(random_snapshot())
 
 
 @contextmanager
-def serving(path):
+def serving(path, *flags):
     REC.save(path)
     command = [sys.executable, "-m", "tgl_lightgcn", "serve", path, "--port", "0", "--json"]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen([*command, *flags], cwd=ROOT, stdout=subprocess.PIPE) as process:
         try:
             url = json.loads(process.stdout.readline())["url"]
             assert url.startswith("http://127.0.0.1:")
@@ -42,11 +42,18 @@ def client(tmp_path_factory):
 
 def test_answers_are_the_recommenders(client):
     pairs = [{"user": "user-1", "item": "item-2"}, {"user": "user-2", "item": "item-2"}]
+    carts = {"session": {"user-1": ["item-7", "item-8"]}}
     for route, ask, body in (
         ("recommend", REC.recommend, {"users": ["user-1", 7], "k": 3, "unknown": "popular"}),
         ("recommend", REC.recommend, {"users": "user-1", "exclude_seen": False, "allow": "item-0"}),
         ("recommend", REC.recommend, {"users": "user-1", "allow": []}),
         ("recommend_for", REC.recommend_for, {"items": ["item-1", "é"], "unknown": "ignore"}),
+        ("recommend", REC.recommend, {"users": ["user-1", 7], **carts, "unknown": "trending"}),
+        ("recommend", REC.recommend, {"users": ["user-1", "user-2"], "allow": carts["session"]}),
+        ("recommend_for", REC.recommend_for, {"items": [], "unknown": "trending"}),
+        ("recommend_for", REC.recommend_for, {"items": {"item-1": 2, "item-2": 0.5}}),
+        ("related", REC.related_items, {"items": ["item-1", "é"], "unknown": "trending"}),
+        ("seen", REC.seen, {"users": "user-1"}),
         ("similar", REC.similar_items, {"items": ["item-1"], "deny": ["item-2"]}),
         ("score", lambda pairs: REC.score(pd.DataFrame(pairs)), {"pairs": pairs}),
     ):
@@ -68,6 +75,9 @@ def test_unknown_ids_that_may_pass_are_shown(client):
         ("recommend", {"users": "nobody"}, 404, "Unknown user 'nobody'"),
         ("similar", {"items": ["nothing"]}, 404, "Unknown item 'nothing'"),
         ("recommend_for", {"items": "x", "unknown": "ignore"}, 400, "at least one item"),
+        ("related", {"items": "item-1", "tags": "a"}, 400, "no tags"),
+        ("block", {"items": "item-1"}, 403, "--writable"),
+        ("recommend_for", {"items": []}, 422, "trending"),
         ("recommend", {}, 422, "users: Field required"),
         ("recommend", {"users": None}, 422, "users"),
         ("recommend", {"users": "user-1", "k": 1001}, 422, "k: .* 1000"),
@@ -85,6 +95,19 @@ def test_a_bad_request_is_told_its_cause(client, route, body, status, words):
     content = json.dumps(body) if isinstance(body, dict) else body
     reply = client.post(route, content=content, headers={"content-type": "application/json"})
     assert reply.status_code == status and re.search(words, reply.json()["detail"])
+
+
+def test_a_block_takes_effect_at_once_and_is_saved(tmp_path):
+    with serving(path := tmp_path / "m", "--writable") as client:
+
+        def best():
+            return client.post("recommend", json={"users": "user-1"}).json()["results"][0]["item"]
+
+        item = best()
+        assert client.post("block", json={"items": item}).json() == {"blocked": [item]}
+        assert best() != item and Recommender.load(path).blocked == [item]
+        client.post("unblock", json={"items": item})
+        assert best() == item and client.get("blocked").json() == {"blocked": []}
 
 
 def test_a_new_file_is_served_and_a_damaged_one_is_not(tmp_path):

@@ -11,18 +11,18 @@ ROWS = st.lists(st.tuples(*[st.integers(0, n - 1) for n in (*SIZE, 9, 9)]), max_
 
 def table(rows, count_repeats):
     user, item, weight, time = np.array(rows, np.int64).reshape(-1, 4).T
-    return Pairs.from_rows(user, item, SIZE, 1.0 * weight, 1.0 * time, count_repeats, count=True)
+    return Pairs.from_rows(user, item, SIZE, 1.0 * weight, 1.0 * time, count_repeats)
 
 
 def listed(pairs):
-    return np.stack([*pairs.edge_index(), pairs.weight, pairs.time, pairs.count], 1).tolist()
+    return np.stack([*pairs.edge_index(), pairs.weight, pairs.time], 1).tolist()
 
 
 @given(ROWS, ROWS, st.booleans())
 def test_rows_merge_as_a_group_by_does_at_once_or_in_two_parts(first, second, count_repeats):
     frame = pd.DataFrame(first + second, columns=["user", "item", "weight", "time"])
-    how = {"weight": "sum" if count_repeats else "max", "time": "max", "count": "sum"}
-    expected = frame.assign(count=1).groupby(["user", "item"]).agg(how).reset_index()
+    how = {"weight": "sum" if count_repeats else "max", "time": "max"}
+    expected = frame.groupby(["user", "item"]).agg(how).reset_index()
     merged = table(first, count_repeats).merge(table(second, count_repeats), count_repeats)
     assert listed(table(first + second, count_repeats)) == expected.values.tolist()
     assert listed(merged) == expected.values.tolist()

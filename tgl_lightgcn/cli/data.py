@@ -105,15 +105,18 @@ def read_table(path: Path | None, role: str = "item") -> Any:
     return files.read_table(path, role)
 
 
-def given_ids(options: Namespace, name: str, role: str) -> list[str] | None:
-    """The ids after ``--NAME`` and in each ``--NAME-file``, or None if there is neither."""
-    ids, files = getattr(options, name), getattr(options, f"{name}_file")
-    if files is None:
-        return ids
-    from ..logs.read.files import read_ids  # noqa: PLC0415
+def given_ids(options: Namespace, name: str, role: str, per_user: bool = False) -> Any:
+    """The ids after ``--NAME`` and in each ``--NAME-file``, or None if there is neither.
 
-    refuse_overwriting(files, options.out)
-    return [*(ids or []), *(one for file in files for one in read_ids(file, role)[role])]
+    With ``per_user``, files that also have a user column give a table of users and items.
+    """
+    ids, paths = getattr(options, name), getattr(options, f"{name}_file")
+    if paths is None:
+        return ids
+    from ..logs.read.files import join_ids  # noqa: PLC0415
+
+    refuse_overwriting(paths, options.out)
+    return join_ids(ids or [], paths, role, per_user)
 
 
 def refuse_overwriting(inputs: Paths | None, *outputs: Path | None) -> None:

@@ -49,10 +49,13 @@ _MODEL = flag("model_file", "MODEL", "a file from train --out", type=Path), DEVI
 _TO_TABLE = flag("--out", "FILE", "write a .csv or .parquet", type=writable(".csv", ".parquet"))
 _TO_MODEL = flag("--out", "MODEL", "save here, and not over MODEL", type=writable())
 _INCLUDE_SEEN = switch("--include-seen", "rank a user's own items too")
+_OR_TRENDING = choice("--unknown", "the answer to an unknown --item", "error", "trending")
 _LISTS = (
     flag("-k", None, "the length of a list (default: 10)", type=whole(1), default=10),
     *_ids_or_file("allow", "only these items"),
     *_ids_or_file("deny", "never these items"),
+    many("--tags", "only items with one of these tags", "TAG"),
+    flag("--max-per-tag", "N", "at most this many items with the same tag", type=whole(1)),
     _TO_TABLE,
 )
 
@@ -90,7 +93,8 @@ def evaluate(options: Namespace) -> None:
         required=True,
     ),
     _INCLUDE_SEEN,
-    choice("--unknown", "what an unknown --user or --items gets", "error", "popular", "ignore"),
+    *_ids_or_file("session", "the items in the user's cart now, oldest first"),
+    choice("--unknown", "the answer to an unknown id", "error", "trending", "popular", "ignore"),
     *_LISTS,
 )
 def recommend(options: Namespace) -> None:
@@ -98,14 +102,30 @@ def recommend(options: Namespace) -> None:
     needed = {"popular": "user", "ignore": "items"}.get(options.unknown)
     if needed and getattr(options, needed) is None:
         raise ValueError(f"--unknown {options.unknown} needs --{needed}.")
-    how = {**_rules(options), "exclude_seen": not options.include_seen, "unknown": options.unknown}
+    how = {**_rules(options), "exclude_seen": not options.include_seen}
+    if (session := data.given_ids(options, "session", "item", per_user=True)) is not None:
+        if options.items:
+            raise ValueError("--session needs --user or --all. Add the cart to --items.")
+        how["session"] = session
     recommender = _open(options)
     ask = recommender.recommend_for if options.items else recommender.recommend
     _emit(options, recommender, ask(options.items or options.user, options.k, **how))
 
 
 @command(
+    *_MODEL, many("--item", "the items to find others for", required=True), _OR_TRENDING, *_LISTS
+)
+def related(options: Namespace) -> None:
+    """List what goes with each item."""
+    recommender = _open(options)
+    _emit(
+        options, recommender, recommender.related_items(options.item, options.k, **_rules(options))
+    )
+
+
+@command(
     *_MODEL,
+    _OR_TRENDING,
     one_of(
         *(many(f"--{x}", f"the {x}s to find others for") for x in ("item", "user")), required=True
     ),
@@ -114,8 +134,9 @@ def recommend(options: Namespace) -> None:
 def similar(options: Namespace) -> None:
     """List the items or users with the nearest embeddings."""
     rules = _rules(options)
-    if options.user and any(rule is not None for rule in rules.values()):
-        raise ValueError("--allow and --deny need --item.")
+    filtered = any(rule is not None for name, rule in rules.items() if name != "unknown")
+    if options.user and (filtered or options.unknown != "error"):
+        raise ValueError("--allow, --deny, --tags, --max-per-tag and --unknown need --item.")
     recommender = _open(options)
     if options.item:
         _emit(options, recommender, recommender.similar_items(options.item, options.k, **rules))
@@ -125,9 +146,16 @@ def similar(options: Namespace) -> None:
 
 @command(*_MODEL, *(flag(x, "ID", None, required=True) for x in ("--user", "--item")), _TO_TABLE)
 def explain(options: Namespace) -> None:
-    """Show what each of a user's items adds to a score."""
+    """Show what each of a user's items, and each other term, adds to a score."""
     recommender = _open(options)
     _emit(options, recommender, recommender.explain(options.user, options.item))
+
+
+@command(*_MODEL, many("--user", "(default: every user)"), _TO_TABLE)
+def seen(options: Namespace) -> None:
+    """List the items that users have, and that their lists leave out."""
+    recommender = _open(options)
+    _emit(options, recommender, recommender.seen(options.user))
 
 
 @command(*_MODEL, choice("--of", "(default: item)", "item", "user"), _TO_TABLE)
@@ -192,8 +220,27 @@ def forget(options: Namespace) -> None:
         recommender.forget(users, items, unknown=options.unknown)
 
 
+@command(*_MODEL, *_ids_or_file("item", "the items to block"), _TO_MODEL)
+def block(options: Namespace) -> None:
+    """Keep items out of every list. With no item, show the block list."""
+    if (items := data.given_ids(options, "item", "item")) is None:
+        blocked = _open(options).blocked
+        show(options, blocked, "\n".join(map(str, blocked)) or "No item is blocked.")
+        return
+    with _changing(options) as recommender:
+        recommender.block(items)
+
+
+@command(*_MODEL, one_of(*_ids_or_file("item", "the items to unblock"), required=True), _TO_MODEL)
+def unblock(options: Namespace) -> None:
+    """Take items off the block list."""
+    with _changing(options) as recommender:
+        recommender.unblock(data.given_ids(options, "item", "item"))
+
+
 @command(
     *_MODEL,
+    switch("--writable", "let requests block and unblock items, which changes MODEL"),
     flag("--host", None, "(default: 127.0.0.1, this machine only)", default="127.0.0.1"),
     flag("--port", None, "0 is any free one (default: 8000)", type=whole(0, 65_535), default=8000),
 )
@@ -212,7 +259,8 @@ def _open(options: Namespace) -> "tgl.Recommender":
 
 
 def _rules(options: Namespace) -> dict[str, Any]:
-    return {name: data.given_ids(options, name, "item") for name in ("allow", "deny")}
+    lists = {x: data.given_ids(options, x, "item", per_user=True) for x in ("allow", "deny")}
+    return lists | {name: getattr(options, name) for name in ("tags", "max_per_tag", "unknown")}
 
 
 def _emit(options: Namespace, recommender: "tgl.Recommender", table: Any) -> None:
@@ -235,11 +283,12 @@ def _changing(options: Namespace) -> "Iterator[tgl.Recommender]":
             raise OSError(f"{source} was replaced meanwhile, so nothing is saved. Run this again.")
         recommender.save(out)
     sizes = _sizes(recommender)
-    changes = ", ".join(f"{n:,} {name} ({n - before[name]:+,})" for name, n in sizes.items())
+    shown = {name: n for name, n in sizes.items() if n or before[name]}
+    changes = ", ".join(f"{n:,} {name} ({n - before[name]:+,})" for name, n in shown.items())
     show(options, {"out": str(out), **sizes}, f"Saved {out}: {changes}")
 
 
 def _sizes(recommender: "tgl.Recommender") -> dict[str, int]:
-    snapshot = recommender.snapshot
-    users, items = snapshot.num_nodes
-    return {"users": users, "items": items, "pairs": len(snapshot.history.pairs().item)}
+    users, items = recommender.snapshot.num_nodes
+    pairs = len(recommender.snapshot.history.pairs().item)
+    return {"users": users, "items": items, "pairs": pairs, "blocked": len(recommender.blocked)}

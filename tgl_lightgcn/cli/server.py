@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -20,7 +21,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .._storage import StrPath, identity
+from .._storage import StrPath, editing, identity
 from ..recommender import Recommender
 from .output import show
 
@@ -36,6 +37,11 @@ MAX_PAIRS = 10_000
 Id = str | int
 IdList = Annotated[list[Id], BeforeValidator(lambda ids: ids if isinstance(ids, list) else [ids])]
 Asked = Annotated[IdList, Field(min_length=1, max_length=MAX_IDS)]
+Cart = (
+    Annotated[IdList, Field(max_length=MAX_IDS)]
+    | Annotated[dict[str, float], Field(max_length=MAX_IDS)]
+)
+PerUser = dict[str, IdList]
 
 
 class Strict(BaseModel):
@@ -46,21 +52,35 @@ class Lists(Strict):
     k: int = Field(10, ge=1, le=MAX_K)
     allow: IdList | None = None
     deny: IdList | None = None
+    tags: IdList | None = None
+    max_per_tag: int | None = Field(None, ge=1)
 
 
 class Recommend(Lists):
     users: Asked
+    allow: IdList | PerUser | None = None  # type: ignore[assignment]
+    deny: IdList | PerUser | None = None  # type: ignore[assignment]
+    session: Cart | dict[str, Cart] | None = None
     exclude_seen: bool = True
-    unknown: Literal["error", "popular"] = "error"
+    unknown: Literal["error", "popular", "trending"] = "error"
 
 
 class RecommendFor(Lists):
-    items: Asked
+    items: Cart
     exclude_seen: bool = True
-    unknown: Literal["error", "ignore"] = "error"
+    unknown: Literal["error", "ignore", "trending"] = "error"
 
 
-class Similar(Lists):
+class ForItems(Lists):
+    items: Asked
+    unknown: Literal["error", "trending"] = "error"
+
+
+class Users(Strict):
+    users: Asked
+
+
+class Items(Strict):
     items: Asked
 
 
@@ -80,11 +100,22 @@ class WatchedModel:
     def __init__(self, path: Path, device: str | None) -> None:
         self._path, self._device = path, device
         self._seen = self._tried = identity(path)
+        self._loading = threading.Lock()
         self._load(path)
 
     def watch(self, stopped: threading.Event) -> None:
         while not stopped.wait(POLL_SECONDS):
-            self.poll()
+            with self._loading:
+                self.poll()
+
+    def edit(self, change: Callable[[Recommender], object]) -> None:
+        """Change the file under its lock, and serve the result at once."""
+        with editing(self._path), self._loading:
+            recommender = Recommender.load(self._path, self._device)
+            change(recommender)
+            recommender.save(self._path)
+            self._seen = self._tried = identity(self._path)
+            self._load(self._path)
 
     def poll(self) -> None:
         """Load the file if it has changed. A failure counts only once the file stays the same."""
@@ -114,7 +145,7 @@ class WatchedModel:
 
 def run(options: Namespace) -> None:
     model, stopped = WatchedModel(options.model_file, options.device), threading.Event()
-    server = uvicorn.Server(uvicorn.Config(make_app(model), log_level="warning"))
+    server = uvicorn.Server(uvicorn.Config(make_app(model, options.writable), log_level="warning"))
     ipv6 = ":" in options.host
     family = socket.AF_INET6 if ipv6 else socket.AF_INET
     with socket.create_server((options.host, options.port), family=family) as listener:
@@ -131,13 +162,22 @@ def run(options: Namespace) -> None:
             stopped.set()
 
 
-def make_app(model: WatchedModel) -> FastAPI:
+def make_app(model: WatchedModel, writable: bool = False) -> FastAPI:
     """A request reads ``model.recommender`` once, so a new model never disturbs it."""
     app = FastAPI(title="tgl-lightgcn", docs_url=None, redoc_url=None)
     app.add_middleware(_BodyLimit)
     app.add_exception_handler(RequestValidationError, _invalid)
     app.add_exception_handler(KeyError, lambda _, error: _json({"detail": error.args[0]}, 404))
     app.add_exception_handler(ValueError, lambda _, error: _json({"detail": str(error)}, 400))
+    app.add_exception_handler(OSError, lambda _, error: _json({"detail": str(error)}, 503))
+
+    def edit(change: Callable[[Recommender], object]) -> Response:
+        if not writable:
+            raise HTTPException(
+                403, "This server does not change its model. Start it with --writable."
+            )
+        model.edit(change)
+        return blocked()
 
     @app.post("/recommend")
     def recommend(request: Recommend) -> Response:
@@ -145,11 +185,34 @@ def make_app(model: WatchedModel) -> FastAPI:
 
     @app.post("/recommend_for")
     def recommend_for(request: RecommendFor) -> Response:
+        if not request.items and request.unknown != "trending":
+            raise HTTPException(422, 'items: Give at least one, or "unknown": "trending".')
         return _lists(model.recommender, "recommend_for", request, 1)
 
     @app.post("/similar")
-    def similar(request: Similar) -> Response:
+    def similar(request: ForItems) -> Response:
         return _lists(model.recommender, "similar_items", request, len(request.items))
+
+    @app.post("/related")
+    def related(request: ForItems) -> Response:
+        return _lists(model.recommender, "related_items", request, len(request.items))
+
+    @app.post("/seen")
+    def seen(request: Users) -> Response:
+        _check_size(len(table := model.recommender.seen(request.users)))
+        return _json({"results": _records(table)})
+
+    @app.get("/blocked")
+    def blocked() -> Response:
+        return _json({"blocked": model.recommender.blocked})
+
+    @app.post("/block")
+    def block(request: Items) -> Response:
+        return edit(lambda recommender: recommender.block(request.items))
+
+    @app.post("/unblock")
+    def unblock(request: Items) -> Response:
+        return edit(lambda recommender: recommender.unblock(request.items))
 
     @app.post("/score")
     def score(request: Score) -> Response:
@@ -167,16 +230,26 @@ def make_app(model: WatchedModel) -> FastAPI:
 
 
 def _lists(recommender: Recommender, method: str, request: Lists, count: int) -> Response:
-    if count * request.k > MAX_ROWS:
-        raise HTTPException(422, f"An answer has at most {MAX_ROWS:,} rows. Ask for fewer.")
-    arguments, answer = dict(request), {}
-    for name in ("allow", "deny"):  # a warning would not reach the client
-        if ids := arguments[name]:
-            rows = recommender.snapshot.items.find(ids).tolist()
-            arguments[name] = [one for one, row in zip(ids, rows, strict=True) if row >= 0]
-            if unknown := [one for one, row in zip(ids, rows, strict=True) if row < 0]:
-                answer[f"unknown_in_{name}"] = unknown
+    _check_size(count * request.k)
+    arguments, items = dict(request), recommender.snapshot.items
+    answer: dict[str, list[Id]] = {}
+
+    def known(ids: Any, name: str) -> Any:
+        """``ids`` without the unknown ones. The answer lists those, as a warning would be lost."""
+        if isinstance(ids, dict):
+            return {user: known(own, name) for user, own in ids.items()}
+        if unknown := [one for one in ids if items.index(one) < 0]:
+            answer.setdefault(f"unknown_in_{name}", []).extend(unknown)
+        return [one for one in ids if items.index(one) >= 0] if unknown else ids
+
+    for name in ("allow", "deny"):
+        arguments[name] = arguments[name] and known(arguments[name], name)
     return _json({"results": _records(getattr(recommender, method)(**arguments)), **answer})
+
+
+def _check_size(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise HTTPException(422, f"An answer has at most {MAX_ROWS:,} rows. Ask for fewer.")
 
 
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:

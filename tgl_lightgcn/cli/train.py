@@ -41,7 +41,7 @@ def _plot_file(text: str) -> Path:
 
 
 def _settings(default_preset: str) -> Flag:
-    any_setting = "any field of Config"
+    any_setting = "any field of Config, or a setting of --model"
     return section(
         "settings",
         flag("--preset", None, f"(default: {default_preset})", choices=PRESETS),
@@ -62,6 +62,8 @@ def _settings(default_preset: str) -> Flag:
     flag("--until", "DATE", "with --hold-out by time, leave out all from this date on"),
     switch("--keep-repeats", "test on items bought again too"),
     ITEMS_FILE,
+    flag("--friends-file", "FILE", "a table with the columns user and friend", type=Path),
+    flag("--seconds", None, "train the best model that fits this time", type=whole(1)),
     flag("--checkpoint", "DIR", "save to, and resume from", type=Path),
     flag("--plot", "PNG", "draw the learning curve", type=_plot_file),
 )
@@ -71,13 +73,19 @@ def train(options: Namespace) -> None:
     from ..recommender.defaults import config_for  # noqa: PLC0415
     from ..recommender.summary import baseline_warning, describe_terms  # noqa: PLC0415
 
-    if options.model not in (None, "lightgcn", *baselines.MODELS):
-        raise ValueError(f"--model must be lightgcn or one of {', '.join(baselines.MODELS)}.")
+    if options.model not in (None, *baselines.MODELS):
+        raise ValueError(f"--model must be one of {', '.join(baselines.MODELS)}.")
     split = _split_options(options)
-    for source in (options.file, options.items_file):
+    for source in (options.file, options.items_file, options.friends_file):
         refuse_overwriting(source, options.out, options.plot)
-    config = _config(options, options.preset or _default_preset(options))
-    name = options.model or config.model
+    preset = options.preset or _default_preset(options)
+    name = (
+        options.model or dict(options.set).get("model") or PRESETS[preset].get("model", "lightgcn")
+    )
+    own = baselines.settings_of(name) if name != "lightgcn" else {}
+    options.model_settings = {key: value for key, value in options.set if key in own}
+    options.set = [(key, value) for key, value in options.set if key not in own]
+    config = _config(options, preset)
     with _process_group(config) as (first, group):
         options.quiet |= not first
         log, test = load(options)
@@ -120,7 +128,8 @@ def tune(options: Namespace) -> None:
 
     def line(trial: dict[str, Any]) -> str:
         flags = " ".join(f"--set {name}={value}" for name, value in trial["settings"].items())
-        return f"validation NDCG@20 {trial['val_ndcg@20']:.4f} with --preset {preset} {flags}"
+        score = trial[f"val_{config.metric}"]
+        return f"validation {config.metric} {score:.4f} with --preset {preset} {flags}"
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     config, data = _config(options, preset), load(options)[0].to_hetero_data()
@@ -178,22 +187,24 @@ def _fit(
     from ..ranking.models import Embeds, implements  # noqa: PLC0415
     from ..recommender import comparison, devices, fitting, from_logs  # noqa: PLC0415
 
-    def edges_of(part: "tgl.Interactions") -> Edges:
-        return Edges.from_pairs(part.rows.to_pairs(), len(part.rows.items))
-
-    how = {"checkpoint": options.checkpoint, "progress": not options.quiet}
-    model: Any = None if name == "lightgcn" else baselines.build(name, edges_of(log), config)
+    how: dict[str, Any] = {"checkpoint": options.checkpoint, "progress": not options.quiet}
+    model: Any = None
+    if name != "lightgcn":
+        edges = Edges.from_pairs(log.rows.to_pairs(), len(log.rows.items))
+        model = baselines.build(name, edges, config, **options.model_settings)
     unseen = not options.keep_repeats
     servable = model is None or implements(model, Embeds)
     if servable:
-        items = read_table(options.items_file)
-        recommender = tgl.Recommender.fit(log, config, model=model, items=items, **how)
+        how |= {"items": read_table(options.items_file), "seconds": options.seconds}
+        how["friends"] = read_table(options.friends_file, "user")
+        recommender = tgl.Recommender.fit(log, config, model=model, **how)
         if options.out and first:
             with editing(options.out):
                 recommender.save(options.out)
         snapshot, history = recommender.snapshot, recommender.history
-    elif options.out:
-        raise ValueError(f"{name} has no vectors to serve. Leave out --out to compare it.")
+    elif options.out or options.seconds or options.items_file or options.friends_file:
+        flags = "--out, --seconds, --items-file and --friends-file"
+        raise ValueError(f"{name} has no vectors to serve. Leave out {flags} to compare it.")
     else:
         snapshot, history, _ = fitting.fit(from_logs.untrained(log), config, model, **how)
     if test is None:

@@ -16,7 +16,7 @@ from .read.columns import IDS, Roles, plain
 from .read.paths import Paths, as_list
 from .rows import Rows, compact
 from .times import Times
-from .values import Floats, Mask, warn
+from .values import Mask, warn
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -292,13 +292,6 @@ class Interactions:
         counts = {kind: len(rows.to_pairs().item) for kind, rows in self.events.items()}
         events = f", events={counts}" if counts else ""
         return f"Interactions(users={users}, items={items}, pairs={len(self)}{events}{left_out})"
-
-    def _seconds(self, time_format: str | None = None) -> Floats | None:
-        return self.rows.seconds(time_format)  # TEMPORARY
-
-    _events = property(lambda self: self.rows)  # TEMPORARY
-    _reading = property(lambda self: self.reading)  # TEMPORARY
-    _split_by = property(lambda self: self.split_by)  # TEMPORARY
 
     def compact(self) -> "Interactions":
         """This log without the ids that none of its rows has, as after a split."""

@@ -18,7 +18,6 @@ class Pairs:
     item: Array  # [pairs] int32
     weight: Array | None = None  # [pairs] float32
     time: Array | None = None  # [pairs] float64: the time of the pair's latest row in the log
-    count: Array | None = None  # [pairs] float32: the pair's number of rows in the log
 
     @classmethod
     def from_rows(
@@ -29,7 +28,6 @@ class Pairs:
         weight: Array | None = None,
         time: Array | None = None,
         count_repeats: bool = False,
-        count: bool = False,
     ) -> "Pairs":
         """Merge a log's rows, which may be in any order and may repeat a pair.
 
@@ -37,20 +35,17 @@ class Pairs:
         """
         plain = weight is None and time is None
         pairs, order, is_first = _group_rows(user, item, num_nodes, need_order=not plain)
-        if plain and not (count or count_repeats):
+        if plain and not count_repeats:
             return pairs
         starts = np.flatnonzero(is_first)
-        repeats = None
-        if count or count_repeats:
-            repeats = np.diff(starts, append=len(user)).astype(np.float32)
         if weight is not None:
             combine = np.add if count_repeats else np.maximum
             weight = combine.reduceat(weight[order], starts).astype(np.float32)
         elif count_repeats:
-            weight = repeats
+            weight = np.diff(starts, append=len(user)).astype(np.float32)
         if time is not None:
             time = np.maximum.reduceat(time[order], starts)
-        return replace(pairs, weight=weight, time=time, count=repeats if count else None)
+        return replace(pairs, weight=weight, time=time)
 
     @classmethod
     def empty(cls, num_users: int) -> "Pairs":
@@ -128,7 +123,7 @@ class Pairs:
         """Add the pairs of ``new``, which may have more users.
 
         The weights of a pair in both add up if ``count_repeats``, and else the larger is kept.
-        The result has times or counts only if both tables have them.
+        The result has times only if both tables have them.
         """
         position, known = self.search(new)
 
@@ -144,10 +139,10 @@ class Pairs:
             weight = join(self.weights(), new.weights(), np.add if count_repeats else np.maximum)
         rowptr = np.pad(self.rowptr, (0, len(new) - len(self)), "edge") + new.where(~known).rowptr
         item, time = join(self.item, new.item, np.maximum), join(self.time, new.time, np.maximum)
-        return Pairs(rowptr, item, weight, time, join(self.count, new.count, np.add))
+        return Pairs(rowptr, item, weight, time)
 
     def _pick(self, rowptr: Array, pairs: Array) -> "Pairs":
-        columns = (self.weight, self.time, self.count)
+        columns = (self.weight, self.time)
         return Pairs(rowptr, self.item[pairs], *(x if x is None else x[pairs] for x in columns))
 
 

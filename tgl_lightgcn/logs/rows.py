@@ -1,9 +1,7 @@
 """The rows of a log as positions, before repeated pairs are merged."""
 
-from collections import namedtuple
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -29,20 +27,16 @@ class Rows:
     def num_nodes(self) -> tuple[int, int]:
         return len(self.users), len(self.items)
 
-    def seconds(self, time_format: str | None = None) -> Floats | None:
+    def seconds(self) -> Floats | None:
         """Each row's time in seconds since 1970, or NaN. Unclear times raise a ValueError."""
-        return None if self.times is None else self.times.seconds(time_format)
+        return None if self.times is None else self.times.seconds()
 
     def with_time_format(self, time_format: str) -> "Rows":
         return replace(self, times=self.times and replace(self.times, format=time_format))
 
-    def to_pairs(self, time: Floats | None = None, count: bool = False) -> Pairs:
-        """The distinct pairs, with the latest ``time`` of each and, if asked, its row count."""
-        if time is None and not count:
-            return self._pairs
-        return Pairs.from_rows(
-            self.user, self.item, self.num_nodes, self.weight, time, self.count_repeats, count
-        )
+    def to_pairs(self, time: Floats | None = None) -> Pairs:
+        """The distinct pairs, with the latest ``time`` of each."""
+        return self._pairs if time is None else self._merge(time)
 
     def where(self, mask: Mask) -> "Rows":
         """The rows in ``mask``, with the same vocabularies."""
@@ -51,9 +45,6 @@ class Rows:
         weight = None if self.weight is None else self.weight[mask]
         times = None if self.times is None else self.times.where(mask)
         return replace(self, user=self.user[mask], item=self.item[mask], weight=weight, times=times)
-
-    def compact(self) -> "Rows":  # TEMPORARY
-        return compact(self)[0]
 
     def renumber(self, users: Vocabulary, items: Vocabulary) -> "Rows":
         """The rows in other vocabularies. A row is dropped if they lack its user or its item."""
@@ -65,17 +56,11 @@ class Rows:
 
     @cached_property
     def _pairs(self) -> Pairs:
-        return Pairs.from_rows(
-            self.user, self.item, self.num_nodes, self.weight, None, self.count_repeats
-        )
+        return self._merge(None)
 
-    @property
-    def pairs(self) -> Any:  # TEMPORARY
-        old: Any = namedtuple("old", "index weight num_nodes")  # type: ignore[misc]
-        return old(self._pairs.edge_index(), self._pairs.weight, self.num_nodes)
-
-    def keys(self) -> Any:  # TEMPORARY
-        return self.user.astype(np.int64) * len(self.items) + self.item
+    def _merge(self, time: Floats | None) -> Pairs:
+        shape = self.num_nodes
+        return Pairs.from_rows(self.user, self.item, shape, self.weight, time, self.count_repeats)
 
 
 def compact(*tables: Rows) -> list[Rows]:

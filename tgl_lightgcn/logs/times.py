@@ -43,11 +43,10 @@ class Times:
         subset[self.subset] = mask
         return replace(self, subset=subset)
 
-    def seconds(self, time_format: str | None) -> Floats:
-        time_format = time_format or self.format
-        if time_format not in self.parsed:
-            self.parsed[time_format] = self._parse(time_format)
-        return self._in_subset(self.parsed[time_format])
+    def seconds(self) -> Floats:
+        if self.format not in self.parsed:
+            self.parsed[self.format] = self._parse(self.format)
+        return self._in_subset(self.parsed[self.format])
 
     def written(self) -> pd.Series:
         """Each row's cell. The index counts the data rows."""

@@ -98,6 +98,20 @@ def read_ids(path: StrPath, role: str = "item", encoding: str = "utf-8") -> pd.D
         raise ValueError(f"{error} Or put one id on each line.") from error
 
 
+def join_ids(ids: list[str], paths: list[Path], role: str, per_user: bool) -> Any:
+    """``ids`` and those in the files as a list or, if the files name users too, as a table."""
+    tables = [read_ids(path, role) for path in paths]
+    owners = [Roles({"user": None}, ()).choose(list(table.columns)) for table in tables]
+    if not (per_user and any(owners)):
+        return [*ids, *(one for table in tables for one in table[role])]
+    if ids or not all(owners):
+        raise ValueError("Give items for each user, or items for all users, but not both.")
+    named = (
+        table.rename(columns={x["user"]: "user"}) for table, x in zip(tables, owners, strict=True)
+    )
+    return pd.concat(table[["user", role]] for table in named)
+
+
 def _cells(
     db: Database, parts: list[_Part], roles: list[str], spelling: Spelling
 ) -> dict[str, Any]:

@@ -1,1 +1,0 @@
-from .read.columns import candidates, listed  # noqa: F401  # TEMPORARY

@@ -1,1 +1,0 @@
-from .rows import Rows as Events  # noqa: F401  # TEMPORARY

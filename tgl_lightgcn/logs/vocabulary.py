@@ -1,1 +1,0 @@
-from .ids import Vocabulary, encode, given  # noqa: F401  # TEMPORARY
