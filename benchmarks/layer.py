@@ -10,7 +10,6 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 
 from tgl_lightgcn import Graph, LGConv, kernels
-from tgl_lightgcn.graph import matrix_of
 
 from . import peers
 from .data import both_ways, load, sizes
@@ -73,7 +72,7 @@ def operands(name: str, root: str, device: str, width: int) -> tuple[kernels.Csr
     nodes, like = sum(sizes(data)), torch.empty(0, width, device=device)
     graph = Graph(both_ways(data).to(device), num_nodes=nodes)
     x, out = (kernels.backend(like).empty(nodes, like).normal_() for _ in range(2))
-    return matrix_of(graph, (0.5, 0.5), False, x.dtype).csr, x, out
+    return graph.prepared.matrix((0.5, 0.5), False, x.dtype).csr, x, out
 
 
 def _product(width: int, name: str, root: str, device: str, rounds: int, burst: float) -> Any:

@@ -8,10 +8,11 @@ be. Two of torch's modes do the rest:
 - ``_Operators`` sees each operator, those of backward passes too. It passes labels on, applies
   CUDA's rules, and records the operators of a CUDA graph.
 
-It cannot show speed, memory, streams, Triton's kernels, CUDA's rounding, or that CUDA has an
+It cannot show speed, work space, streams, Triton's kernels, CUDA's rounding, or that CUDA has an
 operator at all. ``test_pretend_gpu.py`` plants each fault that it does find.
 """
 
+import weakref
 from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
@@ -32,19 +33,29 @@ _WAITING = {
     *("_local_scalar_dense", "equal", "allclose", "nonzero", "masked_select", "bincount"),
     *("_unique2", "unique_dim", "unique_consecutive", "_coalesce"),
 }
+_GROUPING = "_group_tensors_by_device_and_dtype"
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _TAKE_HOST_SCALARS = {"masked_fill", "masked_fill_", "fill_", "index_fill_", *_INDEXING}
 
 
 class Gpu:
-    """The device's state. Tests may read ``waits`` and ``operators``, and set ``free_bytes``."""
+    """The device's state. Tests may read its lists and ``peak_bytes``, and set the rest."""
 
     def __init__(self):
         self.waits = []  # the cause of each wait for the host
         self.operators = []  # (name, input tensors) of each operator, if keeps_operators
         self.keeps_operators = self.forbids_waits = False
         self.free_bytes = self.total_bytes = 16 << 30
+        self.held_bytes = self.peak_bytes = 0  # of tensors, with no library's work space
         self.capturing = None  # the _Graph that is being recorded
+
+    def allocate(self, storage):
+        self.held_bytes += storage.nbytes()
+        self.peak_bytes = max(self.peak_bytes, self.held_bytes)
+        weakref.finalize(storage, self._free, storage.nbytes())
+
+    def _free(self, size):
+        self.held_bytes -= size
 
     def wait(self, cause):
         if self.capturing or self.forbids_waits:
@@ -60,14 +71,20 @@ gpu = Gpu()
 @contextmanager
 def pretend_gpu():
     """Within this block, torch has one CUDA device. Yields its :class:`Gpu`."""
-    gpu.__init__()
-    run_backward = torch.autograd._engine_run_backward
+    global gpu
+    gpu = Gpu()
+    run_backward, really_group = torch.autograd._engine_run_backward, getattr(torch._C, _GROUPING)
 
     def run_backward_with_calls(*args, **kwargs):
         with _Calls():  # a mode is off while it handles a call, here that of backward()
             return run_backward(*args, **kwargs)
 
+    def group_by_device(lists, with_indices):  # for optimizers; C++ sees only the real device
+        groups = really_group(lists, with_indices).items()
+        return {(parts[0][0][0].device, dtype): parts for (_, dtype), parts in groups}
+
     with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(torch._C, _GROUPING, group_by_device))
         stack.enter_context(mock.patch.multiple(torch.cuda, **_CUDA_MODULE))
         stack.enter_context(mock.patch("torch.Generator", _Generator))
         stack.enter_context(
@@ -105,6 +122,8 @@ def _label(result, place, only=None):
     """Label each tensor in ``result``, or ``only`` those that have that label now."""
     for tensor in _tensors(result):
         if only is None or _place(tensor) == only:
+            if place == GPU and _place(tensor) != GPU:
+                gpu.allocate(_storage(tensor))
             _storage(tensor).place = place
     return result
 

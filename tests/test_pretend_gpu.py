@@ -86,6 +86,12 @@ def test_right_code_passes_with_no_wait(gpu, x):
     assert torch.zeros_like(x, device="cpu").is_cpu and x.is_cuda
 
 
+def test_memory_is_counted_once_and_freed(gpu):
+    x = torch.zeros(1000, device="cuda")
+    (x + 1)[:10].add_(1)
+    assert (gpu.held_bytes, gpu.peak_bytes) == (4000, 8000)
+
+
 def test_a_gradient_goes_back_to_the_host():
     x = torch.ones(3, requires_grad=True)
     x.cuda().square().sum().backward()

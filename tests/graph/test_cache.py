@@ -9,7 +9,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 from tests.support import close, undirected
 from tgl_lightgcn import Graph, LGConv, LightGCN
-from tgl_lightgcn.graph import matrix_of, prepare
+from tgl_lightgcn.graph import prepare
 
 CPU = torch.device("cpu")
 WRITES = {
@@ -65,7 +65,7 @@ def test_nothing_outlives_its_edges_even_with_no_collector():
     edge_index, model = undirected(9, 20), LightGCN(9, 4)
     model(edge_index).sum().backward()
     graph = prepare(edge_index, None, 9, CPU)
-    csr = matrix_of(graph, (0.5, 0.5), False, torch.float32).t().csr
+    csr = graph.matrix((0.5, 0.5), False, torch.float32).t().csr
     alive = [weakref.ref(part) for part in (edge_index, graph, csr)]
     gc.disable()
     try:

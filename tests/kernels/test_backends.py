@@ -159,7 +159,10 @@ def test_a_mirrored_matrix_and_its_renumbering(device, weighted):
 def test_nth_absent_counts_the_columns_without_an_entry(device):
     present = torch.rand(30, 37) < torch.linspace(0, 0.85, 30)[:, None]
     present[:, 5] = False
-    a = matrices(device, 30, 37, present.nonzero().T.flip(0))[0]
+    entries = present.nonzero().repeat(2, 1)
+    row, col = entries[torch.randperm(len(entries))].T.to(device)
+    a = kernels.backend(torch.ones(1, device=device)).distinct_entries(row, col, (30, 37))
+    assert torch.equal(torch.stack([a.entry_rows(), a.col], 1).cpu(), present.nonzero())
     rows = torch.randint(30, (200,))
     nth = torch.randint(1000, (200, 3)) % (~present).sum(1)[rows, None]
     expected = torch.stack([(~present[r]).nonzero()[n, 0] for r, n in zip(rows, nth, strict=True)])

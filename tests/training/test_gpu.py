@@ -4,9 +4,12 @@ from itertools import islice, repeat
 import pytest
 import torch
 
-from tests.support import RATES, close
+from tests.nn.test_gpu import no_waits
+from tests.support import RATES, close, random_edges
 from tests.training.test_trainer import fitted, table
-from tgl_lightgcn import Config, Recommender, Trainer, evaluate
+from tgl_lightgcn import Config, LightGCN, Recommender, Trainer, evaluate
+from tgl_lightgcn.baselines import SGL, DirectAU, SimGCL, XSimGCL
+from tgl_lightgcn.nn import bpr_loss
 from tgl_lightgcn.ranking import MostPopular
 from tgl_lightgcn.training import Batch, Sampler
 
@@ -34,17 +37,60 @@ def test_steps_match_the_cpu(data, monkeypatch, loss):
     close(*map(table, trainers), 1e-4)
 
 
-@pytest.mark.parametrize("loss", ["bpr", "softmax"])
-def test_a_step_never_waits_for_the_host(data, loss):
-    trainer = Trainer(data, Config(loss=loss, batch_size=64, device="cuda"))
+def with_side_data(data):
+    data["user", "knows", "user"].edge_index = random_edges(240, 240, 500)
+    data["item"].x = torch.randn(180, 6)
+    return {"side": {("user", "knows", "user"): 0.2, "item": 0.1}}
+
+
+RUNS = {
+    "bpr": lambda data: ({}, {}),
+    "softmax": lambda data: ({"loss": "softmax", "sample_by": "edge", "precision": "mixed"}, {}),
+    "dropout": lambda data: ({"edge_dropout": 0.1, "candidates": 3}, {}),
+    "learned alpha": lambda data: ({"alpha": "learned", "clip_norm": 1.0}, {}),
+    "optimizer": lambda data: ({}, {"optimizer": torch.optim.SGD}),
+    "side data": lambda data: ({}, with_side_data(data)),
+    **{
+        method.__name__: lambda data, method=method: ({}, {"model": method})
+        for method in (SGL, SimGCL, XSimGCL, DirectAU)
+    },
+}
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_step_never_waits_for_the_host(data, run):
+    settings, parts = RUNS[run](data)
+    trainer = Trainer(data, Config(batch_size=16, device="cuda", **settings), **parts)
     steps = trainer._steps.losses(0, repeat(1e-3))
-    list(islice(steps, 6))  # compiles and captures
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        losses = list(islice(steps, 5))
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    list(islice(steps, 5))  # compiles and captures
+    with no_waits():
+        losses = list(islice(steps, 2))
     assert torch.stack(losses).isfinite().all()
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_gpu_that_nobody_asked_for_trains_and_gives_the_model_back(data, given, monkeypatch):
+    model, devices = LightGCN((240, 180), 8) if given else None, set()
+
+    def loss(*parts):
+        devices.add(parts[0].device.type)
+        return bpr_loss(*parts)
+
+    trainer = Trainer(data, Config(epochs=2, validation=0.1, refit=True), model, loss=loss)
+    before = table(trainer).clone()
+    trainer.fit(progress=False)
+    assert devices == {"cuda"} and table(trainer).is_cpu and not torch.equal(table(trainer), before)
+    assert trainer.model.recommend(data[RATES].edge_index).is_cpu
+
+
+def test_weighted_sampling_runs_with_deterministic_algorithms(data):
+    index = data[RATES].edge_index.cuda()
+    options = {"by": "edge", "shared_by": 4, "power": 0.5, "edge_weight": index[1].float()}
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert next(iter(Sampler(index, (240, 180), **options))).positive.min() > 0
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def test_learns_and_resumes_on_another_device(data, tmp_path):

@@ -194,7 +194,8 @@ def test_mixed_precision_follows_float32_and_validates_exactly(data, backend):
         fitted(data, replace(config, precision=precision)) for precision in ("float32", "mixed")
     )
     assert ours[-1]["loss"] == pytest.approx(history[-1]["loss"], rel=1e-4)
-    assert 0 < (table(mixed) - table(full)).abs().mean() < 1e-4
+    difference = (table(mixed) - table(full)).abs().mean()
+    assert 0 < difference < 1e-4 if backend == "auto" else difference == 0
     assert mixed._steps.step.final().dtype == torch.float32
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from ..data import train_edges
-from ..graph import Matrix, check_count, check_finite, index_vector, matrix_of, propagate
+from ..graph import Matrix, check_count, check_finite, index_vector, propagate
 
 
 def second_order_coefficients(data: HeteroData, user: int) -> Tensor:
@@ -59,4 +59,4 @@ def _smoothness(across: Matrix, units: Tensor) -> float:
 
 
 def _to_items(data: HeteroData) -> Matrix:
-    return matrix_of(train_edges(data).graph(), (0.5, 0.5), False, torch.float64)
+    return train_edges(data).graph().prepared.matrix((0.5, 0.5), False, torch.float64)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from ..graph import Adjacency, checked_index, degrees, inverse_power, prepare, take
+from ..graph import Adjacency, checked_index, inverse_power, prepare, take
 from ..training import Batch
 from .table import TableModel
 
@@ -53,7 +53,7 @@ class GRMF(TableModel):
         ends = take(table, rows)
         if self.normalize:
             graph = prepare(edge_index, edge_weight, self.num_nodes, table.device)
-            degree = torch.cat(degrees(graph, False, table.dtype))[rows, None]
+            degree = torch.cat(graph.degrees(False, table.dtype))[rows, None]
             ends = ends * inverse_power(degree, 0.5, table.dtype)
         of_user, of_item = ends.chunk(2)
         return self.strength * (of_user - of_item).square().sum(1).mean()

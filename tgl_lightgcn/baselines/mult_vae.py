@@ -9,7 +9,7 @@ from torch.nn import Dropout, Linear, Sequential, Tanh
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
-from ..graph import Adjacency, by_source, check_count, check_sides, index_vector, prepare
+from ..graph import Adjacency, check_count, check_sides, index_vector, prepare
 
 
 class MultVAE(torch.nn.Module):
@@ -102,7 +102,7 @@ class MultVAE(torch.nn.Module):
 
     def _rows(self, edge_index: Adjacency, edge_weight: OptTensor) -> Callable[[Tensor], Tensor]:
         like = next(self.parameters())
-        seen = by_source(prepare(edge_index, edge_weight, self.num_nodes, like.device))
+        seen = prepare(edge_index, edge_weight, self.num_nodes, like.device).by_source()
 
         def rows_of(users: Tensor) -> Tensor:
             rows = kernels.dense_rows(

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import Dropout, Identity, LeakyReLU, Linear, ModuleList
 from torch_geometric.typing import OptTensor
 
-from ..graph import Adjacency, check_count, mirrored, prepare
+from ..graph import Adjacency, check_count, prepare
 from ..nn import LGConv
 from .table import TableModel
 
@@ -107,7 +107,7 @@ class NGCF(TableModel):
     def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """``[users + items, F]``. Concatenating makes ``F = (layers + 1) * embedding_dim``."""
         x = self.embedding.weight
-        graph, layers = mirrored(prepare(edge_index, edge_weight, self.num_nodes, x.device)), [x]
+        graph, layers = prepare(edge_index, edge_weight, self.num_nodes, x.device).mirrored(), [x]
         for conv in self.convs:
             x = conv(x, graph)
             layers.append(F.normalize(x))

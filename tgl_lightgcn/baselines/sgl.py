@@ -73,6 +73,6 @@ class SGL(LightGCN):
             self.before_epoch(0, graph)
         user, positive, negative = batch.rows(self.num_users)
         triple = self.embed(graph, torch.cat([user, positive, negative])).chunk(3)
-        nodes = torch.cat([user, positive]).unique()
+        nodes = torch.cat([user, positive])
         one, other = (self.embed(view, nodes) for view in self.views)
-        return bpr_loss(*triple) + self.strength * info_nce(one, other, self.temperature)
+        return bpr_loss(*triple) + self.strength * info_nce(one, other, self.temperature, ids=nodes)

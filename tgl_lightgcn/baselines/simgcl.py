@@ -58,8 +58,8 @@ class SimGCL(LightGCN):
     def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
         """The loss of one batch."""
         user, positive, negative = batch.rows(self.num_users)
-        rows = user, positive, negative, user.unique(), positive.unique()
-        passes = self.embed(graph, torch.cat(rows), noise=(0, self.noise, self.noise))
-        *triple, users, items = passes.split([len(part) for part in rows], dim=1)
-        contrast = sum(info_nce(one, other, self.temperature) for _, one, other in (users, items))
-        return bpr_loss(*(clean for clean, _, _ in triple)) + self.strength * contrast
+        rows = torch.cat([user, positive, negative])
+        clean, one, other = self.embed(graph, rows, noise=(0, self.noise, self.noise))
+        sides = zip(one.chunk(3), other.chunk(3), (user, positive), strict=False)
+        contrast = sum(info_nce(a, b, self.temperature, ids=ids) for a, b, ids in sides)
+        return bpr_loss(*clean.chunk(3)) + self.strength * contrast

@@ -61,8 +61,9 @@ class XSimGCL(LightGCN):
     def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
         """The loss of one batch."""
         user, positive, negative = batch.rows(self.num_users)
-        rows = user, positive, negative, user.unique(), positive.unique()
-        out = self.embed(graph, torch.cat(rows), layers=[self.layer], noise=self.noise)
-        *triple, users, items = out.split([len(part) for part in rows], dim=1)
-        contrast = sum(info_nce(final, layer, self.temperature) for final, layer in (users, items))
+        rows = torch.cat([user, positive, negative, user, positive])
+        out = self.embed(graph, rows, layers=[self.layer], noise=self.noise)
+        *triple, users, items = out.chunk(5, dim=1)
+        sides = (users, user), (items, positive)
+        contrast = sum(info_nce(a, b, self.temperature, ids=ids) for (a, b), ids in sides)
         return bpr_loss(*(final for final, _ in triple)) + self.strength * contrast

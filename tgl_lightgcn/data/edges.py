@@ -13,6 +13,8 @@ from ..logs.hetero import read_edges
 from ..logs.pairs import Pairs
 from ..logs.splits import hold_out_random
 
+_BLOCK = 1 << 18  # edges that are copied at a time
+
 
 class Edges(NamedTuple):
     """Checked user to item edges."""
@@ -45,9 +47,16 @@ class Edges(NamedTuple):
     def clone(self) -> "Edges":
         return self._map(torch.clone)
 
-    def narrow(self) -> "Edges":
-        """The same edges in half the memory."""
-        return self._replace(pairs=self.pairs.int())
+    def narrow(self, mask: Tensor | None = None) -> "Edges":
+        """An int32 copy of the edges that ``mask`` marks, or of all, with no large temporary."""
+        if mask is None:
+            return self._replace(pairs=self.pairs.to(torch.int32, copy=True))
+        pairs, end = self.pairs.new_empty(2, int(mask.count_nonzero()), dtype=torch.int32), 0
+        for block, marks in zip(self.pairs.split(_BLOCK, 1), mask.split(_BLOCK), strict=True):
+            chosen = block[:, marks]
+            pairs[:, end : end + chosen.size(1)] = chosen
+            end += chosen.size(1)
+        return self._map(lambda part: pairs if part is self.pairs else part[mask])
 
     def to(self, device: torch.device) -> "Edges":
         return self._map(lambda part: part.to(device))

@@ -102,9 +102,12 @@ class SideData:
         values = {name: value[~mask] for name, value in self.edge_values.items()}
         return replace(self, edge_values=values, edges=edges)
 
-    def graph(self, train: Edges) -> Graph:
-        """The user to item graph of ``train``, which carries everything else."""
-        graph = Graph(train.pairs, train.weight, train.num_nodes, **self.edge_values)
+    def graph(self, whole: Edges, held: Tensor | None = None) -> Graph:
+        """The user to item graph without the edges that ``held`` marks. It carries all else."""
+        train = whole.narrow(None if held is None else ~held)
+        graph = Graph(
+            train.pairs, train.weight, train.num_nodes, **self.edge_values, _owns_index=True
+        )
         if self.num_nodes:
             blocks = {
                 kind: Graph(edges.pairs, edges.weight, block_nodes(kind, self.num_nodes))

@@ -3,8 +3,6 @@
 Only :class:`Graph` is public.
 """
 
-from typing import Any
-
 from . import library  # registers the operators
 from .adjacency import to_edges
 from .autograd import pair_dots, propagate, propagate_layers, take
@@ -49,25 +47,3 @@ from .matrix import (
     normalized_weights,
 )
 from .prepared import Prepared
-
-
-# Former spellings of Prepared's methods, for callers that have not moved yet.
-def edges(graph: Any) -> tuple[Any, Any]:
-    graph = getattr(graph, "prepared", graph)
-    return graph.index, graph.weight
-
-
-def by_source(graph: Any) -> Any:
-    return getattr(graph, "prepared", graph).by_source()
-
-
-def degrees(graph: Any, *args: Any) -> Any:
-    return getattr(graph, "prepared", graph).degrees(*args)
-
-
-def matrix_of(graph: Any, *args: Any) -> Matrix:
-    return getattr(graph, "prepared", graph).matrix(*args)
-
-
-def mirrored(graph: Any) -> Any:
-    return getattr(graph, "prepared", graph).mirrored()

@@ -54,6 +54,7 @@ class Graph:
         e_id: OptTensor = None,
         edge_attr: OptTensor = None,
         time: OptTensor = None,
+        _owns_index: bool = False,  # the library's own int32 edges need no copy
     ) -> None:
         size = stated_size(edge_index)
         index, weight = to_edges(edge_index, edge_weight)
@@ -74,7 +75,7 @@ class Graph:
         self.time = _per_edge(time, index, "time")
         self.prepared = Prepared(index, weight, num_nodes, degrees)  # for the library's use only
         if is_eager():  # while a compiler records, the recorded operators check the values
-            self.prepared.check_and_copy()
+            self.prepared.check_and_copy(_owns_index)
 
     @property
     def num_nodes(self) -> NumNodes:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch_geometric.typing import OptTensor
 
-from ..kernels import Csr, dropout_factors
+from ..kernels import Csr, backend, dropout_factors
 from .checks import (
     NumNodes,
     check_count,
@@ -71,14 +71,14 @@ class Prepared:
     def is_learned(self) -> bool:
         return self._weight is not None and self._weight.requires_grad
 
-    def check_and_copy(self) -> None:
-        """Check the user's tensors, and replace them with copies that the user cannot change."""
+    def check_and_copy(self, owns_index: bool = False) -> None:
+        """Check the tensors, and replace them with copies that the user cannot change."""
         if isinstance(self.num_nodes, int):
             check_index(self.index, self.num_nodes, "edge_index")
         else:
             for side, count in enumerate(self.num_nodes):
                 check_index(self.index[side], count, f"edge_index[{side}]")
-        self.index = self.index.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
+        self.index = self.index.to(torch.int32, copy=not owns_index).contiguous()
         if self.given_degrees is not None:
             self.given_degrees = self.given_degrees[0].clone(), self.given_degrees[1].clone()
             check_finite(torch.cat(self.given_degrees), "degree", non_negative=True)
@@ -160,6 +160,12 @@ class Prepared:
         """Each source's targets and weights: in a bipartite graph, what each user has seen."""
         plain = Prepared(self.index, self.weight, self.num_nodes, None)
         return plain.matrix(None, True, torch.float32).csr
+
+    @_cached
+    def distinct_targets(self) -> Csr:
+        """Each source's targets, sorted and free of repeats, with no values."""
+        kernels = backend(torch.empty(0, dtype=torch.float32, device=self.index.device))
+        return kernels.distinct_entries(self.index[0], self.index[1], sides(self.num_nodes))
 
     def mirrored(self) -> "Prepared":
         """One set of nodes: a bipartite graph has its sources first and each edge both ways."""

@@ -1,6 +1,7 @@
 """A numbering of the nodes under which rows that follow each other read the same neighbours."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from .horner import polynomial
 
 _BITS, _ROUNDS = 15, 16
 _WALK = [math.comb(_ROUNDS, k) * 0.8**k * 0.2 ** (_ROUNDS - k) for k in range(_ROUNDS + 1)]
-_BLOCK = 1 << 12  # rows moved at a time
+_BLOCK = 1 << 18  # entries moved at a time
 
 
 def community_order(a: Csr, boundary: int) -> Tensor:
@@ -34,8 +35,9 @@ def renumbered(a: Csr, order: Tensor) -> Csr:
     rowptr = torch.nn.functional.pad(a.rowptr.diff()[order].cumsum(0), (1, 0))
     col, factor = torch.empty_like(a.col), None if a.row_factor is None else a.row_factor[order]
     value = torch.empty_like(a.value) if factor is None else a.value[order]
-    for first in range(0, a.num_rows, _BLOCK):
-        place = a.entries(order[first : first + _BLOCK])[1]
+    marks = torch.arange(0, len(col), _BLOCK, device=col.device)
+    for first, last in pairwise([*torch.searchsorted(rowptr, marks).unique().tolist(), a.num_rows]):
+        place = a.entries(order[first:last])[1]
         span = slice(int(rowptr[first]), int(rowptr[first]) + len(place))
         col[span] = position[a.col[place]]
         if factor is None:

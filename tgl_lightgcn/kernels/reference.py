@@ -74,6 +74,12 @@ class Backend:
         rowptr = torch.searchsorted(row, torch.arange(size[0] + 1, device=row.device))
         return Csr(rowptr, col.int(), matrix.values(), size[1])
 
+    def distinct_entries(self, row: Tensor, col: Tensor, size: tuple[int, int]) -> Csr:
+        """The places ``(row, col)``, with each row sorted and free of repeats, and no values."""
+        left, right = (torch.ones(count, device=row.device) for count in size)
+        a = self.compress(row, col, None, left, right)
+        return Csr(a.rowptr, a.col, a.value.new_empty(0), a.num_cols)
+
     def product(
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, out: Tensor
     ) -> Tensor:

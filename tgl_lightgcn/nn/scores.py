@@ -68,7 +68,7 @@ def checked_request(
     if dst_index is not None:
         candidates = index_vector(dst_index, num_targets, "dst_index", device)
         candidates = candidates if masked is None else candidates.unique()
-    return sources, k, None if masked is None else masked.by_source(), candidates
+    return sources, k, None if masked is None else masked.distinct_targets(), candidates
 
 
 def label_rows(

@@ -75,7 +75,7 @@ def evaluate(
             "misses. Remove them from one side.",
             stacklevel=2,
         )
-    options = {"exclude_seen": exclude_seen, "popularity": popularity, "per_user": per_user}
+    options: Any = {"exclude_seen": exclude_seen, "popularity": popularity, "per_user": per_user}
     return measure(model, train, side.to(device).graph(train), test, lengths, group, **options)
 
 
@@ -98,12 +98,15 @@ def measure(
     exclude_seen: bool = True,
     popularity: bool = False,
     per_user: bool = False,
+    seen: kernels.Csr | None = None,
 ) -> dict[str, Any]:
-    """:func:`evaluate` on checked parts. ``test`` may have further items, which are misses."""
+    """:func:`evaluate` on checked parts. ``test`` may have further items, which are misses.
+
+    ``seen`` is the graph's ``distinct_targets()``, if the caller has them.
+    """
     with evaluating(model):
-        rank, block = _ranker(
-            model, train, graph, graph.prepared.by_source() if exclude_seen else None
-        )
+        seen = (seen or graph.prepared.distinct_targets()) if exclude_seen else None
+        rank, block = _ranker(model, train, graph, seen)
         return measure_lists(
             rank, train, test, lengths, group, popularity=popularity, per_user=per_user, block=block
         )

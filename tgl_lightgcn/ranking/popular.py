@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..graph import check_sides, edges, prepare
+from ..graph import check_sides, prepare
 
 
 class MostPopular(torch.nn.Module):
@@ -27,6 +27,6 @@ class MostPopular(torch.nn.Module):
         self, edge_index: Tensor, edge_weight: Tensor | None = None
     ) -> Callable[[Tensor], Tensor]:
         """A function from users ``[B]`` to their scores ``[B, items]``."""
-        item = edges(prepare(edge_index, edge_weight, self.num_nodes, edge_index.device))[0][1]
+        item = prepare(edge_index, edge_weight, self.num_nodes, edge_index.device).index[1]
         counts = torch.bincount(item, minlength=self.num_nodes[1]).float()
         return lambda users: counts.repeat(len(users), 1)

@@ -67,14 +67,17 @@ class FusedStep:
             (*one, kernels.polynomial(self._a, one.x, form.alpha)) for one in features
         ]
         self._order, self._position = _UNPERMUTED, _UNPERMUTED
+        self._is_renumbered = False
         if len(form.alpha) > 1 and kernels.misses_cache(table, count * shard.width):
-            self._renumber()
+            order = kernels.community_order(self._a, objective.offsets[1])
+            # Processes exchange rows in this order, so all take the first one's.
+            self._order = shard.sum(order * (shard.rank == 0))
+            self._position = self._order.argsort()
             table = self._kernels.empty(count, table)
         empty = partial(self._kernels.empty, count, table)
-        mixed = precision == "mixed" and table.dtype == torch.float32
-        read_as = torch.bfloat16 if mixed else table.dtype
+        read_as = kernels.read_dtype(table, precision)
         self._scratch = [empty(read_as), empty(read_as)]
-        rounded = empty(read_as) if mixed else None
+        rounded = None if read_as == table.dtype else empty(read_as)
         self._adam = Adam(table, empty().zero_(), empty().zero_(), table.new_zeros(2), rounded)
         self._steps = 0
         self._dropped: tuple[Csr | None, Csr | None] = None, None
@@ -86,6 +89,7 @@ class FusedStep:
         """Take a step for each batch, and yield this shard's part of its loss."""
         table = self._weight.detach()
         if self._order is not _UNPERMUTED:
+            self._renumber_matrices()
             self._adam.table[self._position] = table
         elif table.data_ptr() != self._adam.table.data_ptr():  # the model was moved or given .data
             self._adam = self._adam._replace(table=table)
@@ -125,13 +129,12 @@ class FusedStep:
             for key in _MOMENTS:
                 getattr(self._adam, key).copy_(state[f"{TABLE}.{key}"][self._order])
 
-    def _renumber(self) -> None:
-        order = kernels.community_order(self._a, self._objective.offsets[1])
-        # Processes exchange rows in this order, so all take the first one's.
-        order = self._shard.sum(order * (self._shard.rank == 0))
-        symmetric, self._a = self._a is self._a_t, kernels.renumbered(self._a, order)
-        self._a_t = self._a if symmetric else kernels.renumbered(self._a_t, order)
-        self._order, self._position = order, order.argsort()
+    def _renumber_matrices(self) -> None:
+        """Done before the first step: the list of edges is freed by then, and makes room."""
+        if isinstance(self._order, Tensor) and not self._is_renumbered:
+            a = kernels.renumbered(self._a, self._order)
+            a_t = a if self._a is self._a_t else kernels.renumbered(self._a_t, self._order)
+            self._a, self._a_t, self._is_renumbered = a, a_t, True
 
     def _matrices(self) -> tuple[Csr, Csr]:
         """The matrix and its transpose for one step, with edges dropped at random."""

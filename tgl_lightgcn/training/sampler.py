@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..data import Edges
-from ..graph import Graph, check_count, check_finite, check_sides, edges
-from ..kernels import index_dtype
+from ..graph import Graph, check_count, check_finite, check_sides, device_of, prepare, sides
+from ..kernels import backend, index_dtype
 
 # Sums of floats are taken on the CPU in this file: on a GPU they differ from run to run.
 
@@ -72,7 +73,7 @@ class Sampler:
     ``degree ** power`` whether seen or not. Batches are rounded up to whole runs.
 
     Args:
-        edge_index: ``[2, edges]``, from user to item.
+        edge_index: ``[2, edges]``, from user to item, or a :class:`Graph` of them.
         num_nodes: ``(users, items)``.
         batch_size: Positives in a batch.
         by: ``"user"``, as the authors: a uniform user, then one of their items. Or ``"edge"``:
@@ -92,7 +93,7 @@ class Sampler:
 
     def __init__(
         self,
-        edge_index: Tensor,
+        edge_index: Tensor | Graph,
         num_nodes: tuple[int, int],
         batch_size: int = 2048,
         *,
@@ -121,34 +122,34 @@ class Sampler:
         self._run = min(self._run, self._batch_size)
         self._batch_size += -self._batch_size % self._run
 
-        given = Edges(*edges(Graph(edge_index, edge_weight, num_nodes)), num_nodes)
-        keys = _distinct(given.keys())
-        bounds = torch.arange(num_nodes[0] + 1, device=keys.device) * self._num_items
+        given = edge_index if isinstance(edge_index, Graph) else Graph(edge_index, None, num_nodes)
+        self._device = device_of(given)
+        graph = prepare(given, None, num_nodes, self._device)
+        self.seen = graph.distinct_targets()  # for the library's use: each user's items
+        self._degree = self.seen.rowptr.diff()
         if negatives and not self.shared:
-            open_users = torch.searchsorted(keys, bounds).diff() < self._num_items
-            keys = keys if open_users.all() else keys[open_users[keys // self._num_items]]
-        if len(keys) == 0:
+            self._degree *= self._degree < self._num_items
+        # The edges that can be drawn are numbered user by user. These are each user's first.
+        self._start = F.pad(self._degree.cumsum(0), (1, 0))
+        self._count, self._users = int(self._start[-1]), self._degree.nonzero().view(-1)
+        if self._count == 0:
             raise ValueError(
                 "There is nothing to learn: no user has both a seen and an unseen item."
             )
-        self._keys, self._start = keys, torch.searchsorted(keys, bounds)
-        self._summed_weights = None if edge_weight is None else _summed_weights(given, keys)
-        del given
-        self._degree = self._start.diff()
-        self._users = self._degree.nonzero().view(-1)
-        self._popularity = None
-        if shared_by is None:
-            # Each seen item less the seen items before it: the number of unseen ones before it.
-            self._gaps = keys - torch.arange(len(keys), device=keys.device)
-        else:
-            counts = torch.bincount(edge_index[1], minlength=self._num_items)
+        self._summed_weights = self._popularity = None
+        if edge_weight is not None:
+            self._summed_weights = self._sum_weights(
+                Graph(graph.index, edge_weight, num_nodes, _owns_index=True)
+            )
+        if self.shared:
+            counts = torch.bincount(graph.index[1], minlength=self._num_items)
             shares = counts.clamp(min=1).double() / counts.max()  # no power of these overflows
-            self._popularity = shares.pow(power).cpu().cumsum(0).to(keys.device)
+            self._popularity = shares.pow(power).cpu().cumsum(0).to(self._device)
             self._log_q = (power * shares.log() - self._popularity[-1].log()).float()
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
-        return len(range(0, len(self._keys), self._batch_size))
+        return len(range(0, self._count, self._batch_size))
 
     def __iter__(self) -> Iterator[Batch]:
         self._next_epoch += 1
@@ -165,54 +166,68 @@ class Sampler:
         """
         if self.shared:
             return self._log_q.clone()
-        return torch.full((self._num_items,), -math.log(self._num_items), device=self._keys.device)
+        return torch.full((self._num_items,), -math.log(self._num_items), device=self._device)
 
     def epoch(self, number: int) -> Iterator[Batch]:
         """The batches of one epoch, which are the same whenever it is asked for."""
-        count, device = len(self._keys), self._keys.device
+        count, device = self._count, self._device
         random = torch.Generator(device).manual_seed(derived_seed(self._seed, number))
         if self._by == "edge" and self._summed_weights is None:
             order = torch.randperm(count, generator=random, device=device, dtype=index_dtype(count))
         for first in range(0, count, self._batch_size):
             size = min(self._batch_size, count - first)
             size += -size % self._run
-            if self._summed_weights is not None:
-                edge = _draw(self._summed_weights, (size,), random)
-            elif self._by == "edge":
-                edge = order[torch.arange(first, first + size, device=device) % count]
-            else:
+            if self._by == "user":
                 user = self._users[self._below(len(self._users), (size,), random)]
-                edge = self._start[user] + self._below(self._degree[user], (size,), random)
-            keys = self._keys[edge]
-            user = keys // self._num_items
-            yield Batch(user, keys - user * self._num_items, self._draw_negatives(user, random))
+                nth = self._below(self._degree[user], (size,), random)
+            else:
+                if self._summed_weights is not None:
+                    edge = _draw(self._summed_weights, (size,), random)
+                else:
+                    edge = order[torch.arange(first, first + size, device=device) % count].long()
+                user = torch.searchsorted(self._start, edge, right=True) - 1
+                nth = edge - self._start[user]
+            positive = self.seen.col[self.seen.rowptr[user] + nth].long()
+            yield Batch(user, positive, self._draw_negatives(user, random))
 
     def _draw_negatives(self, user: Tensor, random: torch.Generator) -> Tensor:
         shape = (len(user) // self._run, self._negatives)
         if self._popularity is not None:
             return _draw(self._popularity, shape, random)
-        # The n-th unseen item is n plus the seen items before it: one search, and no redrawing.
-        user = user[:, None]
-        nth, start = (
-            self._below(self._num_items - self._degree[user], shape, random),
-            self._start[user],
-        )
-        passed = torch.searchsorted(self._gaps, user * self._num_items - start + nth, right=True)
-        return nth + passed - start
+        nth = self._below(self._num_items - self._degree[user, None], shape, random)
+        return backend(self.seen.value).nth_absent(self.seen, user, nth)
+
+    def _sum_weights(self, graph: Graph) -> Tensor:
+        """The running sum of the weights of the edges that can be drawn. Repeats add up."""
+        given = Edges(graph.prepared.index, graph.prepared.weight, self.num_nodes)
+        assert given.weight is not None
+        check_finite(given.weight, "edge_weight", non_negative=True)
+        user = self.seen.entry_rows()
+        can_be_drawn = (self._degree > 0)[user].cpu()
+        place = torch.searchsorted(user.mul_(self._num_items).add_(self.seen.col), given.keys())
+        del user
+        sums = torch.bincount(place.cpu(), given.weight.detach().double().cpu())
+        sums = sums[can_be_drawn].cumsum_(0).to(self._device)
+        if not sums[-1]:
+            raise ValueError("edge_weight is 0 for every edge that could be drawn.")
+        return sums
 
     def _below(
         self, bound: Tensor | int, shape: tuple[int, ...], random: torch.Generator
     ) -> Tensor:
-        return torch.randint(2**62, shape, generator=random, device=self._keys.device) % bound
+        return torch.randint(2**62, shape, generator=random, device=self._device) % bound
 
 
-def sampler_for(train: Edges, size: int, by: str, negatives: Negatives, seed: int) -> Sampler:
+def sampler_for(
+    graph: Graph, time: Tensor | None, size: int, by: str, negatives: Negatives, seed: int
+) -> Sampler:
     """The sampler for ``Config.sample_by``. Unless that is "user", recent edges are drawn more."""
+    train = Edges(graph.prepared.index, graph.prepared.weight, sides(graph.num_nodes), time)
     weight = train.weight if by == "weight" else None
     if train.time is not None and by != "user":
         weight = _recency_weights(train) * (1 if weight is None else weight)
     return Sampler(
-        train.pairs,
+        graph,
         train.num_nodes,
         size,
         by="user" if by == "user" else "edge",
@@ -229,18 +244,6 @@ def _recency_weights(train: Edges) -> Tensor:
     user, weight = train.pairs[0].cpu(), train.recency().float().rsqrt_().cpu()
     scaled = weight * (torch.bincount(user) / torch.bincount(user, weight))[user]
     return scaled.to(train.pairs.device)
-
-
-def _summed_weights(given: Edges, keys: Tensor) -> Tensor:
-    """The running sum of the weights of the distinct edges ``keys``."""
-    assert given.weight is not None
-    check_finite(given.weight, "edge_weight", non_negative=True)
-    place = torch.searchsorted(keys, given.keys()).clamp_(max=len(keys) - 1)
-    weight = given.weight.detach().double() * (keys[place] == given.keys())
-    sums = torch.bincount(place.cpu(), weight.cpu(), len(keys)).cumsum(0).to(keys.device)
-    if not sums[-1]:
-        raise ValueError("edge_weight is 0 for every edge that could be drawn.")
-    return sums
 
 
 def _draw(summed_weights: Tensor, shape: tuple[int, ...], random: torch.Generator) -> Tensor:
@@ -262,10 +265,3 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 def derived_seed(*parts: int) -> int:
     """An independent seed for each tuple of numbers."""
     return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
-
-
-def _distinct(keys: Tensor) -> Tensor:
-    if not keys.is_cpu:
-        return keys.unique()
-    keys.numpy().sort()  # in place: torch's sort would take four times the memory
-    return keys if (keys[1:] != keys[:-1]).all() else keys.unique_consecutive()

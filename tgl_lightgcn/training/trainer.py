@@ -42,7 +42,7 @@ from .sharding import Shard, choose_device
 from .side import Side, SideSetup, Weights, describe, pilot_config
 from .steps import Steps
 from .unused import warn_of_unused
-from .validation import split_edges, validation_mask, validation_metrics
+from .validation import validation_mask, validation_metrics
 
 
 class Trainer:
@@ -205,9 +205,11 @@ class Trainer:
         self._finish_phase(store, callback, shown)
         if self._best:
             self._load(self._best)
-            if after_validation is not None and self._held is not None:
+            if after_validation is not None and self._mask is not None and self._held is not None:
                 with self._on_device():
-                    self._progress.chosen = after_validation(self._train, self._held)
+                    train = self._all.narrow(~self._mask)
+                    self._progress.chosen = after_validation(train, self._held)
+                    del train
         if self._best and self.config.refit:
             self._progress = replace(self._progress, phase="refit", epoch=0, stopped=False)
             self._best = {}
@@ -246,24 +248,29 @@ class Trainer:
             load_weights(model, loss, self._start)
         vars(self).pop("_model", None)
         self._whole, self._schedule, side = None, Schedule(config), self._side.data
-        self._train, self._held = split_edges(self._all, None if is_refit else self._mask)
-        if self._mask is not None and self._held is not None:
-            side = side.without(self._mask, self._held)
-        train, make_graph = self._train, partial(side.graph, self._train)
+        mask, self._held, num_nodes = None if is_refit else self._mask, None, self._all.num_nodes
+        if mask is not None:
+            self._held = self._all.narrow(mask)
+            side = side.without(mask, self._held)
+        # The fused step keeps no list of the edges, so the graph is made again where it is needed.
+        self._make_graph = make_graph = partial(side.graph, self._all, mask)
         graph = make_graph()
         if model is None:
             table = first_table(config, graph, self._shard)
             make = self._side.maker(self._progress.side_weights)
-            model = build_model(config, train.num_nodes, table, make)
+            model = build_model(config, num_nodes, table, make)
             del table
-        check_num_nodes(model, train.num_nodes)
+        check_num_nodes(model, num_nodes)
         if isinstance(model, LightGCN) and config.precision == "mixed":
             model.precision = config.precision
         self._model: Module = model
         function, negatives = choose_loss(config, model, loss)
         size = batch_size(config, self._all.pairs.size(1))
-        sampler = sampler_for(train, size, config.sample_by, negatives, config.seed)
-        objective = Objective(function, loss is not None, config.l2, sampler, side.offsets(train))
+        times = self._all.time if mask is None or self._all.time is None else self._all.time[~mask]
+        sampler = sampler_for(graph, times, size, config.sample_by, negatives, config.seed)
+        objective = Objective(
+            function, loss is not None, config.l2, sampler, side.offsets(self._all)
+        )
         recipe = self._recipe._replace(config=config)
         with self._on_device(), seeded(derived_seed(config.seed, 2), self._device):
             self._steps = Steps(model, graph, make_graph, sampler, objective, recipe, self._shard)
@@ -330,9 +337,9 @@ class Trainer:
         model, graph = self._steps.for_ranking()
         # The filter is left out: it does not learn, and it is slow to score.
         model = with_cosine_score(config, self._all.num_nodes, model)
-        graph = graph or self._train.graph()
+        graph = graph or self._make_graph()
         metrics = validation_metrics(
-            model, self._train, graph, self._held, config.metric, self._shard.group
+            model, graph, self._steps.sampler.seen, self._held, config.metric, self._shard.group
         )
         if (score := metrics[self._schedule.metric]) > progress.best_score:
             progress.best_epoch, progress.best_score = progress.epoch, score
@@ -341,7 +348,7 @@ class Trainer:
 
     def _resume(self, folder: Path) -> Checkpoint:
         if self._identity is None:  # taken once, because training may change attributes
-            held = split_edges(self._all, self._mask)[1] if self._mask_is_given else None
+            held = self._all.narrow(self._mask) if self._mask_is_given else None
             side = self._side.data, describe(self._side.weights)
             self._identity = identity(self._all, held, *side, self._start, **self._given)
         store = Checkpoint(folder, self.config, self._identity, self._shard)

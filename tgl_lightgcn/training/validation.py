@@ -9,6 +9,7 @@ from torch.nn import Module
 from ..config import Config
 from ..data import Edges
 from ..graph import Graph
+from ..kernels import Csr
 from ..ranking.evaluation import measure
 from .sampler import derived_seed
 
@@ -24,7 +25,7 @@ def validation_mask(config: Config, edges: Edges, given: Tensor | None = None) -
     seed = derived_seed(config.seed if config.split_seed is None else config.split_seed, 0, 0, 0)
     order = torch.randperm(edges.num_nodes[0], generator=torch.Generator().manual_seed(seed))
     eligible = (order < config.validation_users).to(edges.pairs.device)[edges.pairs[0]]
-    theirs = edges.where(eligible)
+    theirs = edges.narrow(eligible)
     chosen = None if edges.time is None else _last_visits(theirs)
     if chosen is None:
         chosen = theirs.hold_out(config.validation, seed)
@@ -33,18 +34,17 @@ def validation_mask(config: Config, edges: Edges, given: Tensor | None = None) -
 
 def split_edges(edges: Edges, mask: Tensor | None) -> tuple[Edges, Edges | None]:
     """The edges to train on, and those that ``mask`` holds out."""
-    if mask is None:
-        return edges, None
-    narrow = edges.narrow()
-    return narrow.where(~mask), narrow.where(mask)
+    return (edges, None) if mask is None else (edges.narrow(~mask), edges.narrow(mask))
 
 
 def validation_metrics(
-    model: Module, train: Edges, graph: Graph, held: Edges, metric: str, group: Any
+    model: Module, graph: Graph, seen: Csr, held: Edges, metric: str, group: Any
 ) -> dict[str, float]:
     """The metrics at 20 and at the length that ``metric`` names, as the history calls them."""
     lengths = sorted({20, int(metric.partition("@")[2])})
-    return {f"val_{k}": v for k, v in measure(model, train, graph, held, lengths, group).items()}
+    train = Edges(graph.prepared.index, None, held.num_nodes)
+    metrics = measure(model, train, graph, held, lengths, group, seen=seen)
+    return {f"val_{name}": value for name, value in metrics.items()}
 
 
 def _last_visits(edges: Edges) -> Tensor | None:

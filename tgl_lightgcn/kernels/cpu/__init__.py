@@ -68,6 +68,15 @@ class NumbaBackend(Backend):
             return Csr(*indices, right, len(right), left)
         return Csr(*indices, torch.from_numpy(value), len(right))
 
+    def distinct_entries(self, row: Tensor, col: Tensor, size: tuple[int, int]) -> Csr:
+        rows, cols = (_array(index.int()).view(np.uint32) for index in (row, col))
+        rowptr, out = np.zeros(size[0] + 1, np.int64), np.empty(len(rows), np.uint32)
+        no_factors = _NO_VALUES, _NO_VALUES, _NO_VALUES
+        sparse.compress(rows, cols, 0, size[0], 0, *no_factors, rowptr, out, _NO_VALUES)
+        sparse.drop_repeats(rowptr, out)
+        kept = torch.from_numpy(out[: rowptr[-1]].view(np.int32))
+        return Csr(torch.from_numpy(rowptr), kept, torch.from_numpy(_NO_VALUES), size[1])
+
     def product(
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, out: Tensor
     ) -> Tensor:
@@ -81,12 +90,12 @@ class NumbaBackend(Backend):
         count, out = rows.numel(), self.empty(rows.numel(), x, torch.float32)
         args = (_arrays(a), *_operands(x, scale, addend, add_scale), _array(rows), _array(out))
         work = _work(a, x) * count // max(1, a.num_rows)
-        sparse.gather(count, work, _lanes(x), args, lambda _: _every(128, count))
+        sparse.gather(count, work, _lanes(x), args, lambda _: _every(128, count), True)
         return out
 
     def scatter(self, a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
         args = (_arrays(a_t), *self._by_slot(x, a.num_rows), float(scale), _array(out))
-        sparse.scatter(a_t.num_rows, _work(a, out), _lanes(out), args, partial(_split, a_t))
+        sparse.scatter(a_t.num_rows, _work(a, out), _lanes(out), args, partial(_split, a_t), True)
         return out
 
     def add_rows(self, table: Tensor, x: Rows, scale: float) -> Tensor:

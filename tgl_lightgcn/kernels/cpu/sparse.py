@@ -209,6 +209,20 @@ def compress(
 
 
 @compiled
+def drop_repeats(rowptr: Any, col: Any) -> None:
+    """Sort each row, and move its distinct columns to the front, in place."""
+    start = 0
+    for row in range(len(rowptr) - 1):
+        own, end = col[start : rowptr[row + 1]], rowptr[row]
+        own.sort()
+        for column in own:
+            if end == rowptr[row] or column != col[end - 1]:
+                col[end] = column
+                end += 1
+        start, rowptr[row + 1] = rowptr[row + 1], end
+
+
+@compiled
 def nth_absent(rowptr: Any, col: Any, rows: Any, nth: Any) -> None:
     """Overwrites ``nth`` with the columns."""
     for n, row in enumerate(rows):

@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -50,14 +51,18 @@ class Threaded:
         lanes: tuple[Any, ...],
         args: tuple[Any, ...],
         split: Callable[[int], Any] | None = None,
+        has_scratch: bool = False,
     ) -> None:
         """Cover ``range(count)``, which takes about ``work`` multiply-adds.
 
         ``split(threads)`` gives the int64 bounds of the chunks. By default each thread has one.
+        A kernel that ``has_scratch`` space that grows with its range gets chunks on one thread too.
         """
         threads = torch.get_num_threads()
         if threads == 1 or work < _SERIAL_WORK:
-            self._kernel(0, count, lanes, args)
+            in_chunks = has_scratch and work >= _SERIAL_WORK
+            for start, stop in pairwise(split(2) if split and in_chunks else (0, count)):
+                self._kernel(start, stop, lanes, args)
             return
         bounds = (
             split(threads) if split else np.arange(threads + 1, dtype=np.int64) * count // threads
