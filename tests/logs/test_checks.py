@@ -49,14 +49,17 @@ def test_a_list_or_an_object_is_not_an_id(read, tmp_path, cells):
     [
         (["N1 N2 N3", "N4"], "may each be a list"),
         (["milk|bread|eggs", "tea"], "may each be a list"),
+        (["tea milk egg", "egg tea jam", "milk"], "just one item"),
         (["1,2", "3", "4,5"], "may each be a list"),
         (["[1]", "[2]"], "may each be a list"),
+        (["-1", "1"], "missing="),
+        (["1152921504606846976", "1152921504606847232"], "rounded"),
         (["NULL", "1"], "missing="),
         (["(not set)", "1"], "missing="),
         (["1.15292E+18", "1"], "rounded"),
         (["1.152921504606847E18", "1"], "rounded"),
         (["1152921504606840000", "1152921504616840000"], "rounded"),
-        (["1152921504606846976.0", "1.0"], "too large to be exact"),
+        (["1152921504606846976.0", "1.0"], "rounded"),
     ],
 )
 def test_ids_that_look_like_something_else_warn(read, items, words):
@@ -69,6 +72,7 @@ def test_ids_that_look_like_something_else_warn(read, items, words):
     [
         ["[REC]", "Blue mug size 3", "Beatles, The", "[unknown artist]", "Up"],
         ["{3F2504E0-4F89}", "{4F2504E0-4F89}"],
+        ["-1", "-2", "3"],
         ["7|12", "7|13"],
         ["1152921504606840000", "1152921504606846977"],
         ["1e3", "12e45"],
@@ -83,9 +87,9 @@ def test_floats_that_merge_ids_warn(tmp_path, kind, big):
     frame = FRAME.astype({"user": kind})
     assert len(Interactions.from_frame(frame)) == len(FRAME)
     frame["user"] += big
-    with pytest.warns(UserWarning, match="too large to be exact"):
+    with pytest.warns(UserWarning, match="rounded"):
         Interactions.from_frame(frame)
-    with pytest.warns(UserWarning, match="too large to be exact"):
+    with pytest.warns(UserWarning, match="rounded"):
         Interactions.read(parquet(frame, tmp_path / "a.parquet"))
 
 
@@ -97,8 +101,8 @@ def test_null_markers_are_left_out_once_named(read):
 
 
 def test_one_id_with_most_of_the_pairs_warns():
-    guests = pd.concat([FRAME, pd.DataFrame({"user": -1, "item": range(40)})])
-    with pytest.warns(UserWarning, match="user '-1' has 69% of the pairs"):
+    guests = pd.concat([FRAME, pd.DataFrame({"user": 99, "item": range(40)})])
+    with pytest.warns(UserWarning, match="user '99' has 69% of the pairs"):
         Interactions.from_frame(guests)
     with pytest.warns(UserWarning, match="item 'shoes' has 100%.*--item-column"):
         Interactions.from_frame(pd.DataFrame({"user": range(40), "item": "shoes"}))
@@ -170,13 +174,13 @@ def test_gaps_in_typed_parquet_columns(tmp_path):
     np.testing.assert_equal(log.rows.seconds(), [86_400, np.nan])
 
 
-@pytest.mark.parametrize("name", ["shop.test.csv", "validation/0.csv", "testSet.csv"])
+@pytest.mark.parametrize("name", ["shop.test.csv", "validation/0.csv", "testSet.csv", "mytest.csv"])
 def test_a_test_part_beside_the_log_warns_unless_it_is_listed(tmp_path, name):
-    files = [tmp_path / "latest.csv", tmp_path / name]
+    files = [tmp_path / "latest.csv", tmp_path / "mytrain.csv", tmp_path / name]
     for file in files:
         file.parent.mkdir(exist_ok=True)
         FRAME.to_csv(file, index=False)
-    with pytest.warns(UserWarning, match=f"'{name}' may be a test part"):
+    with pytest.warns(UserWarning, match=f"^'{name}' may be a test part"):
         Interactions.read(tmp_path)
     Interactions.read(files)
 

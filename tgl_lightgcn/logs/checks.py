@@ -14,22 +14,10 @@ from .values import distinct, spread, warn
 MOST_KINDS = 32  # a column with more values than this does not hold kinds of event
 _EVENT_WORD = re.compile("view|click|cart|buy|purchase|order")
 _TIME_NAME = re.compile(r"(?i:timestamp|(\b|_)(date|time|datetime|day|dt|ts|at)$)|(Date|Time|At)$")
-_NULLS = {
-    "null",
-    "none",
-    "nil",
-    "nan",
-    "nat",
-    "na",
-    "n/a",
-    "undefined",
-    "unknown",
-    "not set",
-    "-",
-    "?",
-}
-_ROUNDED = re.compile(r"\d([.,]\d+[eE]\+?|[eE]\+)\d+|\d{13,}0000")  # spreadsheets keep 15 digits
-_JSON = re.compile(r"""[\[{]\s*["'{]|\[-?\d+,|..$""")
+_NULLS = {"null", "none", "nil", "nan", "nat", "na", "n/a", "undefined", "unknown", "not set", "-"}
+_NULLS |= {"?", "guest", "anonymous", "00000000-0000-0000-0000-000000000000"}
+_ROUNDED = re.compile(r"\d([.,]\d+[eE]\+?|[eE]\+)\d+")
+_JSON = re.compile(r"""[\[{]\s*["'{]|\[-?\d+,|\{\w+=|..$""")
 _SAMPLE = 1000
 
 
@@ -45,7 +33,7 @@ def check_ids(vocabulary: Vocabulary, column: Any, missing_is_named: bool) -> No
     closed = [one for one in texts if one[0] in "[{" and one[-1] in "]}"]
     mostly_closed = len(closed) > len(vocabulary) / 2
     nested = [x for x in closed if _JSON.match(x) or (mostly_closed and re.search(r"[,\s]", x))]
-    if nested or str(column).endswith(":token_seq"):
+    if nested or str(column).endswith((":token_seq", ":float_seq")):
         raise ValueError(
             f"The column {column!r} holds lists or objects: {listed((nested or sample)[:1])}. Give "
             "each id a row of its own, as DataFrame.explode does, and save a DataFrame as JSON "
@@ -54,8 +42,12 @@ def check_ids(vocabulary: Vocabulary, column: Any, missing_is_named: bool) -> No
     # If all have two parts, they are more likely keys of two columns.
     least = 3 if {*map(_count_parts, sample)} == {2} else 2
     several = [one for one in sample if _count_parts(one) >= least]
-    rounded = [one for one in sample if _ROUNDED.fullmatch(one)]
-    long = [one for one in sample if one.isdigit() and len(one) > 16]
+    # A spreadsheet keeps 15 digits of a number, and a float keeps 53 bits.
+    long = [one for one in sample if one.isdecimal() and 15 < len(one) < 40 and int(one) >= 2**53]
+    rounded = long if all(x.endswith("000") or float(x) == int(x) for x in long) else []
+    nulls = [one for one in texts if one.lower().strip("#(<>)") in _NULLS]
+    if [one for one in map(str, vocabulary.ids[:2]) if one[0] == "-"] == ["-1"]:
+        nulls.append("-1")  # the only negative id, as ids are sorted as text
     doubts = {
         "have spaces around them, which are kept.": [x for x in texts if x != x.strip()],
         "may each be a list. If so, give each id a row of its own.": (
@@ -63,10 +55,10 @@ def check_ids(vocabulary: Vocabulary, column: Any, missing_is_named: bool) -> No
             or [one for one in closed if mostly_closed and one[0] == "["]
         ),
         "were saved as rounded numbers, which may have merged some. Export them as text.": (
-            [x for x in texts if _ROUNDED.fullmatch(x)] or rounded * (len(rounded) == len(long))
+            [x for x in texts if _ROUNDED.fullmatch(x)] or rounded
         ),
         "may stand for no id. Name those that do with missing= (--missing).": (
-            [] if missing_is_named else [x for x in texts if x.lower().strip("#(<>)") in _NULLS]
+            [] if missing_is_named else nulls
         ),
     }
     for doubt, examples in doubts.items():
@@ -75,8 +67,14 @@ def check_ids(vocabulary: Vocabulary, column: Any, missing_is_named: bool) -> No
 
 
 def check_degrees(rows: Rows, columns: dict[str, Any]) -> None:
-    """Warn of one id with far more pairs than any other: a placeholder, or the wrong column."""
+    """Warn of counts that point to a list in a cell, a placeholder or the wrong column."""
     pairs = rows.to_pairs()
+    wordy = [one for one in rows.items.ids[:_SAMPLE] if str(one).count(" ") > 1]
+    if len(pairs.item) == len(pairs) > 2 and len(wordy) > len(rows.items.ids[:_SAMPLE]) / 2:
+        warn(
+            f"Each user has just one item, such as {listed(wordy[:1])}. If that is a list, give "
+            "each id a row of its own."
+        )
     item_degrees = np.bincount(pairs.item[:: max(1, len(pairs.item) >> 22)])  # of a sample
     for role, ids, degrees in (
         ("user", rows.users, pairs.degrees()),
@@ -135,7 +133,7 @@ def check_test_part(train: Rows, test: Rows) -> None:
 
 def _count_parts(text: str) -> int:
     """How many ids a text such as ``N1 N2`` or ``a|b|c`` may hold. A title counts as one."""
-    parts = re.split(r"[\s,;|]+", text.strip())
+    parts = re.split(r"[\s,;|^]+", text.strip())
     if all(re.search(r"\d", part) for part in parts):
         return len(parts)
-    return marks + 1 if (marks := max(map(text.count, ",;|"))) > 1 else 1
+    return marks + 1 if (marks := max(map(text.count, ",;|^"))) > 1 else 1

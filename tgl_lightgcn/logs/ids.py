@@ -76,9 +76,12 @@ def encode(
     """
     codes, values = factorize(column)
     ids = values.tolist()
-    if values.dtype.kind not in "iu":
-        _warn_of_inexact_floats(ids, column.dtype)
-        ids = list(map(_plain, ids))
+    if str(column.dtype).lower() == "float32" and (abs(values) >= 2**24).any():
+        warn(
+            f"Ids such as {abs(values).max():.0f} were saved as rounded numbers (float32), which "
+            "may have merged some. Export them as integers or as text."
+        )
+    ids = ids if values.dtype.kind in "iu" else list(map(_plain, ids))
     integers = not as_text and all(type(one) is int or not one.strip() for one in ids)
     texts = np.array(_without_float_suffix(list(map(str, ids))), object)
     known = sorted(set(filter(str.strip, texts)) - {str(_plain(one)) for one in missing})
@@ -92,22 +95,6 @@ def given(ids: Iterable[Any], count: int, name: str) -> Vocabulary:
     if len(vocabulary) != count or len(vocabulary.position) != count:
         raise ValueError(f"{name} must be {count} distinct ids, not {len(vocabulary.position)}.")
     return vocabulary
-
-
-def _warn_of_inexact_floats(values: list[Any], dtype: Any) -> None:
-    exact_below = {"float16": 2**11, "float32": 2**24}.get(str(dtype).lower(), 2**53)
-    for one in values:
-        is_float = (
-            one[-2:] == ".0" and _WHOLE.fullmatch(one)
-            if type(one) is str
-            else isinstance(one, float)
-        )
-        if is_float and abs(float(one)) >= exact_below:
-            warn(
-                f"Ids such as {one} are floats too large to be exact, which may have merged some. "
-                "Keep them as text or as integers; in pandas, the type 'Int64' allows gaps."
-            )
-            return
 
 
 def _without_float_suffix(texts: list[str]) -> list[str]:

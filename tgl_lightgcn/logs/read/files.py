@@ -183,7 +183,8 @@ def _check_alike(parts: list[_Part]) -> None:
     folders = [Path(part.file.name).absolute().parts for part in parts]
     shared = {*folders[0]}.intersection(*folders)
     names = ["/".join(name for name in path if name not in shared) for path in folders]
-    held_out = [name for name in names if _HELD_OUT.search(name.lower())]
+    twins = {name.replace("train", "test") for name in names if "train" in name}
+    held_out = [name for name in names if name in twins or _HELD_OUT.search(name.lower())]
     if 0 < len(held_out) < len(parts) and not requested:
         warn(f"{listed(held_out)} may be a test part, and is read with the other files. {remedy}")
     widest = max(parts, key=lambda part: len(part.source.columns))

@@ -129,10 +129,9 @@ def naming(file: File, encoding: str) -> Iterator[None]:
 
 
 def _parquet(db: Database, path: Path) -> Source:
-    def rows() -> Any:  # not kept, as it holds the file open
-        return db.connection.read_parquet(glob.escape(str(path)), hive_partitioning=False)
-
-    names, types = (table := rows()).columns, [str(kind) for kind in table.types]
+    pattern, rows = glob.escape(str(path)), "read_parquet($1, hive_partitioning = false)"
+    table = db.connection.read_parquet(pattern, hive_partitioning=False)
+    names, types = table.columns, [str(kind) for kind in table.types]
 
     def field(n: int) -> str:
         zoned = types[n] == "TIMESTAMP WITH TIME ZONE"
@@ -141,20 +140,17 @@ def _parquet(db: Database, path: Path) -> Source:
     def text(role: str, n: int) -> str:
         value = field(n)
         if role in IDS and types[n].startswith(("DOUBLE", "FLOAT", "DECIMAL")):
-            # A float keeps its ".0", by which the check of ids knows it.
-            whole = f"{value}::HUGEINT::VARCHAR" + ("" if "DECIMAL" in types[n] else " || '.0'")
+            whole = f"{value} % 1 = 0 AND abs({value}) < 1e38"
             fraction = f"if(isnan({value}), NULL, {value}::VARCHAR)"
-            value = f"if({value} % 1 = 0 AND abs({value}) < 1e38, {whole}, {fraction})"
+            value = f"if({whole}, {value}::HUGEINT::VARCHAR, {fraction})"
         return f'({value})::VARCHAR AS "{role}"'
 
     def insert(picks: Picks) -> None:
-        picked = rows().select(
-            ", ".join(text(role, n) for role, n in picks.items()) or "true AS spare"
-        )
-        picked.query("picked", "INSERT INTO log BY NAME FROM picked")
+        fields = ", ".join(text(role, n) for role, n in picks.items()) or "true AS spare"
+        db.connection.execute(f"INSERT INTO log BY NAME SELECT {fields} FROM {rows}", [pattern])
 
     def fetch(n: int) -> Any:
-        (values,) = rows().select(field(n)).fetchnumpy().values()
+        (values,) = db.select(field(n), rows, pattern)
         if np.ma.isMaskedArray(values) and values.dtype.kind in "iu":  # as floats, ids would merge
             values = pd.arrays.IntegerArray(values.data, np.ma.getmaskarray(values))
         return pd.Series(values, copy=False)
