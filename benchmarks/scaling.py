@@ -41,7 +41,7 @@ def large(options: Namespace) -> dict[str, Any]:
         save_file({"edges": made[RATES].edge_index}, path)
         del made
         found = {job.__name__[1:]: apart(job, path, users, items) for job in (_prepare, _train)}
-    predicted = training_bytes(Config.preset("fast"), users + items, edges)
+    predicted = training_bytes(Config.preset("fast"), (users, items), edges)
     return {**found, "predicted_mb": round(predicted / 1e6)}
 
 

@@ -1,10 +1,13 @@
 import resource
+from itertools import islice
 
 import psutil
 import pytest
+from torch_geometric.data import HeteroData
 
+from tests.support import RATES, random_edges
 from tgl_lightgcn import Config, Trainer
-from tgl_lightgcn.training import memory
+from tgl_lightgcn.training import Sampler, memory
 
 WIDE = Config(embedding_dim=10_000, device="cpu")  # about a gigabyte
 
@@ -48,3 +51,30 @@ def test_what_ulimit_leaves_counts(data):
             Trainer(data, WIDE)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)
+
+
+def test_the_item_tables_count(data, monkeypatch):
+    limit = memory.training_bytes(Config(), (240, 180), 3600)
+    monkeypatch.setattr(memory, "_host_limits", lambda: [(limit, "the test allows")])
+    Trainer(data, Config(device="cpu"))
+    with pytest.raises(MemoryError, match="neighbours"):
+        Trainer(data, Config(device="cpu", neighbours=64))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("preset", ["paper", "fast", "best"])
+@pytest.mark.parametrize("size", [(1500, 2000, 40_000), (1000, 500, 150_000)], ids=str)
+def test_the_estimate_is_within_a_fifth_of_a_gpus_peak(gpu, preset, size, monkeypatch):
+    if gpu is None:
+        pytest.skip("a real GPU's peak also holds its libraries' work space")
+    data, epoch = HeteroData(), Sampler.epoch
+    data["user"].num_nodes, data["item"].num_nodes = size[:2]
+    data[RATES].edge_index = random_edges(*size)
+    monkeypatch.setattr(Sampler, "epoch", lambda *arguments: islice(epoch(*arguments), 2))
+    config = Config.preset(preset, epochs=1, device="cuda")
+    Trainer(data, config).fit(progress=False)
+    estimate = memory.training_bytes(config, size[:2], size[2], on_gpu=True)
+    assert estimate == pytest.approx(gpu.peak_bytes, rel=0.2)
+    gpu.free_bytes = estimate - 1
+    with pytest.raises(MemoryError, match="free memory of cuda:0"):
+        Trainer(data, config)

@@ -1,4 +1,5 @@
 import gc
+import os
 import weakref
 from dataclasses import replace
 
@@ -195,7 +196,8 @@ def test_mixed_precision_follows_float32_and_validates_exactly(data, backend):
     )
     assert ours[-1]["loss"] == pytest.approx(history[-1]["loss"], rel=1e-4)
     difference = (table(mixed) - table(full)).abs().mean()
-    assert 0 < difference < 1e-4 if backend == "auto" else difference == 0
+    reads_16_bits = os.environ.get("TGL_LIGHTGCN_BACKEND") != "torch"
+    assert 0 < difference < 1e-4 if reads_16_bits else difference == 0
     assert mixed._steps.step.final().dtype == torch.float32
 
 

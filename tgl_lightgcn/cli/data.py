@@ -53,7 +53,7 @@ def inspect(options: Namespace) -> None:
     from ..training.memory import training_bytes  # noqa: PLC0415
 
     log, _ = load(options)
-    needed = training_bytes(tgl.Config.preset("auto"), sum(log.rows.num_nodes), len(log))
+    needed = training_bytes(tgl.Config.preset("auto"), log.rows.num_nodes, len(log))
     facts = {**describe(options, log), "train_mb": -(-needed // 10**6)}
     show(options, facts, facts_text(facts))
 

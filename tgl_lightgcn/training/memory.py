@@ -18,6 +18,7 @@ from .sharding import Shard
 if sys.platform != "win32":
     import resource
 
+_SOLVER_BYTES = 70_000_000  # the dense blocks from which the item tables are computed
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller, a hierarchy's folder and its limit's file. Version 2 names no controller.
 _CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
@@ -34,35 +35,58 @@ def batch_size(config: Config, num_edges: int) -> int:
 
 def training_bytes(
     config: Config,
-    num_nodes: int,
+    num_nodes: tuple[int, int],
     num_edges: int,
     processes: int = 1,
     negatives: Negatives | None = None,
+    on_gpu: bool = False,
+    shared_items: int | None = None,
 ) -> int:
-    """An estimate of what training adds to one process. ``docs/scaling.md`` explains the terms."""
+    """An estimate of the most that a fit adds to one process, or to its GPU.
+
+    ``shared_items`` is the number of items with several users. ``docs/scaling.md`` explains the
+    terms, whose factors were measured.
+    """
     negatives = negatives or named_loss(config)[1]
     row, size = 4 * config.embedding_dim, batch_size(config, num_edges)
-    tables = 6 * num_nodes * math.ceil(row / processes)
-    per_edge, run = (56, min(negatives.count, size)) if negatives.shared else (64, 1)
-    batch_rows = math.ceil(min(size, num_edges) / run) * (2 * run + negatives.count)
-    validation = num_nodes * row if config.validation else 0
-    return tables + per_edge * num_edges + 4 * batch_rows * row + validation
+    whole = sum(num_nodes) * row
+    tables = 6 * whole // processes + (whole if config.validation else 0)
+    run = min(negatives.count, size) if negatives.shared else 1
+    batch = math.ceil(min(size, num_edges) / run) * (2 * run + negatives.count) * row
+    if on_gpu:
+        lists = (
+            min(num_nodes[0], config.validation_users) * num_nodes[1] if config.validation else 0
+        )
+        steps = tables + 48 * num_edges + max(7 * batch, 4 * min(lists, 1 << 24))
+        return max(steps, whole // processes + 125 * num_edges)  # the latter builds the matrix
+    # A small matrix stores its values, and has two copies of them while it is renumbered.
+    held = tables + 22 * num_edges + (16 * num_edges if num_edges <= 1 << 22 else 0)
+    held += 2 * whole if config.validation else 0
+    rows = num_nodes[1] if shared_items is None else shared_items
+    item_table = 8 * rows * min(config.neighbours, num_nodes[1])
+    return held + max(4 * batch, 8 * item_table + _SOLVER_BYTES if item_table else 0)
 
 
 def require_memory(
     config: Config, train: Edges, negatives: Negatives, shard: Shard, device: torch.device
 ) -> None:
     """Refuse a run that cannot fit, before it starts."""
-    sizes = sum(train.num_nodes), train.pairs.size(1)
-    needed = training_bytes(config, *sizes, shard.count, negatives)
+    sizes = config, train.num_nodes, train.pairs.size(1), shard.count, negatives
     if device.type == "cuda":
-        limit, source = torch.cuda.mem_get_info(device)[1], f"{device} has"
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        needed = training_bytes(*sizes, on_gpu=True)
+        limit, source = (
+            torch.cuda.mem_get_info(device)[0] + cached,
+            f"the free memory of {device} is",
+        )
     else:
-        limit, source = min(_host_limits())
+        shared = int((torch.bincount(train.pairs[1]) > 1).sum())
+        needed, (limit, source) = training_bytes(*sizes, shared_items=shared), min(_host_limits())
     if needed > limit:
         raise MemoryError(
             f"Training needs about {needed / 1e9:,.1f} GB, and {source} {limit / 1e9:,.1f} GB. "
-            "Lower embedding_dim, batch_size or negatives, drop rare users, or use more machines."
+            "Lower embedding_dim, batch_size, negatives or neighbours, drop rare users, or use "
+            "more machines."
         )
 
 
