@@ -20,9 +20,9 @@ from .models import Maker, class_of
 
 Side = str | Sequence[Source] | Mapping[Source, Any] | None
 Weights = dict[Source, Any]  # None stands for a weight that is still to be chosen
-_LEAST, _SMALL = 1 / 64, 1 / 16
-# The weights to try, each with the share of the best score so far that it must reach.
-_TRIALS = ((_SMALL, 0.995), (1 / 4, 0.995), (1.0, 1.005))
+_SMALL = 1 / 16
+_TRIALS = ((_SMALL, 1 / 4, 1.0), (1 / 64,))  # the second group is tried if the first does harm
+_TIE = 0.995  # of the best validation score so far
 
 
 class SideSetup:
@@ -72,20 +72,20 @@ class SideSetup:
         return self.weights | dict(zip(self.open_weights, chosen, strict=True))
 
     def choose_weights(self, score: Callable[[Weights], float]) -> list[float]:
-        """For each open weight in turn, the largest that does not lower the validation ``score``.
+        """For each open weight in turn, the one with the best validation ``score``.
 
-        A tie keeps the source, because validation cannot see all that it is good for: new items,
-        or a view of the item that is bought next.
+        It is 0 only if all others do harm. A tie keeps the source, because validation cannot see
+        all that it is good for: new items, or a view of the item that is bought next.
         """
         chosen = [0.0] * len(self.open_weights)
         best = score(self.filled(chosen))
         for n, source in enumerate(self.open_weights):
-            for weight, needed in _TRIALS:
-                trial = [*chosen[:n], self._scaled(source, weight), *chosen[n + 1 :]]
-                if (found := score(self.filled(trial))) < needed * best:
+            for weights in _TRIALS:
+                trials = ([*chosen[:n], self._scaled(source, w), *chosen[n + 1 :]] for w in weights)
+                found, trial = max((score(self.filled(trial)), trial) for trial in trials)
+                if found >= _TIE * best:
+                    chosen, best = trial, max(best, found)
                     break
-                chosen, best = trial, max(best, found)
-            chosen[n] = chosen[n] or self._scaled(source, _LEAST)
         return chosen
 
     def _scaled(self, source: Source, weight: float) -> float:
