@@ -56,7 +56,7 @@ def compare(data: HeteroData, preset: str, seeds: list[int]) -> dict[str, Any]:
     for name, side in (("without", []), ("with", "all")):
         scores = []
         for seed in seeds:
-            config = Config.preset(preset, seed=seed, split_seed=0, embedding_dim=64)
+            config = Config.preset(preset, seed=seed, split_seed=0)
             trainer = Trainer(data, config, side=side)
             trainer.fit(progress=False)
             scores.append(evaluate(trainer.model, data)["ndcg@20"])

@@ -38,7 +38,7 @@ def embedder(model: Any, graph: Graph | Prepared) -> Callable[[], Tensor]:
     context, count = getattr(graph, "context", None), sum(sides(graph.num_nodes))
     if fast_path.keeps_propagation(model):
         arguments: tuple[Any, ...] = (_mirrored_for(model, graph),)
-    elif context is not None and not isinstance(model, Wrapper):
+    elif context is not None and isinstance(getattr(model, "num_nodes", None), Mapping):
         blocks = context.blocks.items()
         weights = {kind: w for kind, block in blocks if (w := block.edge_weight) is not None}
         arguments = {kind: block.edge_index for kind, block in blocks}, context.x_dict

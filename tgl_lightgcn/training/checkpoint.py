@@ -29,7 +29,12 @@ _REQUIRED |= {"optimizer": "", "scheduler": ""}
 
 
 def identity(
-    train: Edges, held: Edges | None, side: SideData, weights: str, start: State, **given: Any
+    train: Edges,
+    held: Edges | None,
+    side: SideData,
+    weights: str,
+    start: State,
+    given: dict[str, Any],
 ) -> dict[str, Any]:
     """Hashes and names of the data, and of the model, loss, optimizer and scheduler ``given``.
 

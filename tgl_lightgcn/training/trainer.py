@@ -99,12 +99,7 @@ class Trainer:
         _check_model(given, model)
         self._device = device = choose_device(given.device)
         self._shard = shard = Shard(given.embedding_dim)
-        self._given: dict[str, Any] = {
-            "model": model,
-            "loss": loss,
-            "optimizer": optimizer,
-            "scheduler": scheduler,
-        }
+        self._given = {"model": model, "loss": loss, "optimizer": optimizer, "scheduler": scheduler}
         self._instance, self._loss = model if isinstance(model, Module) else None, loss
         if self._instance is not None and shard.count > 1:
             raise ValueError("A process group shards a model that it builds. Pass its class.")
@@ -117,16 +112,10 @@ class Trainer:
         self._recipe.check()
         negatives = choose_loss(self.config, class_of(model) or model, loss)[1]
         require_memory(self.config, self._all, negatives, shard, device)
-        self._mask, self._mask_is_given = (
-            validation_mask(self.config, self._all, validation),
-            validation is not None,
-        )
+        self._mask = validation_mask(self.config, self._all, validation)
+        self._mask_is_given = validation is not None
         self._side = SideSetup(data, model, edge_type, side, self._all)
-        self._data: dict[str, Any] = {
-            "data": data,
-            "edge_type": edge_type,
-            "validation": validation,
-        }
+        self._make_pilot = partial(Trainer, data, edge_type=edge_type, validation=validation)
         self._progress, self._interrupted = Progress(), False
         self._identity: dict[str, Any] | None = None
         self._best: State = {}
@@ -154,9 +143,8 @@ class Trainer:
                 make = self._side.maker(self._progress.side_weights)
                 model = build_model(config, num_nodes, state["embedding.weight"], make)
                 model.load_state_dict(state)
-            self._whole = with_filter(
-                config, num_nodes, with_cosine_score(config, num_nodes, model)
-            )
+            model = with_cosine_score(config, num_nodes, model)
+            self._whole = with_filter(config, num_nodes, model)
         return self._whole
 
     @property
@@ -228,7 +216,7 @@ class Trainer:
             return
 
         def score(weights: Weights) -> float:
-            pilot = Trainer(config=pilot_config(self.config), side=weights, **self._data)
+            pilot = self._make_pilot(pilot_config(self.config), side=weights)
             pilot.fit(progress=False)
             found = pilot._progress.best_score
             report(f"side {describe(weights)}: {self._schedule.metric} {found:.4f}", shown)
@@ -268,9 +256,8 @@ class Trainer:
         size = batch_size(config, self._all.pairs.size(1))
         times = self._all.time if mask is None or self._all.time is None else self._all.time[~mask]
         sampler = sampler_for(graph, times, size, config.sample_by, negatives, config.seed)
-        objective = Objective(
-            function, loss is not None, config.l2, sampler, side.offsets(self._all)
-        )
+        offsets = side.offsets(self._all)
+        objective = Objective(function, loss is not None, config.l2, sampler, offsets)
         recipe = self._recipe._replace(config=config)
         with self._on_device(), seeded(derived_seed(config.seed, 2), self._device):
             self._steps = Steps(model, graph, make_graph, sampler, objective, recipe, self._shard)
@@ -349,8 +336,8 @@ class Trainer:
     def _resume(self, folder: Path) -> Checkpoint:
         if self._identity is None:  # taken once, because training may change attributes
             held = self._all.narrow(self._mask) if self._mask_is_given else None
-            side = self._side.data, describe(self._side.weights)
-            self._identity = identity(self._all, held, *side, self._start, **self._given)
+            side, weights = self._side.data, describe(self._side.weights)
+            self._identity = identity(self._all, held, side, weights, self._start, self._given)
         store = Checkpoint(folder, self.config, self._identity, self._shard)
         saved = store.load(dict(named_parameters(self._model, self._loss)))
         epochs_done = len(saved[0].history) if saved else 0
