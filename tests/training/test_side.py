@@ -111,7 +111,7 @@ def test_validation_is_that_of_the_model_which_also_recommends(rich, preset):
     best = max(record["val_ndcg@20"] for record in trainer.fit(progress=False))
     inner, model = rich.clone(), trainer.model
     inner[RATES].edge_index, inner[RATES].edge_label_index = (
-        trainer._train.pairs,
+        rich[RATES].edge_index[:, ~trainer._mask],
         trainer._held.pairs,
     )
     unblended = model.model if preset == "best" else model
@@ -150,18 +150,38 @@ def test_a_weight_may_be_learned(rich):
     assert model.weight_of(VIEWS) != 0.5 and weight == 0.5
 
 
-def test_validation_weighs_what_helps_above_what_harms_and_a_resume_agrees(data, tmp_path):
+def test_validation_gives_noise_little_weight_and_a_resume_agrees(data, tmp_path):
     index = data[RATES].edge_index
     sparse = torch.rand(index.size(1)) < 0.3
     data[RATES].edge_index, data[VIEWS].edge_index = index[:, sparse], index[:, ~sparse]
     data[FRIENDS].edge_index = random_edges(240, 240, 240)
     config = Config.preset("fast", epochs=3, validation=0.3, **SMALL)
     first = trained(data, config, folder=tmp_path, side="all")
-    assert first.side_weights[VIEWS] >= 0.25 > first.side_weights[FRIENDS]
+    assert first.side_weights[VIEWS] > 0 and first.side_weights[FRIENDS] < 0.25
     again = Trainer(data, config, side="all")
     again.fit(tmp_path, progress=False)
     assert again.side_weights == first.side_weights and torch.equal(table(again), table(first))
     assert torch.equal(table(trained(data, config, side=first.side_weights)), table(first))
+
+
+@pytest.mark.parametrize(
+    ("gains", "expected"),
+    [
+        ({}, 1 / 16),
+        ({1 / 4: 1, 1.0: 1}, 1 / 16),
+        ({1 / 4: 3, 1.0: 4}, 1 / 4),
+        ({1 / 16: -3, 1.0: 3}, 1.0),
+        ({1 / 16: -3}, 0.0156),
+        ({1 / 16: -3, 0.0156: -3}, 0),
+    ],
+)
+def test_a_small_weight_must_not_harm_and_a_large_one_must_help(rich, gains, expected):
+    def score(weights):
+        """100 users, whose mean gain is ``gains`` of the weight, in standard errors."""
+        noise = torch.nn.functional.layer_norm(torch.randn(100), [100]) * bool(weights[VIEWS])
+        return noise + gains.get(weights[VIEWS], 0) / 10
+
+    assert Trainer(rich, CONFIG, side=[VIEWS])._side.choose_weights(score) == [expected]
 
 
 @pytest.mark.parametrize("change", ["edges", "features", "weight"])

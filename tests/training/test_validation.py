@@ -23,9 +23,7 @@ def test_each_plateau_cuts_the_rate_and_a_refit_repeats_the_cuts(data, monkeypat
         return plain(steps, epoch, own, history)
 
     monkeypatch.setattr(Steps, "losses", losses)
-    monkeypatch.setattr(
-        "tgl_lightgcn.training.trainer.validation_metrics", lambda *_: {"val_ndcg@20": next(scores)}
-    )
+    monkeypatch.setattr(Trainer, "_measure", lambda _: {"ndcg@20": next(scores)})
     fitted(data, PLATEAU)
     until_the_best = [0.08, 0.08, 0.08, 0.04, 0.04, 0.02]
     assert rates == [*until_the_best, 0.02, *until_the_best]

@@ -21,8 +21,9 @@ from .models import Maker, class_of
 Side = str | Sequence[Source] | Mapping[Source, Any] | None
 Weights = dict[Source, Any]  # None stands for a weight that is still to be chosen
 _SMALL = 1 / 16
-_TRIALS = ((_SMALL, 1 / 4, 1.0), (1 / 64,))  # the second group is tried if the first does harm
-_TIE = 0.995  # of the best validation score so far
+# Each weight to try, and the gain on the best so far that it must show, in standard errors.
+_TRIALS = ((_SMALL, -1), (1 / 4, 2), (1.0, 2))
+_LAST_TRIAL = ((1 / 64, -1),)
 
 
 class SideSetup:
@@ -71,21 +72,21 @@ class SideSetup:
         chosen = chosen or [self._scaled(source, _SMALL) for source in self.open_weights]
         return self.weights | dict(zip(self.open_weights, chosen, strict=True))
 
-    def choose_weights(self, score: Callable[[Weights], float]) -> list[float]:
-        """For each open weight in turn, the one with the best validation ``score``.
+    def choose_weights(self, score: Callable[[Weights], Tensor]) -> list[float]:
+        """The open weights, one after another, by ``score``: each validation user's metric.
 
-        It is 0 only if all others do harm. A tie keeps the source, because validation cannot see
-        all that it is good for: new items, or a view of the item that is bought next.
+        A small weight stays unless it does harm, because validation cannot see all that a source is
+        good for: new items, or a view of the item that is bought next. A large one must help.
         """
         chosen = [0.0] * len(self.open_weights)
         best = score(self.filled(chosen))
         for n, source in enumerate(self.open_weights):
-            for weights in _TRIALS:
-                trials = ([*chosen[:n], self._scaled(source, w), *chosen[n + 1 :]] for w in weights)
-                found, trial = max((score(self.filled(trial)), trial) for trial in trials)
-                if found >= _TIE * best:
-                    chosen, best = trial, max(best, found)
-                    break
+            for trials in (_TRIALS, _LAST_TRIAL):
+                for weight, needed in () if chosen[n] else trials:
+                    trial = [*chosen[:n], self._scaled(source, weight), *chosen[n + 1 :]]
+                    gain = (found := score(self.filled(trial))) - best
+                    if gain.mean() * len(gain) ** 0.5 >= needed * gain.std(correction=0):
+                        chosen, best = trial, found if gain.mean() > 0 else best
         return chosen
 
     def _scaled(self, source: Source, weight: float) -> float:
@@ -101,9 +102,9 @@ def pilot_config(config: Config) -> Config:
         "precision": "mixed",
     }
     same |= {name: getattr(config, name) for name in ("scoring", "split_seed", "metric")}
-    short = {"epochs": 8, "eval_every": 8, "lr_decay": 0.9, "negatives": 64, "refit": False}
-    plain = {"edge_dropout": 0.0, "alpha": None if isinstance(config.alpha, str) else config.alpha}
-    return Config.preset("auto", **same | short | plain, validation=config.validation or 0.1)
+    same |= {"epochs": 8, "lr_decay": 0.9, "negatives": 64}
+    same |= {"edge_dropout": 0.0, "alpha": None if isinstance(config.alpha, str) else config.alpha}
+    return Config.preset("auto", **same, validation=config.validation or 0.1)
 
 
 def describe(weights: Weights) -> str:

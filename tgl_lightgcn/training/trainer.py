@@ -19,6 +19,7 @@ from .._storage import StrPath
 from ..config import Config
 from ..data import Edges, train_edges
 from ..nn import LightGCN
+from ..ranking.evaluation import measure
 from ..ranking.models import check_module, check_num_nodes
 from .checkpoint import Checkpoint, data_digest, identity
 from .history import Progress, Record, to_plain
@@ -42,7 +43,7 @@ from .sharding import Shard, choose_device
 from .side import Side, SideSetup, Weights, describe, pilot_config
 from .steps import Steps
 from .unused import warn_of_unused
-from .validation import validation_mask, validation_metrics
+from .validation import validation_mask
 
 
 class Trainer:
@@ -214,12 +215,16 @@ class Trainer:
         """Choose the weights that ``side`` left open, by short runs on validation edges."""
         if not self._side.open_weights or self._progress.epoch or self._progress.history:
             return
+        if self._mask is None and validation_mask(pilot_config(self.config), self._all) is None:
+            return  # too few edges to hold any out
 
-        def score(weights: Weights) -> float:
+        def score(weights: Weights) -> Tensor:
             pilot = self._make_pilot(pilot_config(self.config), side=weights)
-            pilot.fit(progress=False)
-            found = pilot._progress.best_score
-            report(f"side {describe(weights)}: {self._schedule.metric} {found:.4f}", shown)
+            for _ in range(pilot.config.epochs):
+                pilot.train_epoch()
+            with pilot._on_device():
+                found = pilot._measure(per_user=True)["per_user"][self.config.metric]
+            report(f"side {describe(weights)}: {self._schedule.metric} {found.mean():.4f}", shown)
             return found
 
         self._progress.side_weights = self._side.choose_weights(score)
@@ -318,20 +323,25 @@ class Trainer:
 
     def _validate(self) -> Record:
         """The metrics of the epoch that has just ended, if they are due. Keeps the best weights."""
-        progress, config = self._progress, self.config
+        progress = self._progress
         if self._held is None or not self._schedule.validates(progress):
             return {}
-        model, graph = self._steps.for_ranking()
-        # The filter is left out: it does not learn, and it is slow to score.
-        model = with_cosine_score(config, self._all.num_nodes, model)
-        graph = graph or self._make_graph()
-        metrics = validation_metrics(
-            model, graph, self._steps.sampler.seen, self._held, config.metric, self._shard.group
-        )
+        metrics = {f"val_{name}": value for name, value in self._measure().items()}
         if (score := metrics[self._schedule.metric]) > progress.best_score:
             progress.best_epoch, progress.best_score = progress.epoch, score
             self._best = weights_of(self._model, self._loss, copy=True)
         return metrics
+
+    def _measure(self, **options: Any) -> dict[str, Any]:
+        """``evaluate`` on the held-out edges, at 20 and at the length of ``config.metric``."""
+        assert self._held is not None
+        (model, graph), seen = self._steps.for_ranking(), self._steps.sampler.seen
+        # The filter is left out: it does not learn, and it is slow to score.
+        model = with_cosine_score(self.config, self._all.num_nodes, model)
+        graph = graph or self._make_graph()
+        train = Edges(graph.prepared.index, None, self._all.num_nodes)
+        lengths, group = sorted({20, int(self.config.metric.partition("@")[2])}), self._shard.group
+        return measure(model, train, graph, self._held, lengths, group, seen=seen, **options)
 
     def _resume(self, folder: Path) -> Checkpoint:
         if self._identity is None:  # taken once, because training may change attributes

@@ -1,16 +1,10 @@
-"""The edges that a run holds out, and its scores on them."""
-
-from typing import Any
+"""The edges that a run holds out for validation."""
 
 import torch
 from torch import Tensor
-from torch.nn import Module
 
 from ..config import Config
 from ..data import Edges
-from ..graph import Graph
-from ..kernels import Csr
-from ..ranking.evaluation import measure
 from .sampler import derived_seed
 
 _RETURNING_SHARE = 0.1  # of the users with two items; with fewer, times cannot tell visits apart
@@ -35,16 +29,6 @@ def validation_mask(config: Config, edges: Edges, given: Tensor | None = None) -
 def split_edges(edges: Edges, mask: Tensor | None) -> tuple[Edges, Edges | None]:
     """The edges to train on, and those that ``mask`` holds out."""
     return (edges, None) if mask is None else (edges.narrow(~mask), edges.narrow(mask))
-
-
-def validation_metrics(
-    model: Module, graph: Graph, seen: Csr, held: Edges, metric: str, group: Any
-) -> dict[str, float]:
-    """The metrics at 20 and at the length that ``metric`` names, as the history calls them."""
-    lengths = sorted({20, int(metric.partition("@")[2])})
-    train = Edges(graph.prepared.index, None, held.num_nodes)
-    metrics = measure(model, train, graph, held, lengths, group, seen=seen)
-    return {f"val_{name}": value for name, value in metrics.items()}
 
 
 def _last_visits(edges: Edges) -> Tensor | None:
