@@ -24,6 +24,7 @@ class PassesOn(LightGCN):
     def __init__(self, *args, strength=0.1, **kwargs):
         super().__init__(*args, **kwargs)
         self.strength, self.head = strength, torch.nn.Linear(4, 4)
+        self.reset_parameters()  # as PyG's modules end
 
     def describe(self):
         return self.strength
@@ -63,6 +64,33 @@ def test_pygs_class_and_the_named_baseline_start_as_the_built_in_does(data):
     assert torch.equal(
         table(fitted(data, config, baselines.build("lightgcn", data, config))[0]), ours
     )
+
+
+def test_a_table_that_is_given_or_frozen_is_kept(data):
+    class Frozen(LightGCN):
+        def __init__(self, num_nodes):
+            super().__init__(num_nodes, 16, alpha="learned")
+            self.embedding = torch.nn.Embedding.from_pretrained(own)
+
+    own = torch.randn(420, 16)
+    for model in (partial(Empty, embeddings=own), Frozen):
+        assert torch.equal(table(Trainer(data, CONFIG, model)), own)
+
+
+def test_a_model_with_a_loss_and_a_scorer_needs_no_embeddings(data):
+    class Bias(torch.nn.Module):
+        def __init__(self, num_nodes):
+            super().__init__()
+            self.bias = torch.nn.Parameter(torch.zeros(num_nodes[1]))
+
+        def batch_loss(self, batch, graph):
+            return (self.bias[batch.negative[:, 0]] - self.bias[batch.positive]).sigmoid().mean()
+
+        def scorer(self, edge_index):
+            return lambda users: self.bias.expand(len(users), -1)
+
+    trainer, history = fitted(data, Config(epochs=3, lr=0.1, l2=0, validation=0.2), Bias)
+    assert history[-1]["loss"] < history[0]["loss"] and evaluate(trainer.model, data)["recall@20"]
 
 
 def test_a_setting_that_a_class_does_not_take_is_named(data):

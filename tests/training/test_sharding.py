@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from tests.support import ROOT, close, python
 from tests.training.losses import Learned
 from tests.training.test_trainer import fitted, table
-from tests.training.worker import CONFIGS
+from tests.training.worker import CONFIGS, with_side
 from tgl_lightgcn import Recommender, evaluate
 
 LOOPBACK = {
@@ -55,6 +55,11 @@ def test_several_processes_match_one(data, tmp_path, count):
                 assert {k: float(v) for k, v in file.metadata().items()} == pytest.approx(
                     expected, abs=1e-4
                 )
+    (side := with_side(data)).fit(progress=False)
+    (resumed := with_side(data)).fit(tmp_path / "side", progress=False)
+    for state in (load_file(tmp_path / "side-1"), resumed.model.state_dict()):
+        for name in ("embedding.weight", "projections.item.weight"):
+            alike(state[name], side.model.state_dict()[name])
     torch.manual_seed(0)
     trainer, _ = fitted(data, CONFIGS["bpr"], loss=(loss := Learned()))
     metrics = evaluate(trainer.model, data, popularity=True)

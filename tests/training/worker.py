@@ -24,7 +24,18 @@ CONFIGS = {
 }
 
 
+def with_side(data):
+    """A run on friends and features, whose one open weight is chosen by the group."""
+    random, data = torch.Generator().manual_seed(0), data.clone()
+    data["user", "knows", "user"].edge_index = torch.randint(240, (2, 300), generator=random)
+    data["item"].x = torch.randn(180, 5, generator=random)
+    side = {("user", "knows", "user"): None, "item": 0.5}
+    return Trainer(data, CONFIGS["bpr"].replace(embedding_dim=16), side=side)
+
+
 def train(data, folder):
+    (side := with_side(data)).fit(folder / "side", progress=False)
+    save_file(side.model.state_dict(), folder / f"side-{dist.get_rank()}")
     for name, config in CONFIGS.items():
         trainer = Trainer(data, config)
         assert trainer._steps.step.state()["embedding.weight.exp_avg"].size(1) <= -(

@@ -84,12 +84,8 @@ class SideData:
 
     def offsets(self, edges: Edges) -> tuple[int, int]:
         """The rows of the first user and the first item, in the model's table."""
-        first = first_rows(self.num_nodes)
-        return (
-            (first[self.edge_type[0]], first[self.edge_type[2]])
-            if first
-            else (0, edges.num_nodes[0])
-        )
+        first, (user, _, item) = first_rows(self.num_nodes), self.edge_type
+        return (first[user], first[item]) if first else (0, edges.num_nodes[0])
 
     def without(self, mask: Tensor, held: Edges) -> "SideData":
         """Leaves out the ``held`` pairs, which ``mask`` marks, in every edge type between them."""
@@ -158,8 +154,5 @@ def _is_used(weights: Mapping[Any, Any], source: Source) -> bool:
 
 def _same_pairs(data: HeteroData, kind: EdgeType, reverse: EdgeType) -> bool:
     one, other = data[kind].edge_index, data[reverse].edge_index.flip(0)
-    if one.shape != other.shape:
-        return False
-    return torch.equal(
-        *(((index[0].long() << 32) + index[1]).sort().values for index in (one, other))
-    )
+    keys = (((index[0].long() << 32) + index[1]).sort().values for index in (one, other))
+    return one.shape == other.shape and torch.equal(*keys)

@@ -39,9 +39,9 @@ def build_model(
     with seeded(derived_seed(config.seed, 1), table.device):
         model, taken = construct(make, num_nodes, settings)
     own = getattr(getattr(model.to(table.device), "embedding", None), "weight", None)
-    if "embeddings" not in taken and own is not None and own.shape == table.shape:
-        own.detach().copy_(table)
-    if own is not None and own.shape == table.shape:
+    is_given = "embeddings" in getattr(make, "keywords", {})
+    if own is not None and own.shape == table.shape and own.requires_grad and not is_given:
+        own.detach().copy_(table)  # also if the constructor ended with reset_parameters
         taken += group(config, "init")
     note_settings(model, config, *(name for name in taken if name != "embeddings"))
     return model

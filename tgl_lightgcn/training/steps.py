@@ -17,7 +17,7 @@ from .fused_step import TABLE, Features, FusedStep
 from .history import Record
 from .objective import Objective, has_own_loss
 from .optimizer import Optimizer, Recipe, State, named_parameters, state_of
-from .protocols import AddsPenalty, ComputesBatchLoss, ComputesEpochLosses, PreparesEpochs
+from .protocols import AddsPenalty, ComputesEpochLosses, PreparesEpochs
 from .sampler import Batch, Sampler
 from .sharding import Shard
 
@@ -50,11 +50,12 @@ class AutogradStep:
             for loss in model.epoch_losses(*graph_arguments(model, graph)):
                 yield objective.total(loss, "epoch_losses")
             return
-        embed_all, has_penalty = embedder(model, graph), implements(model, AddsPenalty)
+        embed_all: Any = None if has_own_loss(model) else embedder(model, graph)
+        has_penalty = implements(model, AddsPenalty)
         edges = graph_arguments(model, graph) if has_penalty else ()
         for batch in batches:
             rows, first = objective.rows(batch), None
-            if implements(model, ComputesBatchLoss):
+            if embed_all is None:
                 loss = objective.total(model.batch_loss(batch, graph), "batch_loss")
             else:
                 if fast_path.keeps_propagation(model) and not fast_path.extends_embed(model):
