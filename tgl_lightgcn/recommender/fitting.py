@@ -24,7 +24,7 @@ from ..serving.new_items import add_items, place_items
 from ..serving.snapshot import Snapshot
 from ..serving.terms import terms_of_settings
 from ..terms import choosing, evidence, holdout, tables
-from ..terms.sparse_rows import Table, Work, to_pairs
+from ..terms.sparse_rows import Table, Work
 from ..training import Trainer
 from ..training.history import Record
 from ..training.sharding import Shard, choose_device
@@ -295,9 +295,7 @@ class _Run:
         mixed = tables.item_tables(history.graph, count, width, work) | self._content_tables
         if for_sessions and self._has_baskets:
             baskets = holdout.visits(history.events[TARGET])[0]
-            apart["baskets"] = to_pairs(
-                tables.basket_table(baskets, count, width, work).sorted_indices()
-            )
+            apart["baskets"] = tables.basket_table(baskets, count, width, work)
         return mixed, apart
 
     @cached_property

@@ -161,7 +161,9 @@ def _with_session_terms(model: Snapshot, split: Split, problem: Problem) -> Snap
         return model
     usable = random.permutation(usable)[:4096]
     carts, rest, users = carts.take(usable), rest.take(usable), users[usable]
-    tables = [ItemTable((nan, 0.0), name, (TARGET, TARGET), (0.0, 1.0)) for name in model.tables]
+    decays = (0.0,) if "baskets" in model.tables else (0.0, 1.0)
+    weights, events = (nan, 0.0)[: len(decays)], (TARGET,) * len(decays)
+    tables = [ItemTable(weights, name, events, decays, 0.5) for name in model.tables]
     terms = (model.terms[0], *tables, *(term for term in model.terms if isinstance(term, Bias)))
     cart = Ranker(model).folded_in(carts)
     model = replace(

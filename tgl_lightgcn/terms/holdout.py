@@ -53,7 +53,9 @@ def visits(rows: Pairs) -> tuple[Pairs, Array]:
     order = np.lexsort((rows.time, user))
     time = rows.time[order]
     starts = np.flatnonzero(np.diff(user, prepend=-1) | (np.diff(time, prepend=np.nan) != 0))
-    return Pairs(np.append(starts, len(user)).astype(np.int64), rows.item[order]), user[starts]
+    return Pairs(np.append(starts, len(user)).astype(np.int64), rows.item[order], None, time), user[
+        starts
+    ]
 
 
 def _strong(history: History, rows: Pairs) -> Pairs:

@@ -5,7 +5,7 @@ r"""Sparse item-to-item tables. In each, row :math:`j` says what item :math:`j` 
   rare items, of which a regression sees too little.
 - ``sequence`` counts what users had soon after, or shortly before.
 - ``words`` and ``vectors`` hold the items with the most similar content.
-- ``baskets`` is the regression with a row for each visit, and not for each user.
+- ``baskets`` is the walk with a row for each visit in place of each user. Recent ones count more.
 
 Time and memory grow with the pairs, because every dense part has a fixed size.
 """
@@ -37,23 +37,26 @@ LONGEST_HISTORY = 2048  # a history costs the square of its length, and one this
 WALK_POWERS = 0.6, 0.3  # of the degrees of the item that recommends and of the one recommended
 _USER_POWER = 0.4  # a user counts as their number of items to the minus this power
 _WINDOW, _BACKWARDS = 8, 0.5  # how far a sequence reaches, and how much its reverse counts
+_BASKET_HALF_LIFE = 0.2  # as a share of all rows
 _CONTENT_WIDTH, _MOST_COMPARED = 64, 32_768  # by content, an item is compared with the most popular
 
 
 def item_tables(graph: Pairs, num_items: int, width: int, work: Work) -> dict[str, Table]:
     """Each table that ``graph`` allows, with at most ``width`` entries in a row."""
     graph = latest_pairs(graph, LONGEST_HISTORY)
-    matrix, degrees = user_matrix(graph, num_items), item_degrees(graph, num_items)
-    sources = _sources(graph, num_items)
-    tables = {} if graph.time is None else {"sequence": _sequence(graph, degrees, width)}
-    tables["walk"] = _walk(matrix, degrees, sources[np.argsort(-degrees[sources])], width, work)
+    tables = {} if graph.time is None else {"sequence": _sequence(graph, num_items, width)}
+    tables["walk"] = _walk(graph, num_items, width, work)
+    matrix, sources = user_matrix(graph, num_items), _sources(graph, num_items)
     return {"regression": regression.regression_table(matrix, sources, width, work), **tables}
 
 
-def basket_table(baskets: Pairs, num_items: int, width: int, work: Work) -> Table:
-    baskets = latest_pairs(baskets, LONGEST_HISTORY)
-    matrix, sources = user_matrix(baskets, num_items), _sources(baskets, num_items)
-    return regression.regression_table(matrix, sources, width, work)
+def basket_table(baskets: Pairs, num_items: int, width: int, work: Work) -> Pairs:
+    """What goes together in one visit, from a matrix with a row for each."""
+    time = np.asarray(baskets.time)
+    age = 1 - np.sort(time).searchsorted(time) / len(time)
+    fading = np.sqrt(0.5 ** (age / _BASKET_HALF_LIFE), dtype=np.float32)  # a step takes it twice
+    baskets = latest_pairs(replace(baskets, weight=fading), LONGEST_HISTORY)
+    return to_pairs(_walk(baskets, num_items, width, work).sorted_indices())
 
 
 def content_tables(catalogue: Catalogue, popularity: Array, work: Work) -> dict[str, Table]:
@@ -127,7 +130,10 @@ def _sources(graph: Pairs, num_items: int) -> Array:
     return np.flatnonzero((users > 1) | (num_items <= regression.SOLVED_AT_ONCE))
 
 
-def _walk(by_user: Table, degrees: Array, sources: Array, width: int, work: Work) -> Table:
+def _walk(graph: Pairs, num_items: int, width: int, work: Work) -> Table:
+    by_user, degrees = user_matrix(graph, num_items), item_degrees(graph, num_items)
+    sources = _sources(graph, num_items)
+    sources = sources[np.argsort(-degrees[sources])]  # a deadline then cuts only the rarest
     of_source, of_target = (inverse_power(degrees, power) for power in WALK_POWERS)
     by_item = by_user.T.tocsr()
 
@@ -140,9 +146,9 @@ def _walk(by_user: Table, degrees: Array, sources: Array, width: int, work: Work
     return work.gather(map(rows, work.own(in_chunks(sources))), len(degrees), width)
 
 
-def _sequence(graph: Pairs, degrees: Array, width: int) -> Table:
+def _sequence(graph: Pairs, num_items: int, width: int) -> Table:
     assert graph.time is not None
-    user, shape = graph.users(), (len(degrees), len(degrees))
+    user, degrees, shape = graph.users(), item_degrees(graph, num_items), (num_items, num_items)
     order = np.lexsort((graph.time, user))
     item, time, weight = graph.item[order], graph.time[order], graph.weights()[order]
     total = sparse.csr_matrix(shape, dtype=np.float32)

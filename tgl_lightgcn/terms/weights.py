@@ -18,7 +18,7 @@ _CANDIDATES, _NOMINATED, _LIST_LENGTH = 100, 60, 20
 _MOST_USERS, _MOST_PAIRS = 4096, 12_288  # held out: plenty for twenty numbers
 _SCORES_AT_ONCE = 1 << 21
 _STEPS, _RATE = 40, 0.12
-_SOFTNESS = 0.2  # of the spread of a user's scores: closer items share their ranks
+_SOFTNESS = 0.07  # of the spread of a user's scores: closer items share their ranks
 _PRIOR = 2.0  # the pull towards the first weights, which decides where validation is small
 
 
