@@ -52,7 +52,7 @@ PRESETS: dict[str, Settings] = {
         "epochs": 100,
         "validation_users": 8192,
         "patience": 3,
-        "refit_epochs": 2,
+        "refit_epochs": 3,
         "use_times": True,
         "neighbours": 256,
         "precision": "mixed",
