@@ -1,6 +1,7 @@
 """Measure speed and memory beside the peers. Run nothing else meanwhile."""
 
 from argparse import ArgumentParser
+from pathlib import Path
 
 import torch
 
@@ -12,6 +13,7 @@ from . import (
     losses,
     new_items,
     reading,
+    real_logs,
     results,
     runtime,
     scaling,
@@ -50,7 +52,7 @@ _CPU = (
 )
 _ON_REQUEST = (
     serving.fold_in,
-    default_fit.logs,
+    real_logs.logs,
     default_fit.default_fit,
     default_fit.default_tenfold,
     upkeep.daily_updates,
@@ -72,6 +74,8 @@ def main() -> None:
         default=["gowalla", "yelp2018", "amazon-size"],
         help="most parts use the first only",
     )
+    parser.add_argument("--logs", nargs="+", default=["logs/*"], help="folders, for the part logs")
+    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release, for logs")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contestant")
     parser.add_argument("--quick", action="store_true", help="only check that it runs")
