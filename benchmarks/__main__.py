@@ -57,6 +57,8 @@ _ON_REQUEST = (
     default_fit.default_tenfold,
     upkeep.daily_updates,
     new_items.new_items,
+    scaling.estimates,
+    scaling.edge_bytes,
     scaling.large,
 )
 PARTS = {part.__name__: part for part in (*_ANY_DEVICE, *_CPU, *_ON_REQUEST)}
@@ -79,6 +81,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contestant")
     parser.add_argument("--quick", action="store_true", help="only check that it runs")
+    parser.add_argument("--steps", type=int, help="cut the epoch of the part large to this many")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}; choose from {names}")

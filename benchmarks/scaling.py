@@ -1,21 +1,24 @@
-"""Past one process, and up to 42 million edges."""
+"""Past one process, and up to 100 million edges."""
 
 import tempfile
 from argparse import Namespace
+from itertools import islice
 from pathlib import Path
+from time import process_time
 from typing import Any
 from unittest import mock
 
+import duckdb
+import pandas as pd
 import torch
 import torch.distributed as dist
-from safetensors.torch import load_file, save_file
 from torch_geometric.data import HeteroData
 
-from tgl_lightgcn import Config, Graph, LightGCN, Recommender, Trainer
-from tgl_lightgcn.datasets import Synthetic
+from tgl_lightgcn import Config, Interactions, Recommender, Trainer
+from tgl_lightgcn.training import Sampler
 from tgl_lightgcn.training.memory import training_bytes
 
-from .data import RATES, SYNTHETIC, load
+from .data import RATES, SYNTHETIC, load, sizes
 from .peers import steps_of
 from .timing import added_memory, apart, finish, race, start, timed
 
@@ -33,16 +36,47 @@ def sharding(options: Namespace) -> dict[str, Any]:
 
 
 def large(options: Namespace) -> dict[str, Any]:
-    """A million users: preparing the graph, then an epoch of "fast" and serving."""
-    users, items, edges = SYNTHETIC["tiny"] if options.quick else (1_000_000, 300_000, 42_000_000)
+    """100 million edges: from a Parquet file, through an epoch of "fast", to a served list."""
+    size = SYNTHETIC["tiny"] if options.quick else (2_000_000, 500_000, 100_000_000)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "edges")
-        made = Synthetic(users, items, edges, test_fraction=0)[0]
-        save_file({"edges": made[RATES].edge_index}, path)
-        del made
-        found = {job.__name__[1:]: apart(job, path, users, items) for job in (_prepare, _train)}
-    predicted = training_bytes(Config.preset("fast"), (users, items), edges)
-    return {**found, "predicted_mb": round(predicted / 1e6)}
+        path = Path(folder, "log.parquet")
+        apart(_write_log, path, *size)
+        found = apart(_from_file_to_list, path, options.steps)
+    predicted = training_bytes(Config.preset("fast"), size[:2], size[2])
+    return {**found, "predicted_fit_mb": round(predicted / 1e6)}
+
+
+def edge_bytes(options: Namespace) -> dict[str, Any]:
+    """The bytes that each further edge adds to the peak of "fast", with validation and refit."""
+    users, items, edges = SYNTHETIC["tiny"] if options.quick else (300_000, 20_000, 10_000_000)
+    # With this, glibc returns freed blocks at once, so resident memory is what is still held.
+    runs = (
+        start(_short_fit, users, items, n * edges, MALLOC_MMAP_THRESHOLD_="131072") for n in (1, 2)
+    )
+    once, twice = (finish(run)["added_mb"] for run in runs)
+    return {"added_mb": [once, twice], "bytes an edge": round((twice - once) * 1e6 / edges, 1)}
+
+
+def estimates(options: Namespace) -> dict[str, Any]:
+    """For each preset, the check's estimate and the peak of a fit with two steps in each phase."""
+    presets = ("paper", "fast", "best", "auto")
+    return {name: apart(_preset_peak, name, options.datasets[0], options.root) for name in presets}
+
+
+def _preset_peak(preset: str, name: str, root: str) -> dict[str, Any]:
+    config, data, found = Config.preset(preset, epochs=1, device="cpu"), load(name, root), {}
+
+    def fit(data: HeteroData) -> None:
+        if config.neighbours:
+            Recommender.fit(data, config, progress=False)
+        else:
+            Trainer(data, config).fit(progress=False)
+
+    fit(load("tiny", ""))  # loads the kernels, which the estimate leaves out
+    with added_memory(found), _epochs_cut_to(2):
+        fit(data)
+    estimate = training_bytes(config, sizes(data), data[RATES].num_edges)
+    return {"estimate_mb": round(estimate / 1e6), "added_mb": found["added_mb"]}
 
 
 def _rank(name: str, root: str, folder: str, steps: int, count: int, rank: int) -> dict[str, Any]:
@@ -62,25 +96,45 @@ def _rank(name: str, root: str, folder: str, steps: int, count: int, rank: int) 
     return found
 
 
-def _prepare(path: str, users: int, items: int) -> dict[str, Any]:
-    edge_index, found = load_file(path)["edges"].clone(), {}
-    model = LightGCN((users, items), 1, 1)  # one column, so that the graph is all it holds
-    with added_memory(found):
-        found["seconds"] = timed(
-            lambda: model.get_embedding(Graph(edge_index, None, (users, items)))
-        )[0]
-    return found
+def _random_edges(users: int, items: int, count: int) -> torch.Tensor:
+    """In no order and with repeats. Item popularity has a long tail."""
+    torch.manual_seed(0)
+    return torch.stack(
+        [torch.randint(users, (count,)), torch.rand(count).square_().mul_(items).long()]
+    )
 
 
-def _train(path: str, users: int, items: int) -> dict[str, Any]:
+def _epochs_cut_to(steps: int | None) -> Any:
+    epoch = Sampler.epoch
+    return mock.patch.object(Sampler, "epoch", lambda *given: islice(epoch(*given), steps))
+
+
+def _short_fit(users: int, items: int, edges: int) -> dict[str, Any]:
     data, found = HeteroData(), {}
     data["user"].num_nodes, data["item"].num_nodes = users, items
-    data[RATES].edge_index = load_file(path)["edges"].clone()
-    config = Config.preset("fast", epochs=1, refit=False, device="cpu")
-    with added_memory(found), torch.no_grad():
-        found["fit_seconds"], recommender = timed(lambda: Recommender.fit(data, config))
-        found["epoch"] = recommender.history[0]
-        calls = {"one_user_ms": lambda: recommender.recommend(7)}
-        calls["1000_users_ms"] = lambda: recommender.recommend(range(min(users, 1000)))
-        found |= race(calls, 5, 0)
+    data[RATES].edge_index = _random_edges(users, items, edges)
+    config = Config.preset("fast", embedding_dim=4, batch_size=4096, epochs=1, device="cpu")
+    with added_memory(found), _epochs_cut_to(2):
+        Trainer(data, config).fit(progress=False)
     return found
+
+
+def _write_log(path: str, users: int, items: int, edges: int) -> None:
+    user, item = _random_edges(users, items, edges).int().numpy()
+    with duckdb.connect() as db:
+        db.from_df(pd.DataFrame({"user": user, "item": item}, copy=False)).write_parquet(path)
+
+
+def _from_file_to_list(path: str, steps: int | None) -> dict[str, Any]:
+    reading, fitting, serving = {}, {}, {}
+    with added_memory(reading):
+        reading["seconds"], log = timed(lambda: Interactions.read(path))
+    config = Config.preset("fast", epochs=1, refit=False, device="cpu")
+    with added_memory(fitting), _epochs_cut_to(steps):
+        fitting["seconds"], recommender = timed(lambda: Recommender.fit(log, config))
+    with added_memory(serving):
+        users = recommender.user_ids[:1000]
+        calls = {"one_user_ms": lambda: recommender.recommend(users[7])}
+        serving |= race({**calls, "1000_users_ms": lambda: recommender.recommend(users)}, 5, 0)
+    found = {"reading": reading, "fitting": fitting, "serving": serving}
+    return {**found, "epoch": recommender.history[0], "cpu_seconds": round(process_time())}

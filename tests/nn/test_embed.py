@@ -104,6 +104,25 @@ def test_an_override_of_embed_is_followed_and_a_helper_of_that_name_is_not(edges
     assert fast_path.fused_form(negated) is None
 
 
+def test_a_subclass_keeps_its_own_meaning_of_the_new_names(edges):
+    class Older(LightGCN):
+        def precision(self, k):
+            return 1 / k
+
+    model = Older(SIZE, 5)
+    expected = model.embed(edges)
+    model.embed = linear = torch.nn.Linear(5, 5)
+    assert model.embed is linear and "embed.weight" in model.state_dict()
+    close(model.get_embedding(edges), expected)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1), (4, 1, 1), (4, 1, 5), (4, 16, 1)])
+def test_a_learned_alpha_of_any_shape_broadcasts(edges, shape):
+    model = LightGCN(SIZE, 5, 3, torch.nn.Parameter(torch.rand(shape)))
+    expected = sum(a * layer for a, layer in zip(model.alpha, model.get_layers(edges), strict=True))
+    same_gradients(model.embed(edges, ROWS), expected[ROWS], list(model.parameters()))
+
+
 def test_a_model_with_one_count_mirrors_a_bipartite_graph(edges):
     pair_form = LightGCN(SIZE, 5)
     single = LightGCN(sum(SIZE), 5, embeddings=pair_form.embedding.weight)

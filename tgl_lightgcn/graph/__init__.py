@@ -4,7 +4,6 @@ Only :class:`Graph` is public.
 """
 
 from . import library  # registers the operators
-from .adjacency import to_edges
 from .autograd import pair_dots, propagate, propagate_layers, take
 from .cache import prepare
 from .checks import (
@@ -26,7 +25,7 @@ from .checks import (
     node_index,
     sides,
 )
-from .graph import Adjacency, Graph, device_of, edge_list, stated_nodes
+from .graph import Adjacency, Graph, device_of, edge_list, stated_nodes, to_edges
 from .hetero import (
     Block,
     EdgeType,

@@ -8,11 +8,10 @@ import weakref
 from typing import Any, NamedTuple
 
 import torch
-from torch_geometric.typing import OptTensor
+from torch_geometric.typing import OptTensor, SparseTensor
 
-from .adjacency import contents, stated_size
 from .checks import NumNodes, check_device, has_tangent, is_eager, sides
-from .graph import Adjacency, Graph
+from .graph import Adjacency, Graph, stated_size, to_edges
 from .prepared import Prepared, same_values
 
 
@@ -47,7 +46,7 @@ def prepare(
 
 def _cached_graph(adjacency: Any, weight: OptTensor, num_nodes: NumNodes) -> Graph:
     size = stated_size(adjacency)
-    parts = (*contents(adjacency), weight)
+    parts = (*_contents(adjacency), weight)
     cacheable = all(part is None or _is_constant(part) for part in parts)
     if not cacheable or size not in (None, sides(num_nodes)):
         return Graph(adjacency, weight, num_nodes)
@@ -66,3 +65,19 @@ def _cached_graph(adjacency: Any, weight: OptTensor, num_nodes: NumNodes) -> Gra
 
 def _is_constant(part: Any) -> bool:
     return torch.is_tensor(part) and not part.requires_grad and not has_tangent(part)
+
+
+def _contents(adjacency: Any) -> tuple[OptTensor, ...]:
+    """The tensors that hold an adjacency, the weights last, converted only if necessary."""
+    if isinstance(adjacency, SparseTensor):
+        return adjacency.csr()
+    if adjacency.layout == torch.strided:
+        return to_edges(adjacency, None)
+    if adjacency.layout == torch.sparse_csr:
+        return adjacency.crow_indices(), adjacency.col_indices(), adjacency.values()
+    if adjacency.layout == torch.sparse_csc:
+        return adjacency.ccol_indices(), adjacency.row_indices(), adjacency.values()
+    if adjacency.layout == torch.sparse_coo:
+        coalesced = adjacency.coalesce()
+        return coalesced.indices(), coalesced.values()
+    raise ValueError(f"The layout {adjacency.layout} is not supported. Use .to_sparse_csr().")

@@ -100,16 +100,10 @@ def check_index(index: Tensor, count: int, name: str) -> None:
 
 def index_vector(index: Any, count: int, name: str, device: torch.device) -> Tensor:
     """Checked int64 indices, from a tensor or list of indices or a mask."""
-    vector = torch.as_tensor(index, device=device)
-    if vector.dtype == torch.bool and vector.shape == (count,):
-        return vector.nonzero().view(-1)
-    if vector.dim() != 1 or (vector.dtype not in INTEGERS and vector.numel()):
-        raise ValueError(
-            f"{name} must be a vector of integers or a mask of {count} nodes, "
-            f"not {vector.dtype} of shape {list(vector.shape)}."
-        )
-    check_index(vector, count, name)
-    return vector.long()
+    vector = node_index(index, count, name, device)
+    if vector.dim() != 1:
+        raise ValueError(f"{name} must be a vector or a mask, not of shape {list(vector.shape)}.")
+    return vector
 
 
 def batch_rows(index: Any, count: int, name: str, device: torch.device) -> Tensor:

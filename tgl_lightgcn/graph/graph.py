@@ -1,4 +1,4 @@
-"""The graph that users prepare once, and pass in place of an ``edge_index``."""
+"""The graph that users prepare once, and pass in place of any of PyG's adjacency formats."""
 
 import copy
 from typing import TYPE_CHECKING, Any
@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric.typing import Adj, OptTensor
+from torch_geometric.typing import Adj, OptTensor, SparseTensor
+from torch_geometric.utils import is_sparse, to_edge_index
 
 from ..kernels import to_torch
-from .adjacency import stated_size, to_edges
 from .checks import NumNodes, check_device, check_nodes, check_pairs, check_tensor, is_eager, sides
 from .matrix import Norm, exponents
 from .prepared import Prepared
@@ -125,12 +125,47 @@ else:
     Adjacency = Adj  # TorchScript reads annotations, and cannot compile Graph
 
 
+def to_edges(adjacency: Adj, edge_weight: OptTensor) -> tuple[Tensor, OptTensor]:
+    """``[source, target]`` and the weights. A sparse matrix is ``[target, source]``, as in PyG."""
+    if is_sparse(adjacency):
+        if edge_weight is not None:
+            raise ValueError(
+                "edge_weight cannot apply to a sparse matrix. Put the weights in its values."
+            )
+        if isinstance(adjacency, SparseTensor):
+            target, source, value = adjacency.coo()
+            return torch.stack([source, target]), value
+        if adjacency.layout == torch.sparse_coo:  # PyG would mark the caller's tensor as coalesced
+            summed = adjacency.coalesce()
+            return summed.indices().flip(0), summed.values()
+        index, values = to_edge_index(adjacency)
+        return index.flip(0), values
+    assert isinstance(adjacency, Tensor)
+    if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript skips this block only whole)
+        if isinstance(adjacency, EdgeIndex):
+            return adjacency.as_tensor(), edge_weight
+    return adjacency, edge_weight
+
+
+def stated_size(adjacency: Any) -> tuple[int, int] | None:
+    """The ``(sources, targets)`` of a sparse matrix, and None for a list of edges."""
+    if not isinstance(adjacency, (Tensor, SparseTensor)):
+        raise TypeError(
+            "edge_index must be a [2, edges] tensor, a sparse matrix or a Graph, "
+            f"not a {type(adjacency).__name__}."
+        )
+    if not is_sparse(adjacency):
+        return None
+    if adjacency.dim() != 2:
+        raise ValueError(f"A sparse adjacency must have 2 dimensions, not {adjacency.dim()}.")
+    return adjacency.size(1), adjacency.size(0)
+
+
 def device_of(adjacency: Any) -> torch.device:
     """The device of any adjacency."""
-    if isinstance(adjacency, (Graph, Prepared)):
-        return edge_list(adjacency).device
-    stated_size(adjacency)  # raises for other types
-    return adjacency.device if isinstance(adjacency, Tensor) else adjacency.device()
+    if isinstance(adjacency, SparseTensor):
+        return adjacency.device()
+    return (adjacency if isinstance(adjacency, Tensor) else edge_list(adjacency)).device
 
 
 def edge_list(adjacency: Any) -> Tensor:

@@ -181,19 +181,17 @@ class Prepared:
         """A graph of one set of nodes with each edge's reverse added, unless all have one."""
         return self._with_reverses() or self
 
-    def dropped(
-        self, rate: float, seed: Tensor, starts: tuple[int, int], flip: bool, normalize: bool
-    ) -> "Prepared":
-        """The graph after edge dropout, which keeps the whole graph's degrees.
+    def dropped(self, rate: float, seed: Tensor, starts: tuple[int, int], conv: Any) -> "Prepared":
+        """The graph after edge dropout, which keeps the degrees that ``conv`` gives the whole.
 
         ``starts`` are the table's rows of the first source and of the first target. With them,
         the same edges are dropped as by :meth:`Matrix.dropped`.
         """
-        source, target = self.index.long()
+        (source, target), flip = self.index.long(), conv.flow == "target_to_source"
         weight = dropout_factors(source + starts[0], target + starts[1], rate, seed)
         weight = weight if self.weight is None else weight.to(self.weight.dtype) * self.weight
         whole = self.degrees(flip, torch.promote_types(weight.dtype, torch.float32))
-        given = (whole[::-1] if flip else whole) if normalize else None
+        given = (whole[::-1] if flip else whole) if conv.normalize else None
         return Prepared(self.index, weight, self.num_nodes, given)
 
     @_cached

@@ -57,8 +57,7 @@ class Backend:
     ) -> Csr:
         """The matrix with ``left[row] * weight * right[col]`` at each ``(row, col)``.
 
-        With ``mirror``, rows are below that number, and each entry stands both at
-        ``(row, mirror + col)`` and at ``(mirror + col, row)``.
+        With ``mirror``, each stands at ``(row, mirror + col)`` and at ``(mirror + col, row)``.
         """
         if mirror is not None:
             row, col = torch.cat([row, col + mirror]), torch.cat([col + mirror, row])
@@ -187,7 +186,7 @@ class Backend:
         temperature: float,
         skipped: Tensor | None,
     ) -> tuple[Tensor, ...]:
-        """The mean softmax loss on cosines, and then its gradient for each of the three inputs.
+        """The mean softmax loss on cosines, and then its three gradients.
 
         ``user`` and ``positive`` are ``[G, run, F]`` and ``negative`` is ``[G, n, F]``. They are
         not empty, and all float32 or all float64. A run's user ``m`` leaves out its negative

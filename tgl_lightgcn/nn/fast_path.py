@@ -11,12 +11,20 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn import Embedding, Module, Parameter
+from torch.nn import Embedding, Linear, Module, Parameter
 from torch.nn.modules import module as torch_module
 from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import OptTensor
 
-from ..graph import Graph, HeteroGraph, Matrix, Powers, Prepared, has_tangent, is_recording
+from ..graph import (
+    Graph,
+    HeteroGraph,
+    Matrix,
+    Powers,
+    Prepared,
+    has_tangent,
+    is_recording,
+)
 
 SPARSE_PRODUCT_DEVICES = ("cpu", "cuda")  # others, such as Apple's MPS, have no CSR product
 _HOOKED_STAGES = ("propagate", "message", "aggregate", "message_and_aggregate")
@@ -151,9 +159,19 @@ def fits_weights(x: Tensor, graph: Prepared) -> bool:
     return fits_kernels(x, weight) and torch.promote_types(x.dtype, weight.dtype) == x.dtype
 
 
+def is_plain_linear(module: Any) -> bool:
+    """Whether calling ``module`` is only a product with its weight."""
+    plain = type(module) is Linear and module.bias is None and "forward" not in vars(module)
+    return plain and not is_hooked(module)
+
+
 def extends_embed(model: Any) -> bool:
     """Whether ``embed`` is overridden with its ``rows``, and not by a helper of the same name."""
-    if not overrides(model, "embed") or not callable(model.embed):
+    if (
+        not overrides(model, "embed")
+        or not callable(model.embed)
+        or isinstance(model.embed, Module)
+    ):
         return False
     parameters = inspect.signature(model.embed).parameters.values()
     return any(part.name == "rows" or part.kind is part.VAR_KEYWORD for part in parameters)

@@ -26,14 +26,16 @@ from ..graph import (
     check_device,
     check_tensor,
     first_rows,
+    is_eager,
     prepare,
+    propagate,
     with_reverses,
 )
 from . import fast_path
 from .lightgcn import LightGCN
 from .propagation import Step
 from .scores import label_rows, recommend, scores_of
-from .stack import Stack, run_layer, with_dropout
+from .stack import Stack, run_layer
 
 Edges = Mapping[EdgeType, Any] | HeteroGraph | Graph
 Features = Mapping[str, Tensor] | None
@@ -252,7 +254,14 @@ class HeteroLightGCN(LightGCN):
         shape = (len(rows), getattr(projection, "in_features", x.size(-1)))
         if x.shape != shape:
             raise ValueError(f"{name} must have shape {list(shape)}, not {list(x.shape)}.")
-        projected = projection(x.to(rows.dtype))
+        on_kernels = is_eager() and rows.itemsize >= 4 and fast_path.fits_kernels(rows)
+        if x.layout != torch.strided and on_kernels and fast_path.is_plain_linear(projection):
+            matrix = prepare(x, None, (shape[1], shape[0]), x.device).matrix(
+                None, False, rows.dtype
+            )
+            projected = propagate(matrix, projection.weight.T)  # type: ignore[arg-type]
+        else:
+            projected = projection(x.to(rows.dtype))
         if isinstance(weight, Tensor):
             return rows + weight * projected
         return rows.add(projected, alpha=weight)
@@ -282,7 +291,7 @@ class _BlockStack(Stack):
             seed, starts, whole, graph = self._draw_seed(), self.model.offsets, graph, []
             for block in whole:
                 ends = starts[block.source], starts[block.target]
-                dropped = with_dropout(block.graph, convs[0], self._dropout, seed, ends)
+                dropped = block.graph.dropped(self._dropout, seed, ends, convs[0])
                 graph.append(block._replace(graph=dropped))
         return [partial(self._sum_of_blocks, conv, graph) for conv in convs]
 

@@ -100,6 +100,8 @@ class LightGCN(torch.nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
+        if name == "embed" and isinstance(value, torch.nn.Module):
+            vars(self)[name] = value  # or else the method would hide a subclass's module
         if name == "convs" and isinstance(getattr(self, "num_nodes", None), tuple):
             for conv in value:
                 if isinstance(conv, LGConv):
@@ -125,7 +127,8 @@ class LightGCN(torch.nn.Module):
 
         ``rows`` count along the table: in the pair form, item ``i`` is row ``users + i``.
         """
-        stack, precision = self._stack(graph), self.precision if self.training else "float32"
+        applies = self.training and isinstance(self.precision, str)  # not a subclass's metric
+        stack, precision = self._stack(graph), self.precision if applies else "float32"
         request = Request.checked(stack.x, self.num_layers, rows, layers, noise, precision)
         return stack.combined(request)
 

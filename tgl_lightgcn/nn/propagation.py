@@ -130,7 +130,7 @@ def by_matrix(matrix: Matrix, x: Tensor, alpha: list[float] | Tensor, request: R
     options = noise, request.draw_seeds(depth), inner_dtype
     out = _without_repeats(graph.propagate_layers, matrix, x, alphas, rows, *options)
     if isinstance(alpha, Tensor):
-        weights = alpha[:, rows] if alpha.dim() == 3 else alpha.view(-1, 1, 1)
+        weights = alpha[:, rows] if alpha.dim() == 3 else alpha.view(-1, 1, 1).to(x.dtype)
         out = torch.stack([(out * weights).sum(1), *(out[:, k] for k in layers)], 1)
     return request.shaped(out)
 

@@ -16,8 +16,8 @@ from ..graph import (
     Powers,
     Prepared,
     has_tangent,
+    index_vector,
     is_eager,
-    node_index,
     prepare,
     sides,
 )
@@ -48,16 +48,14 @@ class Stack:
         table, whole = self.x, self.num_nodes
         count: NumNodes
         if isinstance(n_id, Tensor) and not isinstance(whole, tuple):
-            rows = node_index(n_id, whole, "n_id", table.device)
+            rows = index_vector(n_id, whole, "n_id", table.device)
             count = rows.numel()
         elif isinstance(n_id, tuple) and isinstance(whole, tuple):
-            user = node_index(n_id[0], whole[0], "n_id[0]", table.device)
-            item = node_index(n_id[1], whole[1], "n_id[1]", table.device)
+            user = index_vector(n_id[0], whole[0], "n_id[0]", table.device)
+            item = index_vector(n_id[1], whole[1], "n_id[1]", table.device)
             rows, count = torch.cat([user, item + whole[0]]), (len(user), len(item))
         else:
             raise ValueError("n_id must be a pair of tensors exactly when num_nodes is a pair.")
-        if rows.dim() != 1:
-            raise ValueError(f"n_id must hold vectors, not the shape {list(rows.shape)}.")
         alpha = self.alpha[:, rows] if self.alpha.dim() == 3 else self.alpha
         return replace(self, x=rows_of(table, rows), alpha=alpha, num_nodes=count)
 
@@ -66,17 +64,14 @@ class Stack:
         convs = fast_path.layers_of(self.model)
         graph, alpha = self._graph(convs), self.alpha[: len(convs) + 1]
         form = fast_path.layer_form(convs, self.x) if is_eager() and graph is not None else None
-        if form is not None and self._is_one_matrix(graph):
-            # For a batch, alpha can stay a tensor: to get its gradient, or not to wait for a GPU.
-            is_batch = request.rows is not None and alpha.dim() in (1, 3)
-            is_batch = is_batch and not (has_tangent(self.x) or has_tangent(alpha))
-            weights: Any = None if is_batch and alpha.is_cuda else fast_path.constants(alpha)
-            weights = alpha if weights is None and is_batch else weights
-            if weights is not None:
-                matrix = self._matrix(graph, *form)
-                if convs and self._dropout:
-                    matrix = matrix.dropped(self._dropout, self._draw_seed())
-                return by_matrix(matrix, self.x, weights, request)
+        weights = (
+            self._coefficients(alpha, request) if form and self._is_one_matrix(graph) else None
+        )
+        if form is not None and weights is not None:
+            matrix = self._matrix(graph, *form)
+            if convs and self._dropout:
+                matrix = matrix.dropped(self._dropout, self._draw_seed())
+            return by_matrix(matrix, self.x, weights, request)
         return by_steps(self._steps(convs, graph), self.x, alpha, request)
 
     def layers(self) -> Tensor:
@@ -87,6 +82,16 @@ class Stack:
     def matrix(self, powers: Powers, flip: bool) -> Matrix:
         """The square matrix of a layer with these settings, before dropout."""
         return self._matrix(self._graph([]), powers, flip)
+
+    def _coefficients(self, alpha: Any, request: Request) -> list[float] | Tensor | None:
+        """``alpha`` as :func:`by_matrix` takes it, if it can.
+
+        For a batch it may stay a tensor: to get its gradient, or not to wait for a GPU.
+        """
+        fits = isinstance(alpha, Tensor) and alpha.shape[1:] in ((), (len(self.x), 1))
+        if request.rows is None or not fits or has_tangent(self.x) or has_tangent(alpha):
+            return fast_path.constants(alpha)
+        return (None if alpha.is_cuda else fast_path.constants(alpha)) or alpha
 
     def _matrix(self, graph: Any, powers: Powers, flip: bool) -> Matrix:
         return graph.square_matrix(powers, flip, self.x.dtype)
@@ -126,7 +131,7 @@ class Stack:
             return [partial(_call, conv, self.adjacency, self.weight) for conv in convs]
         if convs and self._dropout:
             starts = (0, graph.num_nodes[0]) if isinstance(graph.num_nodes, tuple) else (0, 0)
-            graph = with_dropout(graph, convs[0], self._dropout, self._draw_seed(), starts)
+            graph = graph.dropped(self._dropout, self._draw_seed(), starts, convs[0])
         whole = graph.mirrored()
         return [
             partial(_both_ways, conv, graph)
@@ -147,13 +152,6 @@ def node_counts(model: Any, table: Tensor, n_id: NodeIds = None) -> NumNodes:
             "Give a row for each user and then each item, or set num_nodes to the new counts."
         )
     return users, items
-
-
-def with_dropout(
-    graph: Prepared, conv: Any, rate: float, seed: Tensor, starts: tuple[int, int]
-) -> Prepared:
-    """:meth:`Prepared.dropped`, with the degrees that ``conv`` would use."""
-    return graph.dropped(rate, seed, starts, conv.flow == "target_to_source", conv.normalize)
 
 
 def run_layer(conv: Any, graph: Prepared, x: Any) -> Tensor:

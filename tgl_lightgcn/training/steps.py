@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Module, Parameter
+from torch.nn import Module, Parameter
 
 from ..graph import Graph, take
 from ..nn import LightGCN, fast_path
@@ -209,7 +209,7 @@ class Steps:
 
 
 def _is_plain_projection(module: Any) -> bool:
-    if type(module) is not Linear or module.bias is not None or fast_path.is_hooked(module):
+    if not fast_path.is_plain_linear(module):
         return False
     return module.in_features <= _WIDEST_FEATURES and not module.weight._backward_hooks
 

@@ -16,7 +16,7 @@ from .tables import VIEWS, converts_float16
 _ROW_COST = 6  # reading and writing a row's own values costs about as much as this many edges
 _CHUNKS = 16  # for each thread
 _HUGE = 4 << 20  # bytes from which NumPy asks the kernel for huge pages
-_PART, _TASKS = 256, 32  # a loss's runs are cut into parts this long, until there are this many
+_PART, _TASKS = 256, 32  # a loss is split into at most _TASKS parts of about _PART users
 # A larger matrix with no weights stores no values: half the memory, for slightly slower products.
 _MOST_VALUES = 1 << 23
 _MOST_NEGATIVES = 1 << 14  # each part has its own gradient for them, so more would fill memory
@@ -52,7 +52,6 @@ class NumbaBackend(Backend):
     ) -> Csr:
         count, left, right = row.numel(), left.float(), right.float()
         rows, cols = (_array(index.int()).view(np.uint32) for index in (row, col))
-        # Each half is (rows, columns, first row, last row, first column).
         halves = [(rows, cols, 0, len(left), 0)]
         if mirror is not None:
             halves = [(rows, cols, 0, mirror, mirror), (cols, rows, mirror, len(left), 0)]
@@ -62,7 +61,7 @@ class NumbaBackend(Backend):
         weights = _NO_VALUES if weight is None else _array(weight.float())
         factors = weights, _array(left), _array(right)
         for half in halves:
-            sparse.compress(*half, *factors, rowptr, out_col.view(np.uint32), value)
+            sparse.compress(half, factors, rowptr, out_col.view(np.uint32), value)
         indices = torch.from_numpy(rowptr), torch.from_numpy(out_col)
         if not has_values:
             return Csr(*indices, right, len(right), left)
@@ -71,8 +70,7 @@ class NumbaBackend(Backend):
     def distinct_entries(self, row: Tensor, col: Tensor, size: tuple[int, int]) -> Csr:
         rows, cols = (_array(index.int()).view(np.uint32) for index in (row, col))
         rowptr, out = np.zeros(size[0] + 1, np.int64), np.empty(len(rows), np.uint32)
-        no_factors = _NO_VALUES, _NO_VALUES, _NO_VALUES
-        sparse.compress(rows, cols, 0, size[0], 0, *no_factors, rowptr, out, _NO_VALUES)
+        sparse.compress((rows, cols, 0, size[0], 0), (_NO_VALUES,) * 3, rowptr, out, _NO_VALUES)
         sparse.drop_repeats(rowptr, out)
         kept = torch.from_numpy(out[: rowptr[-1]].view(np.int32))
         return Csr(torch.from_numpy(rowptr), kept, torch.from_numpy(_NO_VALUES), size[1])
@@ -145,7 +143,7 @@ class NumbaBackend(Backend):
         self, queries: Tensor, keys: Tensor, k: int, exclude: Csr | None, rows: Tensor
     ) -> tuple[Tensor, Tensor]:
         count, width = queries.shape
-        few = count < ranking.BLOCK or keys.numel() == 0 or k == 0  # to repay packing the keys
+        few = count < ranking.BLOCK or keys.numel() == 0 or k == 0  # packing would cost more
         if few or not queries.dtype == keys.dtype == torch.float32:
             return super().top_k(queries, keys, k, exclude, rows)
         if exclude is None:
@@ -158,7 +156,7 @@ class NumbaBackend(Backend):
         panels = _padded(keys[order], -2, ranking.PANEL).view(-1, ranking.PANEL, width).mT
         queries = _padded(queries, -2, ranking.GROUP)
         best = queries.new_full((queries.size(0), k), -torch.inf)
-        best[count:] = torch.inf  # padding takes no key
+        best[count:] = torch.inf  # so that no key enters the padding rows
         found = torch.full_like(best, -1, dtype=torch.long)
         packed = map(_array, (queries, panels.reshape(-1, ranking.PANEL), order))
         args = (*packed, rowptr, col, _array(rows), best.numpy(), found.numpy())

@@ -174,24 +174,13 @@ def pair_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 
 @compiled
-def compress(
-    row: Any,
-    col: Any,
-    first_row: int,
-    last_row: int,
-    first_col: int,
-    weight: Any,
-    left: Any,
-    right: Any,
-    rowptr: Any,
-    out_col: Any,
-    out_value: Any,
-) -> None:
+def compress(half: Any, factors: Any, rowptr: Any, out_col: Any, out_value: Any) -> None:
     """Append the rows from ``first_row`` up to ``last_row``, by a stable counting sort.
 
     ``row`` and ``col`` count from ``first_row`` and ``first_col``. An empty ``weight`` stands for
     ones, and an empty ``out_value`` is left alone.
     """
+    (row, col, first_row, last_row, first_col), (weight, left, right) = half, factors
     places = np.zeros(last_row - first_row + 1, np.int64)
     for edge in range(len(row)):
         places[row[edge] + 1] += 1

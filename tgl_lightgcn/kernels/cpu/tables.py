@@ -172,5 +172,5 @@ def _rounded(builder: Any, floats: Any) -> Any:
     words = ir.VectorType(INT, floats.type.count)
     bits = builder.bitcast(floats, words)
     odd = builder.and_(builder.lshr(bits, words(16)), words(1))
-    nan = builder.fcmp_unordered("uno", floats, floats)  # which a carry could turn into zero
+    nan = builder.fcmp_unordered("uno", floats, floats)  # rounding could carry a NaN over to 0
     return builder.or_(builder.add(builder.add(bits, words(0x7FFF)), odd), builder.sext(nan, words))
