@@ -21,7 +21,7 @@ import torch._dynamo  # imported later, it would look for the real driver
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 CUDA = torch.device("cuda", 0)
 # torch makes temporaries "where the input is", which we cannot see. They are on EITHER side, until
@@ -120,16 +120,24 @@ def _place(tensor):
 
 def _label(result, place, only=None):
     """Label each tensor in ``result``, or ``only`` those that have that label now."""
-    for tensor in _tensors(result):
-        if only is None or _place(tensor) == only:
-            if place == GPU and _place(tensor) != GPU:
-                gpu.allocate(_storage(tensor))
-            _storage(tensor).place = place
+    for storage in map(_storage, _tensors(result)):
+        now = getattr(storage, "place", HOST)
+        if now != place and only in (None, now):
+            storage.place = place
+            if place == GPU:
+                gpu.allocate(storage)
     return result
 
 
-def _tensors(*trees):
-    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, Tensor)]
+def _tensors(*values):
+    """The tensors among ``values`` and in their lists and dicts. torch's pytree is far slower."""
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, (list, tuple, dict)) and value:
+            found += _tensors(*(value.values() if isinstance(value, dict) else value))
+    return found
 
 
 def _named_place(device):
