@@ -70,7 +70,8 @@ def rp3beta(x: sparse.csr_matrix, alpha: float, beta: float, neighbours: int) ->
     for row, (first, last) in enumerate(zip(table.indptr, table.indptr[1:], strict=False)):
         values = table.data[first:last]
         values[table.indices[first:last] == row] = 0
-        values[np.argpartition(-values, min(neighbours, len(values) - 1))[neighbours:]] = 0
+        if len(values) > neighbours:
+            values[np.argpartition(-values, neighbours)[neighbours:]] = 0
     table.eliminate_zeros()
     return lambda users: torch.from_numpy((x[users.numpy()] @ table).toarray())
 

@@ -9,14 +9,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
+from scipy.sparse import csr_matrix
 
-from benchmarks import accuracy, peers, results, scaling, serving, timing
+from benchmarks import accuracy, amazon_part, composing, peers, results, scaling, serving, timing
 from benchmarks.__main__ import PARTS
 from benchmarks.data import both_ways
 from benchmarks.study import plan, report
 from benchmarks.study import run as study
 from tests.support import (
     RATES,
+    close,
     mirrored,
     normalized,
     polynomial,
@@ -45,6 +47,22 @@ def test_the_ranking_peer_gives_our_lists():
     seen, model = random_edges(50, 40, 300).unique(dim=1), LightGCN((50, 40), 8, 1)
     lists = serving._chunked(*model.get_embedding(seen).detach().split([50, 40]), seen, 16)
     assert torch.equal(torch.cat(lists), model.recommend(seen, k=20))
+
+
+def test_the_peers_on_amazon_book_are_their_formulas():
+    x = (torch.rand(20, 30) < 0.2).double()
+    x[0], x[:, 0], everyone = 1, 1, torch.arange(20)
+    inverse, rows = (x.T @ x + 3 * torch.eye(30)).inverse(), csr_matrix(x.numpy())
+    unseen = x == 0
+    close(amazon_part.ease(rows, 3)(everyone)[unseen], (x @ (-inverse / inverse.diag()))[unseen])
+    walk = (x / x.sum(0)).T.sqrt() @ (x / x.sum(1, keepdim=True)).sqrt() / x.sum(0) ** 0.3
+    close(amazon_part.rp3beta(rows, 0.5, 0.3, 30)(everyone), x @ walk.fill_diagonal_(0))
+
+
+def test_each_way_to_compose_is_timed(data):
+    found = dict(figures(composing.compare(data, 1, 0)))
+    assert {"subclass", "edge dropout", "HeteroConv / ours"} <= found.keys()
+    assert all(0 <= value < math.inf for value in found.values())
 
 
 def figures(found):

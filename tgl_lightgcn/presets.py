@@ -72,6 +72,7 @@ PRESETS: dict[str, Settings] = {
 # These were chosen on validation edges, the epochs included, so a run needs no validation again.
 _CHOSEN: Settings = {"epochs": 12, "validation": 0.0}
 _YELP = {**_CHOSEN, "temperature": 0.12, "negative_power": 1.0}
+_AMAZON = {**_CHOSEN, "temperature": 0.1, "lr": 0.02, "steps_per_epoch": 50, "precision": "mixed"}
 DATASETS: dict[str, dict[str, Settings]] = {
     "gowalla": {
         "fast": {
@@ -96,12 +97,25 @@ DATASETS: dict[str, dict[str, Settings]] = {
         "fast": {**_YELP, "epochs": 8, "lr": 0.015},
         "best": {**_YELP, "lr": 0.012, "filter_beta": 0.2},
     },
-    # ChebyCF's published filter. No preset has been run on this data set.
-    "amazon-book": {"best": {"filter_flatness": 10.0, "filter_beta": 0.0}},
+    "amazon-book": {  # chosen on a fifth of its users
+        "fast": _AMAZON,
+        "best": {
+            **_AMAZON,
+            "l2": 0.05,
+            "negative_power": 0.6,
+            "filter_weight": 0.5,
+            "filter_beta": 0.2,
+        },
+    },
 }
 
 # What a (preset, data set) had otherwise in earlier releases. A run that began so resumes so.
+_UNTUNED = {**_FAST, "negative_power": 0.5, "steps_per_epoch": 100, "precision": "float32"}
 EARLIER: dict[tuple[str, str | None], list[Settings]] = {
+    ("fast", "amazon-book"): [_UNTUNED],
+    ("best", "amazon-book"): [
+        {**_UNTUNED, "filter_weight": 0.2, "filter_flatness": 10.0, "filter_beta": 0.0}
+    ],
     ("auto", None): [
         {
             "embedding_dim": 128,

@@ -208,3 +208,12 @@ def test_given_settings_are_never_taken_for_an_earlier_preset(data, tmp_path, pr
     fitted(data, began, checkpoint=tmp_path)
     with pytest.raises(ValueError, match="another run"):
         fitted(data, changed, checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize("preset", ["fast", "best"])
+def test_a_run_that_began_with_amazon_books_earlier_preset_resumes_with_it(data, tmp_path, preset):
+    own = {"filter_flatness": 10.0, "filter_beta": 0.0} if preset == "best" else {}
+    began = fitted(data, Config.preset(preset, epochs=1, **own, **SMALL), checkpoint=tmp_path)[0]
+    with pytest.warns(UserWarning, match="earlier version of its preset"):
+        config = Config.preset(preset, "amazon-book", epochs=1, **SMALL)
+        assert fitted(data, config, checkpoint=tmp_path)[0].config == began.config
