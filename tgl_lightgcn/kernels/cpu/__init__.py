@@ -216,8 +216,10 @@ def _array(tensor: Tensor) -> Any:
 
 def _arrays(a: Csr) -> tuple[Any, Any, Any, Any]:
     """The matrix as the loops take it. Unsigned indices spare Numba's test for negative ones."""
+    if "arrays" not in a.memo:
+        a.memo["arrays"] = _array(a.rowptr), _array(a.col).view(np.uint32)
     factor = _NO_VALUES if a.row_factor is None else _array(a.row_factor)
-    return _array(a.rowptr), _array(a.col).view(np.uint32), _array(a.value), factor
+    return *a.memo["arrays"], _array(a.value), factor
 
 
 def _operands(x: Tensor, scale: float, addend: Tensor | None, add_scale: float) -> tuple[Any, ...]:
