@@ -26,9 +26,7 @@ from ..serving.snapshot import Comparison
 from ..serving.terms import Bias, ItemTable
 from ..training.sharding import choose_device
 
-Lists = Callable[
-    [Array, int, Filter], Array
-]  # users, k and their filter to their best items, or -1
+Lists = Callable[[Array, int, Filter], Array]  # from users and k to their best items, or -1
 _SCORE_COLUMNS = "score prediction predicted pred est estimate relevance probability rating"
 
 
@@ -50,9 +48,8 @@ class Test:
         items = snapshot.items.extended(log.rows.items)
         held = log.rows.renumber(snapshot.users, items).to_pairs()
         trained = snapshot.history.pairs().search(held)[1] & exclude_seen
-        report = (
-            f"{len(log) - len(held.item):,} pairs of unknown users and {trained.sum():,} trained on"
-        )
+        unknown = len(log) - len(held.item)
+        report = f"{unknown:,} pairs of unknown users and {trained.sum():,} trained on"
         held = held.where(~trained)
         if not held.item.size:
             raise ValueError(f"No held-out pair is left, with {report}. Split before training.")

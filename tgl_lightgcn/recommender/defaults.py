@@ -9,7 +9,7 @@ from ..config import Config, adjust
 from ..logs.interactions import Interactions
 
 
-def saved_run(checkpoint: StrPath | None) -> dict[str, Any] | None:
+def _saved_run(checkpoint: StrPath | None) -> dict[str, Any] | None:
     """The content of the checkpoint in this folder, if there is one."""
     path = None if checkpoint is None else Path(checkpoint, "checkpoint.safetensors")
     return _storage.load(path, "checkpoint")[1] if path is not None and path.exists() else None
@@ -17,10 +17,16 @@ def saved_run(checkpoint: StrPath | None) -> dict[str, Any] | None:
 
 def default_preset(has_model: bool, checkpoint: StrPath | None) -> str:
     """``"auto"``; or ``"fast"`` for a user's model, and to resume a run that began with it."""
-    if (run := saved_run(checkpoint)) is not None:
+    if (run := _saved_run(checkpoint)) is not None:
         saved = run["config"]
         return "auto" if saved.get("scoring") == "cosine" or saved.get("neighbours") else "fast"
     return "fast" if has_model else "auto"
+
+
+def drew_own_split(checkpoint: StrPath | None) -> bool:
+    """Whether the run in this folder left its validation split to ``Trainer``, as 0.2 did."""
+    run = _saved_run(checkpoint)
+    return bool(run and not run.get("validation edges") and run["config"]["sample_by"] != "weight")
 
 
 def config_for(log: Interactions, config: Config) -> Config:

@@ -1,6 +1,5 @@
 """A fit: hold out rows, train LightGCN, weigh the other terms, and finish on all the rows."""
 
-import logging
 import math
 import time
 import warnings
@@ -19,7 +18,7 @@ from ..logs.ids import Vocabulary
 from ..logs.pairs import Array, Pairs
 from ..serving.catalogue import Catalogue
 from ..serving.history import TARGET, History
-from ..serving.model_file import term_from_dict, term_to_dict
+from ..serving.model_file import make_term, split_term
 from ..serving.new_items import add_items, place_items
 from ..serving.snapshot import Snapshot
 from ..serving.terms import terms_of_settings
@@ -29,11 +28,9 @@ from ..training import Trainer
 from ..training.history import Record
 from ..training.sharding import Shard, choose_device
 from .comparison import Test
-from .defaults import saved_run
+from .defaults import drew_own_split
 from .devices import DeviceRanker
 from .torch_models import bare_model, config_of_model, model_of, settings, with_model
-
-logger = logging.getLogger(__name__)
 
 Fitted = tuple[Snapshot, list[Record]]
 _UPDATE_RATE = 0.25  # of the first learning rate: enough to place new nodes and keep the old
@@ -62,28 +59,23 @@ def fit(
     if content is None and known.catalogue is not None:
         kept = known.history.used_nodes()[1] | known.catalogue.placed
         content = Vocabulary(known.items.ids[kept]), known.catalogue.subset(kept)
-    known = replace(
-        known, layers=None, catalogue=None, terms=Snapshot.terms, session_terms=(), tables={}
-    )
+    blank: Any = {"terms": Snapshot.terms, "session_terms": (), "tables": {}, "untrained_pairs": 0}
+    known = replace(known, layers=None, catalogue=None, **blank)
     if not isinstance(model, torch.nn.Module):  # one that is built already has all the ids
         known = known.subset(*known.history.used_nodes())
         known = _without_lone_items(known) if config.neighbours else known
     if content is not None:
         rows = known.items.find(content[0].ids)
-        blank = Catalogue.blank(len(known.items))
-        known = replace(
-            known, catalogue=blank.overlaid(rows[rows >= 0], content[1].subset(rows >= 0))
-        )
-    run = _Run(known, config, model, math.inf if seconds is None else seconds, checkpoint)
-    snapshot, records = run.fit(callback, progress)
+        given = rows[rows >= 0], content[1].subset(rows >= 0)
+        known = replace(known, catalogue=Catalogue.blank(len(known.items)).overlaid(*given))
+    run = _Run(known, config, model, seconds or math.inf)
+    snapshot, records = run.fit(checkpoint, callback, progress)
     if snapshot.item_vectors.size:  # a model without vectors scores by its own positions
         snapshot = snapshot.subset(*snapshot.history.used_nodes())
     snapshot = snapshot if content is None else add_items(snapshot, *content)
     if (late := time.monotonic() - run.deadline) > 0.2 * run.seconds:
-        warnings.warn(
-            f"The fit took {late:.1f} s more than seconds={seconds:g}. This log needs more.",
-            stacklevel=3,
-        )
+        message = f"The fit took {late:.1f} s more than seconds={seconds:g}. This log needs more."
+        warnings.warn(message, stacklevel=3)
     return snapshot, records, run.model
 
 
@@ -93,64 +85,42 @@ def train_on(old: Snapshot, epochs: int, device: str | None, progress: bool) -> 
     if epochs:
         brief = adjust(config, epochs=epochs, lr=config.lr * _UPDATE_RATE, **_NO_VALIDATION)
         graph = old.history.graph if config.use_times else replace(old.history.graph, time=None)
-        records = Trainer(Edges.from_pairs(graph, len(old.items)), brief, model).fit(
-            progress=progress
-        )
-        old = replace(old, untrained_pairs=0)
+        trainer = Trainer(Edges.from_pairs(graph, len(old.items)), brief, model)
+        old, records = replace(old, untrained_pairs=0), trainer.fit(progress=progress)
     new, graph = with_model(old, model, config, with_layers=True), old.history.graph
     users, items = graph.degrees() == 0, np.bincount(graph.item, minlength=len(old.items)) == 0
-    # The graph says nothing of nodes without edges.
-    new.user_vectors[users], new.item_vectors[items] = (
-        old.user_vectors[users],
-        old.item_vectors[items],
-    )
+    new.user_vectors[users] = old.user_vectors[users]  # the graph says nothing of these nodes
+    new.item_vectors[items] = old.item_vectors[items]
     return place_items(replace(new, terms=old.terms, chosen=old.chosen)), records
 
 
 class _Run:
     """One fit. It gives ``Trainer`` the edges, and acts between its validation and its refit."""
 
-    def __init__(
-        self,
-        known: Snapshot,
-        config: Config,
-        model: Any,
-        seconds: float,
-        checkpoint: StrPath | None,
-    ) -> None:
+    def __init__(self, known: Snapshot, config: Config, model: Any, seconds: float) -> None:
+        self.known, self.config, self.model = known, config, model
         self.seconds, self.deadline = seconds, time.monotonic() + seconds
-        self.config, self.model, self.checkpoint = config, model, checkpoint
-        self.shard, self.split, self.reserved = Shard(config.embedding_dim), None, 0.0
+        self.reserved = 0.0  # the seconds that the steps after training will need
+        self.history = replace(known.history, event_weights={}, full_weight=None)  # to learn from
+        if self.history.has_times and not config.use_times:
+            events = {e: replace(self.history.pairs(e), time=None) for e in self.history.events}
+            self.history = replace(self.history, events=events)
+        self.split: holdout.Split | None = None
+        self.shard = Shard(config.embedding_dim)
         if self.shard.count > 1 and seconds < math.inf:
             raise ValueError("seconds cannot apply in a process group. Set epochs instead.")
-        history = replace(known.history, event_weights={}, full_weight=None)
-        timed = history if config.use_times or not history.has_times else _without_times(history)
-        # Trainer draws the split of a plain LightGCN, and of any run that began with its own.
-        saved = saved_run(checkpoint)
-        if (config.neighbours or config.use_times) and (
-            saved is None or saved.get("validation edges")
-        ):
-            weights: dict[str, Any] = (
-                {"full_weight": evidence.full_weight(history.pairs())} if config.neighbours else {}
-            )
-            self.split = self._hold_out(replace(timed, **weights))
-            weights["event_weights"] = evidence.event_weights(timed, self.split)
-            history, timed = replace(history, **weights), replace(timed, **weights)
-            self.split = self.split and self.split._replace(
-                train=replace(self.split.train, **weights)
-            )
-        elif len(history.events) > 1 or known.friends is not None:
-            warnings.warn(
-                "Only the preset 'auto' learns from other events and from friends.", stacklevel=4
-            )
-        self.known, self.history = replace(known, history=history), timed
 
-    def fit(self, callback: Callable[[Record], object] | None, progress: bool) -> Fitted:
+    def fit(self, checkpoint: StrPath | None, callback: Any, progress: bool) -> Fitted:
+        # Trainer draws the split of a plain LightGCN, and of a run that release 0.2 began.
+        if (self.config.neighbours or self.config.use_times) and not drew_own_split(checkpoint):
+            self._weigh_and_split()
+        elif len(self.history.events) > 1 or self.known.friends is not None:
+            warnings.warn("Only the preset 'auto' learns from events and friends.", stacklevel=4)
         edges, mask = self._edges()
-        self.trainer = trainer = Trainer(edges, self.config, self.model, validation=mask)
+        self.trainer = trainer = Trainer(edges.narrow(), self.config, self.model, validation=mask)
         del edges, mask
         if self.seconds < math.inf and self.config.neighbours:
-            start, _ = time.monotonic(), self._validation_tables
+            start, _ = time.monotonic(), self._validation_tables  # their time must be known
             self.reserved = 1.2 * (time.monotonic() - start) + _CHOOSING_SHARE * self.seconds
 
         def after_epoch(record: Record) -> None:
@@ -158,58 +128,44 @@ class _Run:
                 callback(record)
             self._keep_to_budget(record)
 
-        records = trainer.fit(
-            self.checkpoint,
-            callback=after_epoch,
-            progress=progress,
-            after_validation=self._after_validation,
-        )
+        hooks: Any = {"callback": after_epoch, "after_validation": self._after_validation}
+        records = trainer.fit(checkpoint, progress=progress, **hooks)
         config, model, chosen = trainer.config, trainer.model, trainer.chosen
         del self.trainer, trainer  # its optimiser is not needed beside the tables
         self.model = None if self.model is None else bare_model(model, config)
         own = config if self.model is None else config_of_model(config, self.model)
-        snapshot = with_model(self.known, model, own or config, with_layers=own is not None)
-        snapshot = replace(
-            snapshot,
-            config=settings(own or config),
-            validation=chosen.get("comparison"),
-            untrained_pairs=0,
-        )
-        return self._with_terms(snapshot, chosen) if config.neighbours else snapshot, records
+        history = replace(self.history, events=self.known.history.events)  # with any unused times
+        done = replace(self.known, history=history, validation=chosen.get("comparison"))
+        done = with_model(done, model, own or config, with_layers=own is not None)
+        done = replace(done, config=settings(own or config))
+        return self._with_terms(done, chosen) if config.neighbours else done, records
 
-    def _hold_out(self, history: History) -> holdout.Split | None:
-        config = self.config
-        if not config.validation:
-            return None
-        seed = config.seed if config.split_seed is None else config.split_seed
-        split = holdout.hold_out(history, config.validation, config.validation_users, seed)
-        logger.debug("Validating on %s: %d pairs.", split.kind, len(split.held.pairs().item))
-        return split if split.new_pairs().item.size else None
+    def _weigh_and_split(self) -> None:
+        """Hold out rows to validate on, and decide how much each row counts in the graph."""
+        config, history, split = self.config, self.history, None
+        if config.neighbours:
+            history = replace(history, full_weight=evidence.full_weight(history.pairs()))
+        if config.validation:
+            seed = config.seed if config.split_seed is None else config.split_seed
+            split = holdout.hold_out(history, config.validation, config.validation_users, seed)
+            split = split if split.new_pairs().item.size else None
+        weights = evidence.event_weights(history, split)
+        self.history = replace(history, event_weights=weights)
+        self.split = split and split._replace(train=replace(split.train, event_weights=weights))
 
     def _edges(self) -> tuple[Edges, torch.Tensor | None]:
         """The whole graph, and a mask of the edges that the training part lacks."""
-        graph, count = self.history.graph, len(self.known.items)
-        if self.split is None:
-            return Edges.from_pairs(graph, count).narrow(), None
-        train = self.split.train.graph
-        place, trained = train.search(graph)
-        if trained.all():
-            return Edges.from_pairs(graph, count).narrow(), None
-
-        def as_trained(whole: Array | None, part: Array | None) -> Array | None:
-            """A later row of a pair must not show in its weight or its time."""
-            return (
-                whole
-                if whole is None or part is None
-                else np.where(trained, part.take(place, mode="clip"), whole)
-            )
-
-        graph = replace(
-            graph,
-            weight=as_trained(graph.weight, train.weights()),
-            time=as_trained(graph.time, train.time),
-        )
-        return Edges.from_pairs(graph, count).narrow(), torch.from_numpy(~trained)
+        graph, mask = self.history.graph, None
+        if self.split is not None:
+            train = self.split.train.graph
+            place, trained = train.search(graph)
+            mask = None if trained.all() else torch.from_numpy(~trained)
+            # A held-out row of a pair must not show in that pair's weight or time.
+            for name, part in (("weight", train.weights()), ("time", train.time)):
+                if (whole := getattr(graph, name)) is not None and part is not None:
+                    values = np.where(trained, part.take(place, mode="clip"), whole)
+                    graph = replace(graph, **{name: values})
+        return Edges.from_pairs(graph, len(self.known.items)), mask
 
     def _keep_to_budget(self, record: Record) -> None:
         """Stop the phase unless there is time for one more epoch, and for all that must follow."""
@@ -225,27 +181,20 @@ class _Run:
         if self.split is None:
             kind = holdout.RANDOM if train.time is None else holdout.LAST_VISITS
             self.split = holdout.Split(kind, _history_of(train), _history_of(held))
-        split, chosen = self.split, {}
         # With no config, a graph filter is left out: it does not learn, and it is slow to score.
-        past = replace(self.known, history=split.train, config=None, catalogue=None)
-        past = with_model(
-            past, model, config, with_layers=bool(config.neighbours) and self.model is None
-        )
-        if config.neighbours:
-            mixed, apart = self._validation_tables
-            seconds = 0.7 * _CHOOSING_SHARE * self.seconds
-            past, weights = choosing.choose_terms(
-                replace(past, tables=apart), split, mixed, config.neighbours, seconds
-            )
-            stored = [
-                [{k: v for k, v in term_to_dict(t).items() if k != "values"} for t in terms]
-                for terms in (past.terms, past.session_terms)
-            ]
-            summary = {**choosing.summarise(past, weights), "validated_on": split.kind}
-            chosen = {"terms": summary, "score": stored[0], "session": stored[1]}
-            self.reserved -= _CHOOSING_SHARE * self.seconds if self.reserved else 0
-            del self._validation_tables
-        return {**chosen, "comparison": self._compare(past, split)}
+        past = replace(self.known, history=self.split.train, config=None, catalogue=None)
+        past = with_model(past, model, config, config.neighbours > 0 and self.model is None)
+        if not config.neighbours:
+            return {"comparison": self._compare(past, self.split)}
+        (mixed, apart), seconds = self._validation_tables, _CHOOSING_SHARE * self.seconds
+        del self._validation_tables
+        self.reserved = max(0, self.reserved - seconds)
+        past = replace(past, tables=apart)
+        past = choosing.choose_terms(past, self.split, mixed, config.neighbours, 0.7 * seconds)
+        chosen: Record = {"terms": past.chosen, "comparison": self._compare(past, self.split)}
+        for key, terms in (("score", past.terms), ("session", past.session_terms)):
+            chosen[key] = [split_term(term)[0] for term in terms]
+        return chosen
 
     def _compare(self, past: Snapshot, split: holdout.Split) -> Any:
         held, (users, items) = split.new_pairs(), split.train.used_nodes()
@@ -261,24 +210,15 @@ class _Run:
     def _with_terms(self, snapshot: Snapshot, chosen: Record) -> Snapshot:
         """Add the item tables of all the rows, with the terms that validation chose."""
         summary = {**snapshot.chosen, **chosen.get("terms", {"tables": choosing.DEFAULT_TABLES})}
-        terms = tuple(map(term_from_dict, chosen.get("score", ()))) or terms_of_settings(
-            summary, True
-        )
-        session = tuple(map(term_from_dict, chosen.get("session", ())))
+        terms, session = (tuple(map(make_term, chosen.get(k, ()))) for k in ("score", "session"))
         mixed, apart = self._tables(self.history, bool(session), self._work())
+        width = self.config.neighbours
         degrees = tables.item_degrees(self.history.graph, len(snapshot.items))
-        apart["items"] = tables.merged_table(
-            mixed, summary["tables"], degrees, self.config.neighbours
-        )
+        apart["items"] = tables.merged_table(mixed, summary["tables"], degrees, width)
         weight = summary.get("user_weight", Snapshot.user_weight)
-        return replace(
-            snapshot,
-            terms=terms,
-            session_terms=session,
-            user_weight=weight,
-            tables=apart,
-            chosen=summary,
-        ).refresh()
+        snapshot = replace(snapshot, tables=apart, chosen=summary, user_weight=weight)
+        terms = terms or terms_of_settings(summary, True)
+        return replace(snapshot, terms=terms, session_terms=session).refresh()
 
     @cached_property
     def _validation_tables(self) -> tuple[dict[str, Table], dict[str, Pairs]]:
@@ -301,9 +241,7 @@ class _Run:
     @cached_property
     def _content_tables(self) -> dict[str, Table]:
         catalogue, popularity = self.known.catalogue, self.history.popularity
-        return (
-            {} if catalogue is None else tables.content_tables(catalogue, popularity, self._work())
-        )
+        return tables.content_tables(catalogue, popularity, self._work()) if catalogue else {}
 
     @cached_property
     def _has_baskets(self) -> bool:
@@ -312,10 +250,8 @@ class _Run:
         return rows.time is not None and len(rows.item) >= 2 * len(holdout.visits(rows)[0])
 
     def _work(self) -> Work:
-        shard, device = (
-            self.shard,
-            choose_device(self.config.device if self.shard.count > 1 else "cpu"),
-        )
+        shard = self.shard
+        device = choose_device(self.config.device if shard.count > 1 else "cpu")
 
         def total(array: Array) -> Array:
             return shard.sum(torch.from_numpy(array).to(device)).cpu().numpy()
@@ -323,30 +259,18 @@ class _Run:
         return Work(shard.rank, shard.count, total, time.monotonic() + _TABLES_SHARE * self.seconds)
 
 
-def _without_times(history: History) -> History:
-    return replace(
-        history, events={name: replace(history.pairs(name), time=None) for name in history.events}
-    )
-
-
 def _history_of(edges: Edges) -> History:
     user, item = edges.pairs.cpu().numpy()
-    weight, when = (
-        part if part is None else part.cpu().numpy() for part in (edges.weight, edges.time)
-    )
-    return History(
-        {TARGET: Pairs.from_rows(user, item, edges.num_nodes, weight, when)}, edges.num_nodes[1]
-    )
+    weight, when = (x if x is None else x.cpu().numpy() for x in (edges.weight, edges.time))
+    pairs = Pairs.from_rows(user, item, edges.num_nodes, weight, when)
+    return History({TARGET: pairs}, edges.num_nodes[1])
 
 
 def _without_lone_items(known: Snapshot) -> Snapshot:
     """Drop most of the items that only one user has, if they are thousands, as a crawler's are."""
     pairs = known.history.pairs()
-    others = sum(
-        np.bincount(rows.item, minlength=len(known.items))
-        for name, rows in known.history.events.items()
-        if name != TARGET
-    )
+    events = (rows.item for name, rows in known.history.events.items() if name != TARGET)
+    others = sum(np.bincount(items, minlength=len(known.items)) for items in events)
     lone = pairs.where((known.history.popularity + others)[pairs.item] == 1)
     lone = lone.where((lone.degrees() > tables.LONGEST_HISTORY)[lone.users()])
     if not lone.item.size:

@@ -51,9 +51,8 @@ def untrained(
     events = {}
     for name, rows in kinds.items():
         time = None if times is None else times[name]
-        events[name] = (
-            _sorted(rows, time, count_repeats) if keep_rows and times else rows.to_pairs(time)
-        )
+        apart = keep_rows and time is not None
+        events[name] = _sorted(rows, time, count_repeats) if apart else rows.to_pairs(time)
     users, items = log.rows.users, log.rows.items
     return Snapshot(
         users,
@@ -98,9 +97,8 @@ def add_log(old: Snapshot, log: Interactions, again: bool) -> Snapshot:
     if not any(rows.user.size for rows in kinds.values()):
         return old
     users, items = old.users.extended(log.rows.users), old.items.extended(log.rows.items)
-    history, times = _common_times(
-        replace(old.history, count_repeats=count_repeats), kinds, _times(log)
-    )
+    history = replace(old.history, count_repeats=count_repeats)
+    history, times = _common_times(history, kinds, _times(log))
     events = {
         name: _sorted(rows.renumber(users, items), times and times[name], count_repeats)
         for name, rows in kinds.items()
@@ -111,12 +109,10 @@ def add_log(old: Snapshot, log: Interactions, again: bool) -> Snapshot:
     merged, touched = history.merge(new), np.flatnonzero(new.used_nodes()[0])
     added = sum(len(rows.item) for rows in events.values())
     if not count_repeats:
-        added = _count_pairs(merged.take(touched)) - _count_pairs(
-            history.take(touched[touched < len(history)])
-        )
-    return replace(
-        fold_in(old, users, items, merged, touched), untrained_pairs=old.untrained_pairs + added
-    )
+        before = history.take(touched[touched < len(history)])
+        added = _count_pairs(merged.take(touched)) - _count_pairs(before)
+    old = replace(old, untrained_pairs=old.untrained_pairs + added)
+    return fold_in(old, users, items, merged, touched)
 
 
 def untrained_share(snapshot: Snapshot) -> float:
@@ -143,9 +139,7 @@ def _times(log: Interactions) -> dict[str, Array] | None:
     except ValueError as error:
         _warn(f"The log's times are not used. {error}")
         return None
-    found = {
-        name: np.where(np.isfinite(t), t, np.nan) for name, t in times.items() if t is not None
-    }
+    found = {e: np.where(np.isfinite(t), t, np.nan) for e, t in times.items() if t is not None}
     return found if any(np.isfinite(time).any() for time in found.values()) else None
 
 
@@ -201,9 +195,7 @@ def _warn_of_overlap(old: Pairs, new: Pairs) -> None:
 def _fingerprint(rows: Rows) -> str:
     """A hash of the rows, in whatever order they stand."""
     ends = ("user", rows.users.ids, rows.user), ("item", rows.items.ids, rows.item)
-    cells = {
-        role: pd.util.hash_array(ids.astype(str).astype(object))[place] for role, ids, place in ends
-    }
+    cells = {key: pd.util.hash_array(ids.astype(str).astype(object))[at] for key, ids, at in ends}
     cells["weight"] = np.ones(len(rows.user)) if rows.weight is None else rows.weight
     if rows.times is not None:
         try:

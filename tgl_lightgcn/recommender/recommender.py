@@ -112,9 +112,8 @@ class Recommender:
         known = from_logs.untrained(log, friends, config.use_times or config.neighbours > 0)
         options: Any = {"checkpoint": checkpoint, "callback": callback, "progress": progress}
         on_device = adjust(config, device=usable_device(config.device))
-        snapshot, records, model = fitting.fit(
-            known, on_device, model, content, seconds=seconds, **options
-        )
+        options["seconds"] = seconds
+        snapshot, records, model = fitting.fit(known, on_device, model, content, **options)
         recommender = cls(snapshot, config.device)
         recommender.history, recommender._user_model = records, model
         return recommender
@@ -425,10 +424,8 @@ class Recommender:
             raise ValueError("Give the users or the items to forget.")
         advice = "Leave it out, or pass unknown='ignore' (--unknown)."
         lenient = allows_unknown(unknown, "ignore")
-        users, items = (
-            [] if ids is None else as_id_list(ids, role)
-            for role, ids in (("user", users), ("item", items))
-        )
+        users = [] if users is None else as_id_list(users, "user")
+        items = [] if items is None else as_id_list(items, "item")
         with self._changing() as old:
             kept = others(old.users, users), others(old.items, items)
             for role, known, rated, ids, mask in (
@@ -440,9 +437,8 @@ class Recommender:
                 if not mask.any():
                     raise ValueError(f"This would forget every {role}. Delete the model instead.")
             self._user_model = None
-            return self._switch_to(
-                replace(old.subset(*kept), rules=old.rules.without(users, items))
-            )
+            rules = old.rules.without(users, items)
+            return self._switch_to(replace(old.subset(*kept), rules=rules))
 
     @property
     def snapshot(self) -> Snapshot:

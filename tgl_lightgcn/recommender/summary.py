@@ -13,9 +13,8 @@ def baseline_warning(comparison: Comparison) -> str | None:
     best = max(scores, key=scores.__getitem__)
     if scores[best] <= scores["model"]:
         return None
-    return (
-        f"{best!r} beats the model: {metric} is {scores[best]:.4f} against {scores['model']:.4f}."
-    )
+    figures = f"{scores[best]:.4f} against {scores['model']:.4f}"
+    return f"{best!r} beats the model: {metric} is {figures}."
 
 
 def describe_terms(chosen: dict[str, Any]) -> list[str]:
@@ -34,9 +33,8 @@ def describe_terms(chosen: dict[str, Any]) -> list[str]:
     for event, weights in chosen.get("events", {}).items():
         own = chosen.get(f"own {event}", 0)
         effect = "raises" if own > 0 else "lowers" if own < 0 else "does not move"
-        lines.append(
-            f"A {event!r} counts {weights['graph']:.0%} of a target, and {effect} its own item."
-        )
+        counts = f"counts {weights['graph']:.0%} of a target"
+        lines.append(f"The event {event!r} {counts}, and {effect} its own item.")
     if chosen.get("own repeats", 0) > 0:
         lines.append("Users come back to the same items: try exclude_seen=False (--include-seen).")
     if "friends" in chosen:

@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import kernels
 from ..config import Config, adjust, restore
 from ..data import Edges
-from ..graph import check_finite, exponents
+from ..graph import Graph, check_finite, exponents
 from ..logs.pairs import Array, Pairs
 from ..nn import Blend, LightGCN, fast_path
 from ..nn.calling import final_embeddings, graph_arguments
@@ -34,24 +34,19 @@ def with_model(snapshot: Snapshot, model: Any, config: Config, with_layers: bool
     graph, num_users = train.graph(), len(snapshot.users)
     with evaluating(model):
         if not implements(model, Embeds):
-            return replace(
-                snapshot,
-                terms=(
-                    ModelScores(scorer=model.scorer(*graph_arguments(model, graph)), device=device),
-                ),
-            )
+            scorer = model.scorer(*graph_arguments(model, graph))
+            return replace(snapshot, terms=(ModelScores(scorer=scorer, device=device),))
         final = final_embeddings(model, graph)
     check_finite(final, "The model's embedding")
     users, items, chosen = final[:num_users], final[num_users:], {}
     if config.scoring == "cosine":  # a user's vector keeps its length, to stay a sum of messages
         items = torch.nn.functional.normalize(items)
         chosen = {"norm_power": 1, "embedding_popularity": popularity_weight(config)}
-    snapshot = replace(
-        snapshot, user_vectors=_array(users), item_vectors=_array(items), chosen=chosen
-    )
+    snapshot = replace(snapshot, user_vectors=_array(users), item_vectors=_array(items))
     del final, users, items
     layers = _layers(model, graph, num_users, config) if with_layers else None
-    return replace(snapshot, layers=layers, terms=terms_of_settings(chosen, False)).refresh()
+    terms = terms_of_settings(chosen, False)
+    return replace(snapshot, layers=layers, terms=terms, chosen=chosen).refresh()
 
 
 def bare_model(model: Any, config: Config) -> Any:
@@ -92,9 +87,8 @@ def model_of(snapshot: Snapshot, device: str | None) -> LightGCN:
 
 def scoring_model(snapshot: Snapshot) -> torch.nn.Module:
     """:func:`model_of` on the CPU, wrapped so that its inner products are LightGCN's scores."""
-    return with_cosine_score(
-        restore(snapshot.config or {}), snapshot.num_nodes, model_of(snapshot, "cpu")
-    )
+    config = restore(snapshot.config or {})
+    return with_cosine_score(config, snapshot.num_nodes, model_of(snapshot, "cpu"))
 
 
 def from_version_1(arrays: dict[str, Array], content: dict[str, Any]) -> Snapshot:
@@ -103,17 +97,14 @@ def from_version_1(arrays: dict[str, Array], content: dict[str, Any]) -> Snapsho
     users, items = read_ids(content, "user_ids"), read_ids(content, "item_ids")
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     counts = len(users), len(items)
-    Edges(
-        tensors.pop("edge_index"), tensors.pop("edge_weight", None), counts
-    ).graph()  # checks them
+    Graph(tensors.pop("edge_index"), tensors.pop("edge_weight", None), counts)  # checks them
     model = build_model(config, counts, tensors["embedding.weight"])
     if model.embedding_dim != config.embedding_dim:
         raise ValueError("its table is not as wide as its settings say")
     model.load_state_dict(tensors)
     user, item = arrays["edge_index"]
-    history = History(
-        {TARGET: Pairs.from_rows(user, item, counts, arrays.get("edge_weight"))}, len(items)
-    )
+    pairs = Pairs.from_rows(user, item, counts, arrays.get("edge_weight"))
+    history = History({TARGET: pairs}, len(items))
     blank = Snapshot(users, items, np.zeros(0), np.zeros(0), history, config=settings(config))
     return with_model(blank, model, config, with_layers=True)
 
@@ -123,7 +114,7 @@ def settings(config: Config) -> dict[str, Any]:
     return {name: value for name, value in asdict(config).items() if name != "device"}
 
 
-def _layers(model: Any, graph: Any, num_users: int, config: Config) -> Layers:
+def _layers(model: Any, graph: Graph, num_users: int, config: Config) -> Layers:
     table, alpha, powers = model.embedding.weight.detach(), model.alpha, exponents(config.norm)
     alpha = alpha[: config.num_layers + 1]
     matrix = graph.prepared.square_matrix(powers, False, table.dtype)
@@ -134,12 +125,8 @@ def _layers(model: Any, graph: Any, num_users: int, config: Config) -> Layers:
         sent = kernels.polynomial(matrix.csr, table, coefficients, rows)
         out[:] = (sent * matrix.right[rows, None]).cpu().numpy()
     halved = config.precision == "mixed" and config.neighbours and table.abs().max() < 6e4
-    return Layers(
-        _array(table, torch.float16 if halved else torch.float32),
-        _array(alpha),
-        messages,
-        powers[0],
-    )
+    table = table.half() if halved else table.float()
+    return Layers(_array(table, table.dtype), _array(alpha), messages, powers[0])
 
 
 def _array(tensor: Tensor, dtype: torch.dtype = torch.float32) -> Array:

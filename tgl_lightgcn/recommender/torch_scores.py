@@ -36,12 +36,9 @@ class KernelSearch:
             self._keys[id(keys), device] = _tensor(keys, device)
         denied = None if allowed.denied is None else _csr(allowed.denied, len(keys), device)
         rows = torch.arange(len(queries), device=device)
-        among = (
-            None if allowed.allowed is None else _tensor(np.flatnonzero(allowed.allowed), device)
-        )
-        best, found = kernels.top_k(
-            _tensor(queries, device), self._keys[id(keys), device], k, denied, rows, among
-        )
+        mask, stored = allowed.allowed, self._keys[id(keys), device]
+        among = None if mask is None else _tensor(np.flatnonzero(mask), device)
+        best, found = kernels.top_k(_tensor(queries, device), stored, k, denied, rows, among)
         return best.cpu().numpy(), found.cpu().numpy()
 
 
@@ -51,9 +48,7 @@ def embedding_on(snapshot: Snapshot, device: str) -> Embedding:
     assert isinstance(first, Embedding)
     blend = with_filter(restore(snapshot.config or {}), snapshot.num_nodes, torch.nn.Module())
     if isinstance(blend, Blend):
-        return _BlendedEmbedding(
-            first.weights, first.norm_power, items=items, blend=blend, snapshot=snapshot
-        )
+        return _BlendedEmbedding(items=items, blend=blend, snapshot=snapshot)
     return _DeviceEmbedding(first.weights, first.norm_power, items=items)
 
 
@@ -75,9 +70,7 @@ class _BlendedEmbedding(_DeviceEmbedding):
     snapshot: Snapshot
 
     def scores(self, query: Query, model: Model) -> Array:
-        return np.concatenate(
-            [self._mix(query.take(rows))[0].cpu().numpy() for rows in _chunks(query)]
-        )
+        return torch.cat([self._mix(query.take(rows))[0] for rows in _chunks(query)]).cpu().numpy()
 
     def explain(self, query: Query, item: int, model: Model) -> Share:
         """The filter is linear in the user's items too. Its transpose gives each one's share."""
@@ -88,9 +81,8 @@ class _BlendedEmbedding(_DeviceEmbedding):
         target[0, item] = 1
         filtered = GraphFilter(self.snapshot.num_nodes, *settings)(target, self._graph)[0]
         filtered = query.history.graph.weights() * filtered.cpu().numpy()[share.items]
-        return share._replace(
-            rest=of_model * share.rest, by_item=of_model * share.by_item + of_filter * filtered
-        )
+        by_item = of_model * share.by_item + of_filter * filtered
+        return share._replace(rest=of_model * share.rest, by_item=by_item)
 
     def _mix(self, query: Query) -> tuple[Tensor, ...]:
         history = _csr(query.history.graph, len(self.items), self.items.device)
@@ -123,9 +115,7 @@ def _chunks(query: Query) -> list[Array]:
 
 
 def _csr(pairs: Pairs, width: int, device: torch.device) -> kernels.Csr:
-    rowptr, item, weight = (
-        _tensor(part, device) for part in (pairs.rowptr, pairs.item, pairs.weights())
-    )
+    rowptr, item, weight = (_tensor(x, device) for x in (pairs.rowptr, pairs.item, pairs.weights()))
     return kernels.Csr(rowptr, item, weight, width)
 
 

@@ -128,9 +128,9 @@ def latest_time(times: Array, is_clock: bool) -> float:
         return -np.inf
     first, last = np.quantile(times, [0.01, 0.99], method="lower")
     limit = last + (last - first) / 2 if is_clock and last > first else np.inf
-    return float(
-        times[times <= min(limit, clock.time() if first <= clock.time() else np.inf)].max()
-    )
+    if first <= (now := clock.time()):
+        limit = min(limit, now)
+    return float(times[times <= limit].max())
 
 
 def sorted_rows(

@@ -1,7 +1,7 @@
 """A snapshot on disk. Every key of the file is written out here, and in ``docs/formats.md``."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from .terms import Bias, Embedding, Friends, ItemTable, OwnHistory, Term, terms_
 
 Arrays = dict[str, Array]
 Content = dict[str, Any]
+_MATRIX = "rowptr", "item", "weight", "time"  # the tensors of a sparse matrix
 # Each kind of term: its class, and the file's keys for the arguments of that class, in order.
 TERMS: dict[str, tuple[type[Term], str]] = {
     "embedding": (Embedding, "weights norm_power"),
@@ -34,22 +35,14 @@ def write(path: StrPath, snapshot: Snapshot) -> None:
     history, rules = snapshot.history, snapshot.rules
     others = [name for name in history.events if name != TARGET]
     arrays = {"user_vectors": snapshot.user_vectors, "item_vectors": snapshot.item_vectors}
-    matrices = {
-        "history": history.events[TARGET],
-        "friends": snapshot.friends,
-        "disliked": rules.disliked,
-    }
+    matrices = {"history": history.events[TARGET], "friends": snapshot.friends}
+    matrices["disliked"] = rules.disliked
     matrices |= {f"events.{n}": history.events[name] for n, name in enumerate(others)}
     matrices |= {f"tables.{name}": table for name, table in snapshot.tables.items()}
     for name, pairs in matrices.items():
         if pairs is not None:
-            parts = {
-                "rowptr": pairs.rowptr,
-                "item": pairs.item,
-                "weight": pairs.weight,
-                "time": pairs.time,
-            }
-            arrays |= {f"{name}.{key}": part for key, part in parts.items() if part is not None}
+            parts = zip(_MATRIX, (pairs.rowptr, pairs.item, pairs.weight, pairs.time), strict=True)
+            arrays |= {f"{name}.{key}": part for key, part in parts if part is not None}
     content = {
         "user_ids": snapshot.users.ids.tolist(),
         "item_ids": snapshot.items.ids.tolist(),
@@ -75,11 +68,8 @@ def write(path: StrPath, snapshot: Snapshot) -> None:
     }
     if (layers := snapshot.layers) is not None:
         content["layers"] = {"exponent": layers.exponent}
-        arrays |= {
-            "layers.table": layers.table,
-            "layers.alpha": layers.alpha,
-            "layers.messages": layers.messages,
-        }
+        arrays |= {"layers.table": layers.table, "layers.alpha": layers.alpha}
+        arrays["layers.messages"] = layers.messages
     if (catalogue := snapshot.catalogue) is not None:
         content["catalogue"] = {"titles": catalogue.titles, "tags": catalogue.tags}
         arrays |= {"catalogue.vectors": catalogue.vectors, "catalogue.placed": catalogue.placed}
@@ -102,35 +92,35 @@ def read_ids(content: Content, key: str) -> Vocabulary:
     return given(content[key], len(content[key]), key)
 
 
-def term_to_dict(term: Term) -> Content:
+def split_term(term: Term) -> tuple[Content, Arrays]:
+    """A term's kind and settings, fit for JSON, and its arrays."""
     kind = next(kind for kind, (cls, _) in TERMS.items() if type(term) is cls)
-    values = (getattr(term, one.name) for one in fields(term))
-    return {"kind": kind, **dict(zip(TERMS[kind][1].split(), values, strict=True))}
+    values = zip(TERMS[kind][1].split(), vars(term).values(), strict=True)
+    stored = {"kind": kind, **dict(values)}
+    arrays = {key: value for key, value in stored.items() if isinstance(value, np.ndarray)}
+    return {key: value for key, value in stored.items() if key not in arrays}, arrays
 
 
-def term_from_dict(stored: Content) -> Term:
-    """The inverse of :func:`term_to_dict`. A last key that is absent takes its default."""
+def make_term(stored: Content) -> Term:
+    """The term of these settings and arrays. Its arrays may be absent until it is refreshed."""
     cls, keys = TERMS[stored["kind"]]
     values = (stored[key] for key in keys.split() if key in stored)
     return cls(*(tuple(value) if isinstance(value, list) else value for value in values))
 
 
 def _write_terms(name: str, terms: tuple[Term, ...], arrays: Arrays) -> list[Content]:
-    """The terms as JSON. Their arrays are moved to ``arrays``."""
-    stored = [term_to_dict(term) for term in terms]
-    for n, term in enumerate(stored):
-        for key in [key for key, value in term.items() if isinstance(value, np.ndarray)]:
-            arrays[f"{name}.{n}.{key}"] = term.pop(key)
-    return stored
+    """The terms' settings. Their arrays are added to ``arrays``."""
+    parts = [split_term(term) for term in terms]
+    arrays |= {f"{name}.{n}.{key}": a for n, (_, own) in enumerate(parts) for key, a in own.items()}
+    return [settings for settings, _ in parts]
 
 
 def _read_terms(name: str, arrays: Arrays, content: Content) -> tuple[Term, ...]:
     def arrays_of(prefix: str) -> Arrays:
         return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
 
-    return tuple(
-        term_from_dict(term | arrays_of(f"{name}.{n}.")) for n, term in enumerate(content[name])
-    )
+    stored = (term | arrays_of(f"{name}.{n}.") for n, term in enumerate(content[name]))
+    return tuple(map(make_term, stored))
 
 
 def _read_pairs(name: str, arrays: Arrays) -> Pairs:
@@ -147,10 +137,8 @@ def _read_common(arrays: Arrays, content: Content) -> Snapshot:
     if "catalogue" in content:
         texts = content["catalogue"]["titles"], content["catalogue"]["tags"]
         catalogue = Catalogue(*texts, arrays["catalogue.vectors"], arrays["catalogue.placed"])
-    items, count_repeats = (
-        read_ids(content, "item_ids"),
-        (content["reading"] or {}).get("count_repeats", False),
-    )
+    items = read_ids(content, "item_ids")
+    count_repeats = (content["reading"] or {}).get("count_repeats", False)
     return Snapshot(
         read_ids(content, "user_ids"),
         items,
@@ -171,9 +159,8 @@ def _from_version_3(arrays: Arrays, content: Content) -> Snapshot:
     snapshot, stored = _read_common(arrays, content), content["history"]
     events = {name: _read_pairs(f"events.{n}", arrays) for n, name in enumerate(content["events"])}
     settings = stored["count_repeats"], stored["event_weights"], stored["full_weight"]
-    blocked, users, items = (
-        read_ids(content, key) for key in ("blocked_ids", "disliking_user_ids", "disliked_item_ids")
-    )
+    keys = "blocked_ids", "disliking_user_ids", "disliked_item_ids"
+    blocked, users, items = (read_ids(content, key) for key in keys)
     return replace(
         snapshot,
         history=History(snapshot.history.events | events, len(snapshot.items), *settings),
@@ -199,9 +186,7 @@ def _from_version_2(arrays: Arrays, content: Content) -> Snapshot:
         cells = similarity.nonzero()
         entries = cells[0], neighbours[cells], (count, count), similarity[cells]
         tables["items"] = Pairs.from_rows(*entries, count_repeats=True)
-    snapshot = replace(
-        snapshot, terms=terms_of_settings(chosen, bool(tables)), tables=tables, chosen=chosen
-    )
-    return snapshot.map_terms(
-        lambda t: replace(t, values=arrays["terms.bias"]) if isinstance(t, Bias) else t
-    )
+    terms = terms_of_settings(chosen, bool(tables))
+    if isinstance(terms[-1], Bias):
+        terms = (*terms[:-1], replace(terms[-1], values=arrays["terms.bias"]))
+    return replace(snapshot, terms=terms, tables=tables, chosen=chosen)

@@ -96,9 +96,8 @@ def items_like(ranker: Ranker, items: Ids, by_cosine: bool, options: Options) ->
     allowed = _filter(ranker, options, [itself])
     if by_cosine:
         k, keys = min(whole_number(options.k, "k", 1), len(vocabulary)), ranker.unit_items
-        ranked = _fall_back(
-            ranker, ranker.nearest(keys[rows], keys, k, allowed), rows < 0, allowed, options
-        )
+        nearest = ranker.nearest(keys[rows], keys, k, allowed)
+        ranked = _fall_back(ranker, nearest, rows < 0, allowed, options)
     else:
         cart = ranker.folded_in(itself)
         ranked = _lists(ranker, [(rows >= 0, cart._replace(session=cart))], allowed, options)
@@ -153,10 +152,8 @@ def seen(ranker: Ranker, users: Ids) -> pd.DataFrame:
     if users is not None:
         rows = positions(snapshot.users, as_id_list(users, "user"), "user", "Leave it out.")
     pairs = snapshot.history.take(rows).pairs(TARGET)
-    columns = {
-        "user": snapshot.users.ids[rows][pairs.users()],
-        "item": snapshot.items.ids[pairs.item],
-    }
+    user, item = snapshot.users.ids[rows][pairs.users()], snapshot.items.ids[pairs.item]
+    columns = {"user": user, "item": item}
     return pd.DataFrame(columns if pairs.time is None else {**columns, "time": pairs.time})
 
 
@@ -246,11 +243,9 @@ def _fall_back(
 def _names(vocabulary: Vocabulary, rows: Array, asked: Sequence[Any]) -> Array:
     """The model's own spelling of each known id, and the request's of the others."""
     names = vocabulary.ids[rows]
-    return (
-        names
-        if rows.min(initial=0) >= 0
-        else np.where(rows < 0, np.array(asked, object), names.astype(object))
-    )
+    if rows.min(initial=0) >= 0:
+        return names
+    return np.where(rows < 0, np.array(asked, object), names.astype(object))
 
 
 def _frame(ranked: Ranked, role: str, vocabulary: Vocabulary, **owners: Array) -> pd.DataFrame:
@@ -258,9 +253,6 @@ def _frame(ranked: Ranked, role: str, vocabulary: Vocabulary, **owners: Array) -
     best, found = ranked
     owner, place = np.nonzero(found >= 0)
     columns = {name: ids[owner] for name, ids in owners.items()}
-    columns |= {
-        role: vocabulary.ids[found[owner, place]],
-        "score": best[owner, place],
-        "rank": place + 1,
-    }
+    columns[role] = vocabulary.ids[found[owner, place]]
+    columns |= {"score": best[owner, place], "rank": place + 1}
     return pd.DataFrame(columns, copy=False)

@@ -43,9 +43,8 @@ class Ranker:
         history = replace(snapshot.history, events={TARGET: baskets})
         if layers is not None and layers.depth:
             return Query(layers.received(history.graph), history)
-        shares = (
-            baskets.weights() / np.bincount(baskets.users(), baskets.weights())[baskets.users()]
-        )
+        weights, row = baskets.weights(), baskets.users()
+        shares = weights / np.bincount(row, weights)[row]
         return Query(baskets.matmul(shares, snapshot.item_vectors), history)
 
     def scores(self, query: Query) -> Array:

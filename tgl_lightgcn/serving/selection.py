@@ -34,19 +34,16 @@ class Filter(NamedTuple):
             scores += np.where(self.allowed, np.float32(0), np.float32(-np.inf))
         if self.denied is not None:
             scores[self.denied.users(), self.denied.item] = -np.inf
-        return (
-            best(scores, k)
-            if self.tags is None
-            else _capped(scores, k, self.tags, self.max_per_tag)
-        )
+        if self.tags is None:
+            return best(scores, k)
+        return _capped(scores, k, self.tags, self.max_per_tag)
 
 
 def best(scores: Array, k: int, break_ties: bool = True) -> Ranked:
     """The ``k`` best columns of each row, where ``k`` is at most the number of columns."""
     rows = np.arange(len(scores))[:, None]
-    columns = largest_columns(
-        scores, min(k + break_ties, scores.shape[1])
-    )  # one more, to see a tie at the end
+    # One more than k shows whether the last place is tied.
+    columns = largest_columns(scores, min(k + break_ties, scores.shape[1]))
     columns.sort()
     columns = columns[rows, np.argsort(-scores[rows, columns], kind="stable")]
     values = scores[rows, columns]

@@ -197,9 +197,8 @@ class OwnHistory(Term):
         for half_life, weight in zip(self.half_lives, self.weights, strict=True):
             counted = query.history.strengths(rows)
             if half_life and rows.time is not None:
-                counted = counted * np.exp2(
-                    (rows.time - model.history.latest_time).clip(max=0) / half_life
-                )
+                age = (model.history.latest_time - rows.time).clip(0)
+                counted = counted * np.exp2(-age / half_life)
             values += weight * np.log1p(np.bincount(pair_of_row, counted))
         scores[pairs.users(), pairs.item] += values.astype(np.float32)
 
@@ -265,8 +264,5 @@ def terms_of_settings(chosen: dict[str, Any], has_table: bool) -> tuple[Term, ..
         terms.append(ItemTable(decays=(decay,), length_power=length_power))
     weights = {name: chosen[name] for name in (POPULARITY, *TRENDS) if name in chosen}
     if "embedding_popularity" in chosen:
-        weights = {
-            **weights,
-            POPULARITY: weights.get(POPULARITY, 0) + chosen["embedding_popularity"],
-        }
+        weights[POPULARITY] = weights.get(POPULARITY, 0) + chosen["embedding_popularity"]
     return (*terms, Bias(tuple(weights.values()), tuple(weights))) if weights else tuple(terms)

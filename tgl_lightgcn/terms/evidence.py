@@ -66,7 +66,6 @@ def _gain_of_walk(graph: Pairs, num_items: int, users: Array, own: Pairs, held: 
         scores = (to_scipy(rows, rows.weights(), num_items) @ there @ back).toarray()
         values, found = Filter(denied=own.take(some)).select(scores, k)
         hits = (found[wanted.users()] == wanted.item[:, None]) & (values[wanted.users()] > 0)
-        total += float(
-            (hits @ (1 / np.log2(np.arange(k) + 2)) / wanted.degrees()[wanted.users()]).sum()
-        )
+        gains = hits @ (1 / np.log2(np.arange(k) + 2))
+        total += float((gains / wanted.degrees()[wanted.users()]).sum())
     return total

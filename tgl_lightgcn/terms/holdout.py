@@ -40,9 +40,8 @@ def hold_out(history: History, share: float, most_users: int, seed: int) -> Spli
             return _cut(FUTURE, history, np.full(len(history), start), is_gift)
         first, last = _first_and_last(rows)
         if (first < last).sum() > _RETURNING_SHARE * (rows.degrees() > 1).sum():
-            return _cut(
-                LAST_VISITS, history, np.where(eligible & (first < last), last, np.inf), is_gift
-            )
+            starts = np.where(eligible & (first < last), last, np.inf)
+            return _cut(LAST_VISITS, history, starts, is_gift)
     return _at_random(history, eligible, share, seed)
 
 
@@ -53,9 +52,8 @@ def visits(rows: Pairs) -> tuple[Pairs, Array]:
     order = np.lexsort((rows.time, user))
     time = rows.time[order]
     starts = np.flatnonzero(np.diff(user, prepend=-1) | (np.diff(time, prepend=np.nan) != 0))
-    return Pairs(np.append(starts, len(user)).astype(np.int64), rows.item[order], None, time), user[
-        starts
-    ]
+    rowptr = np.append(starts, len(user)).astype(np.int64)
+    return Pairs(rowptr, rows.item[order], None, time), user[starts]
 
 
 def _strong(history: History, rows: Pairs) -> Pairs:

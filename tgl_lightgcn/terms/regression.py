@@ -70,16 +70,14 @@ def _in_groups(by_user: Table, penalty: Array, sources: Array, work: Work) -> It
     diagonal = by_item.power(2).sum(1).A1 + penalty
     size = block_size = SOLVED_AT_ONCE
     if len(sources) > SOLVED_AT_ONCE:  # blocks of half the size take a quarter of the time in all
-        size, block_size = (
-            int(share * size) >> work.rough for share in (_GROUP_SHARE, _BLOCK_SHARE)
-        )
+        most = SOLVED_AT_ONCE // 2 if work.rough else SOLVED_AT_ONCE
+        size, block_size = int(_GROUP_SHARE * most), int(_BLOCK_SHARE * most)
     for members in work.own(related_groups(by_item[sources].T.tocsr(), size)):
         group, relevance = sources[members], np.zeros(len(penalty), np.float32)
         if len(group) < len(penalty):
             for items in in_chunks(group):
-                relevance += cooccurrences(by_item, by_user, items).power(2).T @ (
-                    1 / diagonal[items]
-                )
+                shared = cooccurrences(by_item, by_user, items)
+                relevance += shared.power(2).T @ (1 / diagonal[items])
         relevance[group] = 0
         nearest = np.argsort(-relevance / diagonal)[: block_size - len(group)]
         block = np.append(group, nearest[relevance[nearest] > 0])

@@ -52,9 +52,7 @@ def to_scipy(pairs: Pairs, values: Array, num_columns: int) -> Table:
 
 def to_pairs(table: Table) -> Pairs:
     """The entries of ``table``. Columns stay in the order that they have there."""
-    return Pairs(
-        table.indptr.astype(np.int64), table.indices.astype(np.int32), table.data.astype("f4")
-    )
+    return Pairs(table.indptr.astype("i8"), table.indices.astype("i4"), table.data.astype("f4"))
 
 
 def in_chunks(items: Array) -> list[Array]:

@@ -75,15 +75,9 @@ def content_tables(catalogue: Catalogue, popularity: Array, work: Work) -> dict[
             columns = largest_columns(cosines, min(_CONTENT_WIDTH, len(compared)))
             yield items, compared[columns], np.take_along_axis(cosines, columns, 1) ** 2
 
-    kinds = {
-        "words": to_scipy(words, words.weights(), num_words),
-        "vectors": catalogue.centred_vectors(),
-    }
-    return {
-        name: work.gather(nearest(content), count, _CONTENT_WIDTH)
-        for name, content in kinds.items()
-        if content.size
-    }
+    tf_idf = to_scipy(words, words.weights(), num_words)
+    kinds = {"words": tf_idf, "vectors": catalogue.centred_vectors()}
+    return {k: work.gather(nearest(x), count, _CONTENT_WIDTH) for k, x in kinds.items() if x.size}
 
 
 def merged_table(
@@ -93,12 +87,9 @@ def merged_table(
     total = sparse.csr_matrix((len(degrees), len(degrees)), dtype=np.float32)
     for name, table in tables.items():
         if name in weights and weights[name]["weight"]:
-            scale = weights[name]["weight"] * inverse_power(
-                degrees.clip(1), weights[name]["degree_power"]
-            )
-            total += sparse.csr_matrix(
-                (table.data * scale[table.indices], table.indices, table.indptr), table.shape
-            )
+            scale = inverse_power(degrees.clip(1), weights[name]["degree_power"])
+            values = weights[name]["weight"] * table.data * scale[table.indices]
+            total += sparse.csr_matrix((values, table.indices, table.indptr), table.shape)
     return to_pairs(narrowed(total, width).tocsc().tocsr())  # two conversions sort the columns
 
 

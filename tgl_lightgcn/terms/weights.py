@@ -70,32 +70,23 @@ def _candidates(
     """For blocks of users, the items that any feature ranks high, and what is known of them."""
     held, count = problem.held, len(problem.degrees)
     users = np.random.default_rng(0).permutation(np.flatnonzero(held.degrees()))
-    users = users[: held.degrees()[users].clip(max=8).cumsum().searchsorted(_MOST_PAIRS) + 1][
-        :_MOST_USERS
-    ]
-    ideal, size = (
-        (1 / np.log2(np.arange(_LIST_LENGTH) + 2)).cumsum(),
-        max(16, _SCORES_AT_ONCE // count),
-    )
+    enough = held.degrees()[users].clip(max=8).cumsum().searchsorted(_MOST_PAIRS) + 1
+    users, size = users[: min(int(enough), _MOST_USERS)], max(16, _SCORES_AT_ONCE // count)
+    ideal = (1 / np.log2(np.arange(_LIST_LENGTH) + 2)).cumsum()
+    unknown = np.where(problem.degrees > 0, np.float32(0), np.float32(-np.inf))
     for rows in (users[start : start + size] for start in range(0, len(users), size)):
         query, wanted, denied = problem.query.take(rows), held.take(rows), problem.denied.take(rows)
-        barred = np.tile(
-            np.where(problem.degrees > 0, np.float32(0), np.float32(-np.inf)), (len(rows), 1)
-        )
+        barred = np.tile(unknown, (len(rows), 1))
         barred[denied.users(), denied.item] = -np.inf
         scores = [feature.scores(query) for feature in features]
         voters = [own for own, feature in zip(scores, features, strict=True) if feature.nominates]
-        item = _nominate(
-            voters if guide is None else [guide(query), *voters], barred, guide is not None
-        )
+        item = _nominate([guide(query), *voters] if guide else voters, barred, bool(guide))
         is_hit = np.zeros(barred.shape, bool)
         is_hit[wanted.users(), wanted.item] = True
         cells = np.arange(len(rows))[:, None], item
         hits = is_hit[cells] & (item >= 0)
         worth = hits / ideal[wanted.degrees().clip(max=_LIST_LENGTH) - 1, None]
-        lengths = np.sum(
-            [query.history.pairs(event).degrees() for event in query.history.events], 0
-        )
+        lengths = np.sum([query.history.pairs(e).degrees() for e in query.history.events], 0)
         logs = np.log(problem.degrees.clip(1))[item], np.log(np.maximum(lengths, 1))[:, None]
         parts = np.stack([own[cells] for own in scores], 1), item >= 0, worth, *logs
         yield tuple(part[hits.any(1)].astype(np.float32) for part in parts)
@@ -108,9 +99,8 @@ def _nominate(voters: list[Array], barred: Array, first_leads: bool) -> Array:
     count, width = barred.shape
     keys, votes = [], []
     for n, scores in enumerate(voters):
-        values, top = best(
-            scores + barred, min(width, _CANDIDATES if first_leads and not n else _NOMINATED), False
-        )
+        k = min(width, _CANDIDATES if first_leads and not n else _NOMINATED)
+        values, top = best(scores + barred, k, break_ties=False)
         row, place = np.nonzero((top >= 0) & (values != 0))
         keys.append(row * width + top[row, place])
         votes.append(1 / (place + 10))
@@ -136,17 +126,12 @@ def _maximise(
     spreads = torch.where(spreads > 1e-6, spreads, 0)
     scales = torch.from_numpy(inverse_power(spreads.numpy(), 1))
     scales[0] = scales[0] or 1
-    signed, by_degree, by_length = (
-        torch.tensor([getattr(f, flag) for f in features])
-        for flag in ("signed", "by_degree", "by_length")
-    )
-    first = (
-        torch.tensor([feature.start for feature in features]) * spreads * scales[0]
-    ).nan_to_num(1)
+    flags = torch.tensor([(f.signed, f.by_degree, f.by_length) for f in features])
+    signed, by_degree, by_length = flags.T
+    first = (torch.tensor([f.start for f in features]) * spreads * scales[0]).nan_to_num(1)
     first[0] = 1
-    start = torch.cat(
-        [first / first.abs().max().clamp(min=1.5), torch.zeros(int(by_degree.sum()) + 1)]
-    )
+    first /= first.abs().max().clamp(min=1.5)
+    start = torch.cat([first, torch.zeros(int(by_degree.sum()) + 1)])  # the powers start at 0
     # LightGCN keeps a say, since it alone knows items that came after the tables.
     least = torch.where(signed, -math.inf, 0.0).index_fill(0, torch.tensor(0), 0.03)
     degree, length = log_degree.mean(), log_length.mean()
@@ -175,9 +160,8 @@ def _smooth_ndcg(listed: Tensor, worth: Tensor) -> Callable[[Tensor], Tensor]:
     rivals, worth = listed[user], worth[user, place]
 
     def value(scores: Tensor) -> Tensor:
-        theirs = (scores / (_SOFTNESS * _spread(scores, listed)[:, None] + 1e-9)).index_select(
-            0, user
-        )
+        unit = _SOFTNESS * _spread(scores, listed)[:, None] + 1e-9
+        theirs = (scores / unit).index_select(0, user)
         ahead = (theirs - theirs.gather(1, place[:, None])).sigmoid()
         rank = 0.5 + (ahead * rivals).sum(1)  # an item ties with itself
         return (worth * ((_LIST_LENGTH + 0.5 - rank) / 4).sigmoid() / (rank + 1).log2()).sum()
