@@ -15,8 +15,7 @@ from ..serving.selection import largest_columns
 from .blocks import related_groups
 from .sparse_rows import Rows, Table, Work, cooccurrences, in_chunks
 
-SOLVED_AT_ONCE = 4096  # the most items in one dense solve
-_GROUP_SHARE, _BLOCK_SHARE = 0.5, 0.75  # of that: a group, and it with its nearest items
+SOLVED_AT_ONCE = 4096  # items in one dense solve: half a group, and half the items nearest to it
 FEW_USERS, _MOST_ITEMS = 8192, 32768  # within both, one solve on the users' side is as cheap
 _RIDGE, _RIDGE_PER_USER = 60.0, 0.3  # an item's penalty grows with its users, as under dropout
 _TILE = 256
@@ -69,9 +68,9 @@ def _in_groups(by_user: Table, penalty: Array, sources: Array, work: Work) -> It
     by_item = by_user.T.tocsr()
     diagonal = by_item.power(2).sum(1).A1 + penalty
     size = block_size = SOLVED_AT_ONCE
-    if len(sources) > SOLVED_AT_ONCE:  # blocks of half the size take a quarter of the time in all
-        most = SOLVED_AT_ONCE // 2 if work.rough else SOLVED_AT_ONCE
-        size, block_size = int(_GROUP_SHARE * most), int(_BLOCK_SHARE * most)
+    if len(sources) > SOLVED_AT_ONCE:
+        block_size = 3 * SOLVED_AT_ONCE // 8 if work.rough else SOLVED_AT_ONCE
+        size = SOLVED_AT_ONCE // (4 if work.rough else 2)
     for members in work.own(related_groups(by_item[sources].T.tocsr(), size)):
         group, relevance = sources[members], np.zeros(len(penalty), np.float32)
         if len(group) < len(penalty):
