@@ -91,13 +91,13 @@ def test_scores_follow_the_formula_and_explanations_sum_to_them(walked, tmp_path
 
 
 def test_lightgcn_alone_is_the_trainers_model_and_the_exported_vectors(data):
-    config = replace(BRIEF, neighbours=0)
+    config = replace(BRIEF, neighbours=0, validation=0.0)
     rec, trainer = Recommender.fit(data, config, progress=False), Trainer(data, config)
     trainer.fit(progress=False)
     products = rec.embeddings("user") @ rec.embeddings("item").T
     np.testing.assert_allclose(products, all_scores(rec), atol=1e-5)
     served = rec.evaluate(Interactions.from_hetero_data(data, test=True))
-    assert served == pytest.approx(evaluate(trainer.model, data), abs=0.02)
+    assert served == pytest.approx(evaluate(trainer.model, data), abs=1e-3)
 
 
 @pytest.mark.parametrize("epochs_done", [2, 4])
