@@ -214,7 +214,7 @@ def _array(tensor: Tensor) -> Any:
     return tensor.numpy(force=True)
 
 
-def _arrays(a: Csr) -> tuple[Any, Any, Any, Any]:
+def _arrays(a: Csr) -> tuple[Any, ...]:
     """The matrix as the loops take it. Unsigned indices spare Numba's test for negative ones."""
     if "arrays" not in a.memo:
         a.memo["arrays"] = _array(a.rowptr), _array(a.col).view(np.uint32)

@@ -15,7 +15,7 @@ _FILES = sorted(Path(__file__).parent.parent.rglob("*.py"))
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES))
 
 _Decorator = Callable[[Callable[..., Any]], Any]
-# For helpers that make no array. Counting references to their arguments would slow a product by 40%.
+# For helpers that make no array. Counting references to their arguments would slow each row.
 inlined: _Decorator = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
 # The same for a loop of scalars, whose sum LLVM may reorder so as to use vectors.
 summing: _Decorator = numba.njit(forceinline=True, error_model="numpy", fastmath={"reassoc"})
