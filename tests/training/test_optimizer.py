@@ -71,6 +71,11 @@ def test_a_resumed_run_keeps_the_optimizers_and_the_schedulers_state(data, tmp_p
         Trainer(data, config, **parts | {"optimizer": AdamW}).fit(tmp_path)
 
 
+def test_a_decay_beside_a_scheduler_is_warned_of(data):
+    with pytest.warns(UserWarning, match="lr_decay=0.5 cannot apply"):
+        Trainer(data, CONFIG.replace(lr_decay=0.5), scheduler=HALVING)
+
+
 def test_an_optimizer_that_is_already_made_is_refused(data):
     model = LightGCN((240, 180), 16)
     with pytest.raises(TypeError, match="partial"):

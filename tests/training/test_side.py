@@ -131,6 +131,7 @@ def test_any_edge_type_may_be_predicted_in_a_table_of_any_order(rich):
     theirs = HeteroLightGCN(dict(reversed(COUNTS.items())), 16, in_channels={"item": 5})
     with torch.no_grad():
         theirs.embedding.weight.copy_(torch.cat(table(ours).split([240, 180, 7])[::-1]))
+        theirs.projections["item"].weight.zero_()
     ours.fit(progress=False)
     trained(rich, CONFIG, theirs, edge_type=likes, side=WEIGHTS)
     close(theirs.embedding.weight[187:], table(ours)[:240], 1e-4)

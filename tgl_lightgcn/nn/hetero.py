@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Linear, ModuleDict, Parameter, ParameterDict
-from torch.nn.utils import skip_init
 
 from ..graph import (
     Block,
@@ -62,7 +61,7 @@ class HeteroLightGCN(LightGCN):
         weights: :math:`w_r` by edge type, 1 by default. A ``Parameter`` is learned. A node type's
             weight multiplies its projected features. What has the weight 0 is not read.
         in_channels: The width of :math:`\mathbf{X}_t`, for each node type whose features to use.
-            :math:`\mathbf{W}_t` is ``projections[t]``, and starts at zero.
+            :math:`\mathbf{W}_t` is ``projections[t]``, a ``Linear``.
         mirror: Whether the model adds the reverse of each edge type, with the same weight.
             Otherwise give the reverse types too, as ``ToUndirected`` does.
         **kwargs: Arguments of :class:`LightGCN`, such as ``alpha`` or ``edge_dropout``.
@@ -110,10 +109,9 @@ class HeteroLightGCN(LightGCN):
             if kind not in counts:
                 raise ValueError(f"in_channels names {kind!r}, which is not in {list(counts)}.")
             width, table = check_count(width, f"in_channels[{kind!r}]", 1), self.embedding.weight
-            linear = skip_init(Linear, width, table.size(1), bias=False, device=table.device)
+            linear = Linear(width, table.size(1), bias=False, device=table.device)
             # ModuleDict's own setter refuses node types such as "items" and "type".
             self.projections._modules[kind] = linear.to(table.dtype)
-            linear.weight.detach().zero_()
 
     @property
     def offsets(self) -> dict[str, int]:
@@ -121,11 +119,11 @@ class HeteroLightGCN(LightGCN):
         return first_rows(self.num_nodes)
 
     def reset_parameters(self) -> None:
-        """Draw the table anew, and put the projections and learned weights back to their start."""
+        """Draw the table and the projections anew, and put learned weights back to their start."""
         super().reset_parameters()
         if hasattr(self, "projections"):  # LightGCN's constructor calls this before they exist
-            for parameter in self.projections.parameters():
-                parameter.detach().zero_()
+            for projection in self.projections.values():
+                projection.reset_parameters()  # type: ignore[operator]
             for name, start in self._first_weights.items():
                 self.learned_weights[name].detach().fill_(start)
 

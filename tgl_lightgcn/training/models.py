@@ -14,7 +14,7 @@ from .. import kernels
 from ..config import Config, adjust, group, origin_of
 from ..data import Edges
 from ..graph import Graph, sides
-from ..nn import Blend, GraphFilter, LightGCN, sgcn_alpha
+from ..nn import Blend, GraphFilter, HeteroLightGCN, LightGCN, sgcn_alpha
 from ..ranking.cosine import CosineScore
 from .sampler import derived_seed, seeded
 from .sharding import Shard
@@ -43,6 +43,8 @@ def build_model(
     if own is not None and own.shape == table.shape and own.requires_grad and not is_given:
         own.detach().copy_(table)  # also if the constructor ended with reset_parameters
         taken += group(config, "init")
+    for projection in model.projections.parameters() if isinstance(model, HeteroLightGCN) else ():
+        projection.detach().zero_()  # so the run starts as one without features does
     note_settings(model, config, *(name for name in taken if name != "embeddings"))
     return model
 

@@ -20,7 +20,7 @@ from ..config import Config
 from ..data import Edges, train_edges
 from ..nn import LightGCN
 from ..ranking.evaluation import measure
-from ..ranking.models import check_module, check_num_nodes
+from ..ranking.models import check_num_nodes
 from .checkpoint import Checkpoint, data_digest, identity
 from .history import Progress, Record, to_plain
 from .memory import batch_size, require_memory
@@ -128,7 +128,8 @@ class Trainer:
                 shard.broadcast(loss.to(device))
         self._begin()
         self._start = weights_of(self._instance, loss, copy=True)
-        warn_of_unused(given, self._model, loss, bool(given.validation) or self._mask_is_given)
+        validates = bool(given.validation) or self._mask_is_given
+        warn_of_unused(self._recipe._replace(config=given), self._model, loss, validates)
 
     @property
     def model(self) -> Module:
@@ -400,5 +401,8 @@ def _check_model(config: Config, model: object) -> None:
             f"These settings are for {config.model}. "
             f"Pass model=baselines.build({config.model!r}, data, config) with them."
         )
-    if model is not None and class_of(model) is None:
-        check_module(model)
+    if not (model is None or isinstance(model, Module) or class_of(model)):
+        raise TypeError(
+            "model must be a torch module, its class or a partial of its class, not a "
+            f"{type(model).__name__}. A baseline comes from baselines.build(name, ...)."
+        )

@@ -12,17 +12,19 @@ from ..graph import exponents
 from ..nn import LGConv, LightGCN, fast_path
 from ..ranking.models import implements
 from .objective import has_own_loss
+from .optimizer import Recipe
 from .protocols import ComputesBatchLoss, ComputesEpochLosses
 
 _SHAPE = ("embedding_dim", "num_layers", "alpha", "norm")
 
 
-def warn_of_unused(config: Config, model: Module, loss: object, validates: bool) -> None:
+def warn_of_unused(recipe: Recipe, model: Module, loss: object, validates: bool) -> None:
     """Name each that the user gave, or that a preset chose for the model's shape, and say why."""
+    config = recipe.config
     shape = (name for name in _SHAPE if getattr(config, name) != getattr(Config, name))
     chosen = {name: getattr(config, name) for name in (*origin_of(config).given, *shape)}
     lines = []
-    for names, reason in _unused(config, model, loss, validates):
+    for names, reason in _unused(recipe, model, loss, validates):
         values = {name: chosen.pop(name) for name in names if name in chosen}
         ignored = [f"{k}={v!r}" for k, v in values.items() if not _holds(k, v, model, loss)]
         if ignored:
@@ -32,9 +34,12 @@ def warn_of_unused(config: Config, model: Module, loss: object, validates: bool)
 
 
 def _unused(
-    config: Config, model: Module, loss: object, validates: bool
+    recipe: Recipe, model: Module, loss: object, validates: bool
 ) -> Iterator[tuple[Iterable[str], str]]:
+    config = recipe.config
     of_losses = group(config, "bpr", "softmax").keys()
+    if recipe.scheduler is not None:
+        yield ("lr_decay",), "the scheduler sets the rate"
     if implements(model, ComputesEpochLosses):
         yield ("l2", "sample_by", "batch_size", "candidates"), "the model draws its own batches"
     if loss is None and not has_own_loss(model):
