@@ -232,7 +232,8 @@ class _Run:
     ) -> tuple[dict[str, Table], dict[str, Pairs]]:
         """The tables that are mixed into one, and those that are kept apart."""
         width, count, apart = self.config.neighbours, history.num_items, {}
-        mixed = tables.item_tables(history.graph, count, width, work) | self._content_tables
+        graph = history.graph if history.full_weight else replace(history.graph, weight=None)
+        mixed = tables.item_tables(graph, count, width, work) | self._content_tables
         if for_sessions and self._has_baskets:
             baskets = holdout.visits(history.events[TARGET])[0]
             apart["baskets"] = tables.basket_table(baskets, count, width, work)

@@ -32,7 +32,7 @@ from ..serving.requests import (
 from ..serving.rules import others
 from ..serving.snapshot import Snapshot
 from . import from_logs
-from .defaults import config_for, default_preset
+from .defaults import config_for, default_preset, drew_own_split
 from .devices import DeviceRanker, has_torch, require_torch, usable_device
 from .summary import baseline_warning
 
@@ -109,7 +109,8 @@ class Recommender:
             config = config_for(log, Config.preset(default_preset(model is not None, checkpoint)))
         torch_models.check_servable(config, model)
         content = None if items is None else parse_item_table(items)
-        known = from_logs.untrained(log, friends, config.use_times or config.neighbours > 0)
+        keep_rows = (config.use_times or config.neighbours > 0) and not drew_own_split(checkpoint)
+        known = from_logs.untrained(log, friends, keep_rows)
         options: Any = {"checkpoint": checkpoint, "callback": callback, "progress": progress}
         on_device = adjust(config, device=usable_device(config.device))
         options["seconds"] = seconds
