@@ -27,6 +27,7 @@ class History:
     event_weights: dict[str, float] = field(default_factory=dict)  # in the graph; 0 if absent
     full_weight: float | None = None  # see strengths()
     _distinct: dict[str, Pairs] = field(default_factory=dict, init=False, repr=False)
+    _ranks: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.events[TARGET])
@@ -42,6 +43,12 @@ class History:
             merged = rows if rows.time is None else _merge_runs(rows, self.count_repeats)
             self._distinct[event] = merged
         return self._distinct[event]
+
+    def recency_ranks(self, event: str) -> Array:
+        """``n`` for each of :meth:`pairs` that is its user's n-th latest."""
+        if event not in self._ranks:
+            self._ranks[event] = self.pairs(event).recency_ranks()
+        return self._ranks[event]
 
     def strengths(self, pairs: Pairs) -> Array:
         """How much each pair counts, from 0 to 1: the root of its share of ``full_weight``."""
