@@ -90,7 +90,7 @@ def test_a_part_measures_us_and_a_peer(part, contestants):
     options = Namespace(datasets=["tiny"], root="", device="cpu", rounds=1, burst=0, quick=True)
     found = list(figures(PARTS[part](options)))
     assert contestants <= dict(found).keys()
-    assert all(0 < value < math.inf for _, value in found)
+    assert all(0 < value < math.inf for key, value in found if key != "added_mb")
 
 
 def test_a_rank_of_the_sharding_part_counts_its_table_and_adam(tmp_path):

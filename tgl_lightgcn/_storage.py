@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
 Array = Any  # a NumPy array or a torch tensor
-VERSIONS = {"recommender": 3, "checkpoint": 2, "dataset": 1}  # the newest; all older ones open
+VERSIONS = {"recommender": 3, "checkpoint": 3, "dataset": 1}  # the newest; all older ones open
 _CONTENT = "content.json"  # a tensor of UTF-8, because safetensors limits the size of its header
 _SCRATCH = ".tgl-lightgcn-part-"
 _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)  # these name no file

@@ -210,10 +210,11 @@ def test_given_settings_are_never_taken_for_an_earlier_preset(data, tmp_path, pr
         fitted(data, changed, checkpoint=tmp_path)
 
 
-@pytest.mark.parametrize("preset", ["fast", "best"])
-def test_a_run_that_began_with_amazon_books_earlier_preset_resumes_with_it(data, tmp_path, preset):
-    own = {"filter_flatness": 10.0, "filter_beta": 0.0} if preset == "best" else {}
-    began = fitted(data, Config.preset(preset, epochs=1, **own, **SMALL), checkpoint=tmp_path)[0]
+@pytest.mark.parametrize("preset", EARLIER, ids=str)
+def test_a_run_that_began_with_any_earlier_preset_resumes_with_it(data, tmp_path, preset):
+    old = Config.preset(*preset, **EARLIER[preset][0] | {"epochs": 1})
+    began = fitted(data, old, checkpoint=tmp_path)[0]
     with pytest.warns(UserWarning, match="earlier version of its preset"):
-        config = Config.preset(preset, "amazon-book", epochs=1, **SMALL)
-        assert fitted(data, config, checkpoint=tmp_path)[0].config == began.config
+        resumed = fitted(data, Config.preset(*preset, epochs=1), checkpoint=tmp_path)[0]
+    assert resumed.config == began.config
+    torch.testing.assert_close(resumed.model.state_dict(), began.model.state_dict(), rtol=0, atol=0)

@@ -55,11 +55,6 @@ def test_several_processes_match_one(data, tmp_path, count):
                 assert {k: float(v) for k, v in file.metadata().items()} == pytest.approx(
                     expected, abs=1e-4
                 )
-    (side := with_side(data)).fit(progress=False)
-    (resumed := with_side(data)).fit(tmp_path / "side", progress=False)
-    for state in (load_file(tmp_path / "side-1"), resumed.model.state_dict()):
-        for name in ("embedding.weight", "projections.item.weight"):
-            alike(state[name], side.model.state_dict()[name])
     torch.manual_seed(0)
     trainer, _ = fitted(data, CONFIGS["bpr"], loss=(loss := Learned()))
     metrics = evaluate(trainer.model, data, popularity=True)
@@ -69,6 +64,15 @@ def test_several_processes_match_one(data, tmp_path, count):
             close(file.get_tensor("margin"), loss.margin)
             for name, value in json.loads(file.metadata()["metrics"]).items():
                 assert value == pytest.approx(metrics[name], rel=0.02)
+
+
+def test_side_data_is_shared_out_too(data, tmp_path):
+    assert run("side", tmp_path, 2) == [0, 0]
+    (alone := with_side(data)).fit(progress=False)
+    (resumed := with_side(data)).fit(tmp_path / "side", progress=False)
+    for state in (load_file(tmp_path / "side-1"), resumed.model.state_dict()):
+        for name in ("embedding.weight", "projections.item.weight"):
+            alike(state[name], alone.model.state_dict()[name])
 
 
 def test_a_killed_process_stops_the_rest_and_another_count_resumes(data, tmp_path):

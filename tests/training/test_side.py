@@ -151,17 +151,19 @@ def test_a_weight_may_be_learned(rich):
     assert model.weight_of(VIEWS) != 0.5 and weight == 0.5
 
 
-def test_validation_gives_noise_little_weight_and_a_resume_agrees(data, tmp_path):
+def test_validation_gives_noise_little_weight_and_a_resume_agrees(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("tgl_lightgcn.training.side._SMALL", 0.01)  # no trial has this weight
     index = data[RATES].edge_index
     sparse = torch.rand(index.size(1)) < 0.3
     data[RATES].edge_index, data[VIEWS].edge_index = index[:, sparse], index[:, ~sparse]
     data[FRIENDS].edge_index = random_edges(240, 240, 240)
-    config = Config.preset("fast", epochs=3, validation=0.3, **SMALL)
+    config = Config.preset("fast", epochs=3, validation=0.3, refit_epochs=1, **SMALL)
     first = trained(data, config, folder=tmp_path, side="all")
     assert first.side_weights[VIEWS] > 0 and first.side_weights[FRIENDS] < 0.25
     again = Trainer(data, config, side="all")
     again.fit(tmp_path, progress=False)
     assert again.side_weights == first.side_weights and torch.equal(table(again), table(first))
+    assert again.model.weights == first.model.weights
     assert torch.equal(table(trained(data, config, side=first.side_weights)), table(first))
 
 

@@ -34,8 +34,6 @@ def with_side(data):
 
 
 def train(data, folder):
-    (side := with_side(data)).fit(folder / "side", progress=False)
-    save_file(side.model.state_dict(), folder / f"side-{dist.get_rank()}")
     for name, config in CONFIGS.items():
         trainer = Trainer(data, config)
         assert trainer._steps.step.state()["embedding.weight.exp_avg"].size(1) <= -(
@@ -53,6 +51,12 @@ def train(data, folder):
     save_file(state, folder / f"own-{dist.get_rank()}", {"metrics": json.dumps(metrics)})
     with pytest.raises(ValueError, match="same data and config"):
         Trainer(data, replace(CONFIGS["bpr"], seed=dist.get_rank()))
+    return trainer
+
+
+def side(data, folder):
+    (trainer := with_side(data)).fit(folder / "side", progress=False)
+    save_file(trainer.model.state_dict(), folder / f"side-{dist.get_rank()}")
     return trainer
 
 

@@ -67,9 +67,9 @@ class Checkpoint:
     After :meth:`load`, ``config`` has the settings to go on with.
     """
 
-    def __init__(self, folder: Path, config: Config, run: dict[str, Any], shard: Shard) -> None:
+    def __init__(self, folder: Path, config: Config, run: dict[str, Any]) -> None:
         self._path, self._history = folder / "checkpoint.safetensors", folder / "history.jsonl"
-        self.config, self._identity, self._shard = config, run, shard
+        self.config, self._identity, self._shard = config, run, Shard(config.embedding_dim)
         folder.mkdir(parents=True, exist_ok=True)
 
     def save(self, progress: Progress, states: dict[str, State]) -> None:
@@ -103,12 +103,13 @@ class Checkpoint:
             content["model"] = content["model"].rpartition(" ")[0].partition("(")[0]
         if names := [k for k, old in _REQUIRED.items() if content.get(k, old) != self._identity[k]]:
             raise self._refusal([f"other {name}" for name in names])
+        self._shard = Shard(self.config.embedding_dim)
         states = {group: self._shard.cut(state) for group, state in states.items()}
         shapes = {name: value.shape for name, value in states["model"].items()}
-        if names := [name for name, value in parameters.items() if shapes.get(name) != value.shape]:
-            raise self._refusal([f"another shape of {name}" for name in names[:_NAMED]])
-        if self.config != given:
+        if self.config != given:  # the model is then built again, with that version's shapes
             self._warn("began with an earlier version of its preset, and resumes with that")
+        elif names := [k for k, value in parameters.items() if shapes.get(k) != value.shape]:
+            raise self._refusal([f"another shape of {name}" for name in names[:_NAMED]])
         self._compare_details(content)
         if self._shard.rank == 0:
             write_history(progress.history, self._history)

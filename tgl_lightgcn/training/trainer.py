@@ -203,7 +203,7 @@ class Trainer:
         if self._best and self.config.refit:
             self._progress = replace(self._progress, phase="refit", epoch=0, stopped=False)
             self._best = {}
-            self._begin()
+            self._begin(keep_weights=bool(self.config.refit_epochs))
             self._finish_phase(store, callback, shown)
         self.model.eval()
         return list(self._progress.history)
@@ -231,12 +231,12 @@ class Trainer:
         self._progress.side_weights = self._side.choose_weights(score)
         self._begin()
 
-    def _begin(self) -> None:
+    def _begin(self, keep_weights: bool = False) -> None:
         """Set up a phase: its graph, model, sampler and optimizer."""
         config, loss, is_refit = self.config, self._loss, self._progress.phase == "refit"
         vars(self).pop("_steps", None)  # frees the last phase's tables before the new ones exist
         model = self._instance
-        if is_refit and config.refit_epochs:
+        if keep_weights:
             model = self._model
         elif is_refit:
             load_weights(model, loss, self._start)
@@ -349,7 +349,7 @@ class Trainer:
             held = self._all.narrow(self._mask) if self._mask_is_given else None
             side, weights = self._side.data, describe(self._side.weights)
             self._identity = identity(self._all, held, side, weights, self._start, self._given)
-        store = Checkpoint(folder, self.config, self._identity, self._shard)
+        store = Checkpoint(folder, self.config, self._identity)
         saved = store.load(dict(named_parameters(self._model, self._loss)))
         epochs_done = len(saved[0].history) if saved else 0
         self._shard.require_same(str(epochs_done), "checkpoint folder", self._device)
@@ -358,7 +358,7 @@ class Trainer:
             before = self.config, self._progress.phase, self._progress.side_weights
             self._progress = progress
             if before != (store.config, progress.phase, progress.side_weights):
-                self.config = store.config
+                self.config, self._shard = store.config, Shard(store.config.embedding_dim)
                 self._begin()
             self._load(states["model"])
             with self._on_device():
