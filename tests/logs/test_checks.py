@@ -86,7 +86,7 @@ def test_unusual_ids_pass(read, items):
 def test_floats_that_merge_ids_warn(tmp_path, kind, big):
     frame = FRAME.astype({"user": kind})
     assert len(Interactions.from_frame(frame)) == len(FRAME)
-    frame["user"] += big
+    frame["user"] = (frame["user"] + big).astype(kind)  # NumPy 1 would widen the sum
     with pytest.warns(UserWarning, match="rounded"):
         Interactions.from_frame(frame)
     with pytest.warns(UserWarning, match="rounded"):
