@@ -86,6 +86,8 @@ def pretend_gpu():
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(torch._C, _GROUPING, group_by_device))
         stack.enter_context(mock.patch.multiple(torch.cuda, **_CUDA_MODULE))
+        # A CUDA build of torch would ask the real driver for this device's stream.
+        stack.enter_context(mock.patch("torch.accelerator.current_accelerator", _ignored))
         stack.enter_context(mock.patch("torch.Generator", _Generator))
         stack.enter_context(
             mock.patch("torch.autograd._engine_run_backward", run_backward_with_calls)

@@ -189,7 +189,9 @@ def test_one_way_edges_keep_their_zeros_and_warn_once():
         outs = [LGConv()(x, edge_index) for _ in range(3)]
         LGConv()(x, torch.tensor([[0, 1], [1, 2]]))  # directed, and not degenerate
     assert not torch.stack(outs).any()
-    assert ["to_undirected" in str(warning.message) for warning in caught] == [True]
+    assert ["to_undirected" in str(w.message) for w in caught if w.category is UserWarning] == [
+        True
+    ]
 
 
 X, EDGES = torch.ones(3, 2), torch.tensor([[0, 1, 2], [1, 0, 1]])

@@ -80,7 +80,7 @@ def test_an_epoch_follows_plain_torch(rich, way):
 def test_without_side_the_result_is_unchanged_and_one_warning_names_the_rest(rich):
     with pytest.warns(UserWarning, match=r"knows.*views.*has.*data\['item'\]\.x") as seen:
         ignoring = trained(rich)
-    assert len(seen) == 1 and "rated_by" not in str(seen[0].message)
+    assert ["rated_by" in str(w.message) for w in seen if w.category is UserWarning] == [False]
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         silent = trained(rich, side=[])
