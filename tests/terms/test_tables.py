@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import csr_matrix
 
 from tests.serving.support import dense
 from tests.serving.support import pairs_of as history_of
+from tgl_lightgcn.kernels.cpu.item_tables import dense_product, largest_of_product
 from tgl_lightgcn.serving.catalogue import Catalogue
 from tgl_lightgcn.terms import regression, tables
 from tgl_lightgcn.terms.sparse_rows import Work
@@ -69,15 +71,44 @@ def test_a_row_keeps_its_entries_of_most_magnitude():
 
 def test_a_large_catalogue_is_solved_in_bounded_blocks_and_nearly_exactly(monkeypatch):
     seen, sizes, factor = communities(), [], regression.lapack.spotrf
-    monkeypatch.setattr(regression, "SOLVED_AT_ONCE", 50)
+    monkeypatch.setattr(regression, "SOLVED_AT_ONCE", 66)
     monkeypatch.setattr(regression, "FEW_USERS", 100)
     monkeypatch.setattr(
         regression.lapack, "spotrf", lambda a, **k: sizes.append(len(a)) or factor(a, **k)
     )
     found, exact = item_tables(history_of(seen), 120, 120), ridge_regressions(seen)
-    assert len(sizes) == 5 and max(sizes) == 50
+    assert len(sizes) == 4 and max(sizes) == 49
     assert np.linalg.norm(found["regression"] - exact) < 0.15 * np.linalg.norm(exact)
     np.testing.assert_allclose(found["walk"].toarray(), walk_of(seen), atol=1e-5)
+
+
+@pytest.mark.parametrize("users", [100, 2000])
+def test_a_near_deadline_makes_the_solves_small(monkeypatch, users):
+    graph, sizes, factor = history_of(communities(users, 600)), [], regression.lapack.spotrf
+    monkeypatch.setattr(regression.time, "monotonic", lambda: 0.0)
+    monkeypatch.setattr(
+        regression.lapack, "spotrf", lambda a, **k: sizes.append(len(a)) or factor(a, **k)
+    )
+    found = tables.item_tables(graph, 600, 20, Work(deadline=1e-3))["regression"]
+    assert max(sizes) <= 272 and (found.getnnz(1) > 0).mean() > 0.9
+
+
+@given(st.integers(1, 40), st.integers(1, 12), st.floats(0, 1), st.booleans(), st.integers(0, 99))
+def test_sparse_products_and_their_largest_entries(count, width, density, tied, seed):
+    random = np.random.default_rng(seed)
+    both = random.normal(size=(2, count, count)) * (random.random((2, count, count)) < density)
+    a, b = both.round() if tied else both
+    exact, scale, rows = a @ b, random.integers(1, 3, count).astype("f4"), random.permutation(count)
+    np.testing.assert_allclose(dense_product(csr_matrix(a), csr_matrix(b)), exact, atol=1e-4)
+    np.fill_diagonal(exact, 0)
+    columns, values = largest_of_product(csr_matrix(a), csr_matrix(b), rows, scale, width)
+    np.testing.assert_allclose(values, exact[rows[:, None], columns] * (values != 0), atol=1e-4)
+    largest = np.sort(np.pad(abs(exact[rows]) * scale, [(0, 0), (0, width)]))[:, -width:]
+    np.testing.assert_allclose(np.sort(abs(values) * scale[columns]), largest, atol=1e-4)
+    assert all(
+        len({*own[kept != 0]}) == (kept != 0).sum()
+        for own, kept in zip(columns, values, strict=True)
+    )
 
 
 @pytest.mark.parametrize(("users", "items"), [(1, 30), (12, 90), (300, 280)])

@@ -42,6 +42,13 @@ def test_a_containers_limit_counts(data, tmp_path, monkeypatch, groups, file):
     assert Trainer(data, WIDE).model.embedding_dim == 10_000
 
 
+def test_an_epoch_has_as_many_steps_on_a_graph_of_any_size():
+    sizes = [((2 * n, n // 2), 100 * n) for n in (10**4, 10**5, 10**6, 10**7)]
+    assert all(
+        70 < size[1] / memory.batch_size(Config.preset("fast"), *size) < 142 for size in sizes
+    )
+
+
 def test_what_ulimit_leaves_counts(data):
     before = resource.getrlimit(resource.RLIMIT_AS)
     limit = psutil.Process().memory_info().vms + 500_000_000

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from ..kernels.cpu.item_tables import largest_of_product
 from ..logs.pairs import Array, Pairs
 
 Table = Any  # a SciPy CSR matrix
@@ -40,10 +41,7 @@ class Work(NamedTuple):
         for items, own_columns, own_values in parts:
             cells = items, slice(own_columns.shape[1])
             columns[cells], values[cells] = own_columns, own_values
-        columns, values = self.total(columns), self.total(values)
-        kept = values != 0
-        rowptr = np.append(0, kept.sum(1).cumsum())
-        return sparse.csr_matrix((values[kept], columns[kept], rowptr), (num_items, num_items))
+        return _to_table(self.total(columns), self.total(values))
 
 
 def to_scipy(pairs: Pairs, values: Array, num_columns: int) -> Table:
@@ -59,28 +57,14 @@ def in_chunks(items: Array) -> list[Array]:
     return [items[start : start + _ROWS_AT_ONCE] for start in range(0, len(items), _ROWS_AT_ONCE)]
 
 
-def cooccurrences(by_item: Table, by_user: Table, items: Array) -> Table:
-    """These items' rows of the Gram matrix, without its diagonal."""
-    shared = by_item[items] @ by_user
-    shared.data[shared.indices == items.repeat(np.diff(shared.indptr))] = 0
-    return shared
-
-
-def largest_entries(matrix: Table, width: int) -> tuple[Array, Array]:
-    """The columns and values of each row's ``width`` entries of most magnitude, padded with 0."""
-    counts = np.diff(matrix.indptr)
-    kept, sizes = np.ones(matrix.nnz, bool), abs(matrix.data)
-    for row in np.flatnonzero(counts > width):
-        own = slice(*matrix.indptr[row : row + 2])
-        kept[own] = False
-        kept[own][sizes[own].argpartition(-width)[-width:]] = True
-    filled = np.arange(min(width, matrix.shape[1])) < counts[:, None]
-    columns, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, np.float32)
-    columns[filled], values[filled] = matrix.indices[kept], matrix.data[kept]
-    return columns, values
-
-
 def narrowed(table: Table, width: int) -> Table:
     """Keep each row's ``width`` entries of most magnitude."""
-    count = table.shape[0]
-    return Work().gather([(np.arange(count), *largest_entries(table, width))], count, width)
+    items, ones = np.arange(table.shape[0]), np.ones(table.shape[0], np.float32)
+    kept = largest_of_product(sparse.diags(ones).tocsr(), table, items, ones, width)
+    return _to_table(*kept)
+
+
+def _to_table(columns: Array, values: Array) -> Table:
+    kept = values != 0
+    rowptr = np.append(0, kept.sum(1).cumsum())
+    return sparse.csr_matrix((values[kept], columns[kept], rowptr), (len(kept), len(kept)))

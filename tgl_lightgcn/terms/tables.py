@@ -16,25 +16,16 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from ..kernels.cpu.item_tables import largest_of_product
 from ..logs.pairs import Array, Pairs
 from ..serving.arrays import inverse_power
 from ..serving.catalogue import Catalogue
 from ..serving.selection import largest_columns
 from . import regression
-from .sparse_rows import (
-    Rows,
-    Table,
-    Work,
-    cooccurrences,
-    in_chunks,
-    largest_entries,
-    narrowed,
-    to_pairs,
-    to_scipy,
-)
+from .sparse_rows import Rows, Table, Work, in_chunks, narrowed, to_pairs, to_scipy
 
 LONGEST_HISTORY = 2048  # a history costs the square of its length, and one this long says little
-WALK_POWERS = 0.6, 0.3  # of the degrees of the item that recommends and of the one recommended
+WALK_POWERS = 0.6, 0.3  # see _by_degrees
 _USER_POWER = 0.4  # a user counts as their number of items to the minus this power
 _WINDOW, _BACKWARDS = 8, 0.5  # how far a sequence reaches, and how much its reverse counts
 _BASKET_HALF_LIFE = 0.2  # as a share of all rows
@@ -45,9 +36,11 @@ def item_tables(graph: Pairs, num_items: int, width: int, work: Work) -> dict[st
     """Each table that ``graph`` allows, with at most ``width`` entries in a row."""
     graph = latest_pairs(graph, LONGEST_HISTORY)
     tables = {} if graph.time is None else {"sequence": _sequence(graph, num_items, width)}
-    tables["walk"] = _walk(graph, num_items, width, work)
     matrix, sources = user_matrix(graph, num_items), _sources(graph, num_items)
-    return {"regression": regression.regression_table(matrix, sources, width, work), **tables}
+    degrees = item_degrees(graph, num_items)
+    shared = _cooccurrences(matrix, sources, degrees, width, work)
+    solved = regression.regression_table(matrix, shared, sources, width, work)
+    return {"regression": solved, **tables, "walk": _by_degrees(shared, degrees)}
 
 
 def basket_table(baskets: Pairs, num_items: int, width: int, work: Work) -> Pairs:
@@ -56,7 +49,9 @@ def basket_table(baskets: Pairs, num_items: int, width: int, work: Work) -> Pair
     age = 1 - np.sort(time).searchsorted(time) / len(time)
     fading = np.sqrt(0.5 ** (age / _BASKET_HALF_LIFE), dtype=np.float32)  # a step takes it twice
     baskets = latest_pairs(replace(baskets, weight=fading), LONGEST_HISTORY)
-    return to_pairs(_walk(baskets, num_items, width, work).sorted_indices())
+    matrix, degrees = user_matrix(baskets, num_items), item_degrees(baskets, num_items)
+    shared = _cooccurrences(matrix, _sources(baskets, num_items), degrees, width, work)
+    return to_pairs(_by_degrees(shared, degrees).sorted_indices())
 
 
 def content_tables(catalogue: Catalogue, popularity: Array, work: Work) -> dict[str, Table]:
@@ -121,20 +116,21 @@ def _sources(graph: Pairs, num_items: int) -> Array:
     return np.flatnonzero((users > 1) | (num_items <= regression.SOLVED_AT_ONCE))
 
 
-def _walk(graph: Pairs, num_items: int, width: int, work: Work) -> Table:
-    by_user, degrees = user_matrix(graph, num_items), item_degrees(graph, num_items)
-    sources = _sources(graph, num_items)
+def _cooccurrences(by_user: Table, sources: Array, degrees: Array, width: int, work: Work) -> Table:
+    """The rows of ``sources`` in the Gram matrix, each with the entries that a walk likes best."""
+    by_item, scale = by_user.T.tocsr(), inverse_power(degrees, WALK_POWERS[1])
     sources = sources[np.argsort(-degrees[sources])]  # a deadline then cuts only the rarest
-    of_source, of_target = (inverse_power(degrees, power) for power in WALK_POWERS)
-    by_item = by_user.T.tocsr()
+    parts = (
+        (items, *largest_of_product(by_item, by_user, items, scale, min(width, len(degrees))))
+        for items in work.own(in_chunks(sources))
+    )
+    return work.gather(parts, len(degrees), width)
 
-    def rows(items: Array) -> Rows:
-        shared = cooccurrences(by_item, by_user, items)
-        shared.data *= of_target[shared.indices]
-        columns, values = largest_entries(shared, width)
-        return items, columns, of_source[items, None] * values
 
-    return work.gather(map(rows, work.own(in_chunks(sources))), len(degrees), width)
+def _by_degrees(counts: Table, degrees: Array) -> Table:
+    """Divide by powers of the degrees of the item that recommends and of the one recommended."""
+    of_source, of_target = (sparse.diags(inverse_power(degrees, power)) for power in WALK_POWERS)
+    return (of_source @ counts @ of_target).tocsr()
 
 
 def _sequence(graph: Pairs, num_items: int, width: int) -> Table:
@@ -147,5 +143,4 @@ def _sequence(graph: Pairs, num_items: int, width: int) -> Table:
         first = np.flatnonzero((user[gap:] == user[:-gap]) & (time[gap:] > time[:-gap]))
         values = weight[first] * weight[first + gap] * np.float32(gap**-0.5)
         total += sparse.csr_matrix((values, (item[first], item[first + gap])), shape)
-    of_source, of_target = (sparse.diags(inverse_power(degrees, power)) for power in WALK_POWERS)
-    return narrowed((of_source @ (total + _BACKWARDS * total.T) @ of_target).tocsr(), width)
+    return narrowed(_by_degrees(total + _BACKWARDS * total.T, degrees), width)

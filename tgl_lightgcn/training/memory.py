@@ -24,13 +24,14 @@ _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
 
 
-def batch_size(config: Config, num_edges: int) -> int:
+def batch_size(config: Config, num_nodes: tuple[int, int], num_edges: int) -> int:
     """The given size, or a power of two for about ``steps_per_epoch`` steps.
 
     A step propagates over the whole graph whatever its batch, so large graphs want large batches.
+    The upper bound keeps a batch's memory below that of the tables.
     """
     scaled = 2 ** round(math.log2(max(1, num_edges / config.steps_per_epoch)))
-    return config.batch_size or min(max(scaled, 1024), 1 << 19)
+    return config.batch_size or min(max(scaled, 1024), max(1 << 19, sum(num_nodes) // 2))
 
 
 def training_bytes(
@@ -48,7 +49,7 @@ def training_bytes(
     terms, whose factors were measured.
     """
     negatives = negatives or named_loss(config)[1]
-    row, size = 4 * config.embedding_dim, batch_size(config, num_edges)
+    row, size = 4 * config.embedding_dim, batch_size(config, num_nodes, num_edges)
     whole = sum(num_nodes) * row
     tables = 6 * whole // processes + (whole if config.validation else 0)
     run = min(negatives.count, size) if negatives.shared else 1

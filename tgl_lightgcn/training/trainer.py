@@ -259,7 +259,7 @@ class Trainer:
             model.precision = config.precision
         self._model: Module = model
         function, negatives = choose_loss(config, model, loss)
-        size = batch_size(config, self._all.pairs.size(1))
+        size = batch_size(config, num_nodes, self._all.pairs.size(1))
         times = self._all.time if mask is None or self._all.time is None else self._all.time[~mask]
         sampler = sampler_for(graph, times, size, config.sample_by, negatives, config.seed)
         offsets = side.offsets(self._all)
