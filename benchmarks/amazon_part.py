@@ -17,7 +17,7 @@ from torch_geometric.data import HeteroData
 
 from tgl_lightgcn import Config, Interactions, Recommender, Trainer, evaluate
 from tgl_lightgcn.data import train_edges
-from tgl_lightgcn.datasets.adjacency_list import read_edges
+from tgl_lightgcn.datasets.adjacency_list import parse_edges
 from tgl_lightgcn.logs.hetero import build_data
 
 from . import results
@@ -35,7 +35,7 @@ class Given(torch.nn.Module):
 
 
 def load(folder: Path) -> HeteroData:
-    train, test = (read_edges(folder / f"{part}.txt", *_WHOLE) for part in ("train", "test"))
+    train, test = (parse_edges(folder / f"{part}.txt", *_WHOLE) for part in ("train", "test"))
     ids, ends = zip(
         *(row.unique(return_inverse=True) for row in torch.cat([train, test], 1)), strict=True
     )

@@ -97,3 +97,7 @@ def python(*arguments, cwd=None, status=0, **environment):
     )
     assert done.returncode == status, done.stdout[-2000:] + done.stderr[-4000:]
     return done
+
+
+def is_fused(trainer):
+    return type(trainer._steps.step).__name__ == "FusedStep"

@@ -29,15 +29,10 @@ __all__ = [
 ]
 
 # Names load on first use: `--help` needs no torch, and a layer needs no pandas.
-_HOMES = {
-    "BPRLoss": "nn",
+_HOMES = dict.fromkeys(__all__, "nn") | {
     "Config": "config",
     "Graph": "graph",
-    "GraphFilter": "nn",
-    "HeteroLightGCN": "nn",
     "Interactions": "logs.interactions",
-    "LGConv": "nn",
-    "LightGCN": "nn",
     "Recommender": "recommender",
     "Trainer": "training",
     "evaluate": "ranking",

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, and the versioned container that every stored format uses.
+"""Atomic writes, and the versioned container that every stored format uses.
 
 Nothing here loads torch, unless it is given tensors or asked for them.
 """
@@ -173,7 +173,7 @@ def _write_failure(path: StrPath, cause: object) -> str:
 def _scratch_folder(parent: Path) -> Iterator[Path]:
     """A private folder, which also catches the temporary files that libraries make."""
     for other in parent.glob(f"{_SCRATCH}*"):
-        # An empty one may belong to a writer who has yet to lock it.
+        # An empty folder may belong to a writer that has not locked it yet.
         with suppress(OSError):
             if any(other.iterdir()):
                 with _locked(other) as unused:

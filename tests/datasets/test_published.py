@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.support import RATES, python
 from tgl_lightgcn import datasets
 from tgl_lightgcn.datasets import PUBLISHED, AmazonBook, Gowalla, Yelp2018, download
-from tgl_lightgcn.datasets.adjacency_list import read_edges, read_ids
+from tgl_lightgcn.datasets.adjacency_list import parse_edges, parse_ids
 from tgl_lightgcn.datasets.download import blob_id
 
 FILES = {
@@ -143,7 +143,7 @@ def test_a_version_1_processed_file_opens(tiny, tmp_path, monkeypatch):
 def test_the_parser_takes_any_blanks(tmp_path, lines, gap, end):
     (tmp_path / "f").write_bytes("".join(gap.join(map(str, line)) + end for line in lines).encode())
     expected = [[user, item] for user, *items in lines for item in items]
-    assert read_edges(tmp_path / "f", 10, 10).T.tolist() == expected
+    assert parse_edges(tmp_path / "f", 10, 10).T.tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -152,14 +152,14 @@ def test_the_parser_takes_any_blanks(tmp_path, lines, gap, end):
 def test_the_parser_refuses_the_rest_with_file_and_line(tmp_path, line):
     (tmp_path / "train.txt").write_bytes(b"0 1\n\n" + line)
     with pytest.raises(ValueError, match=r"train\.txt, line 3"):
-        read_edges(tmp_path / "train.txt", 10, 10)
+        parse_edges(tmp_path / "train.txt", 10, 10)
 
 
 @pytest.mark.parametrize("text", ["a 0\nb 0", "a 1", "a b 0", "a x"])
 def test_a_wrong_id_list_is_refused(tmp_path, text):
     (tmp_path / "ids.txt").write_text(text)
     with pytest.raises(ValueError, match=r"ids\.txt"):
-        read_ids(tmp_path / "ids.txt")
+        parse_ids(tmp_path / "ids.txt")
 
 
 def linked(source, root):

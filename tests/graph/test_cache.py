@@ -9,7 +9,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 from tests.support import close, undirected
 from tgl_lightgcn import Graph, LGConv, LightGCN
-from tgl_lightgcn.graph import prepare
+from tgl_lightgcn.graph.cache import prepare
 
 CPU = torch.device("cpu")
 WRITES = {

@@ -9,10 +9,15 @@ import pytest
 
 from tests.logs.support import pairs
 from tgl_lightgcn import Interactions
+from tgl_lightgcn.logs.checks import check_continues
 from tgl_lightgcn.logs.ids import Vocabulary
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 FRAME = pd.DataFrame([(u, u + i) for u in range(6) for i in range(3)], columns=["user", "item"])
+
+
+def continues(log, earlier):
+    check_continues(log.columns, log.reading, earlier)
 
 
 def csv(items):
@@ -203,10 +208,10 @@ def test_the_next_log_takes_the_first_ones_columns(read):
     reading = json.loads(json.dumps(read("user_id,parent_asin\n1,P\n").reading))
     day = "user_id,asin,parent_asin\n1,P-red,P\n"
     assert read(day, **reading).item_ids == ["P"]
-    read("user,item\n1,P\n", **reading).check_continues(reading)
+    continues(read("user,item\n1,P\n", **reading), reading)
     for log in (read(day), read("user_id,asin\n1,P-red\n", **reading)):
         with pytest.warns(UserWarning, match="'parent_asin', and this log's from 'asin'"):
-            log.check_continues(reading)
+            continues(log, reading)
 
 
 @pytest.mark.parametrize(("old", "new"), [("007", 7), ("007", "7"), (7, "007")])
@@ -227,4 +232,4 @@ def test_the_next_log_may_be_empty(read, tmp_path):
     logs += [Interactions.from_frame(frame, **first.reading) for frame in (empty, pd.DataFrame())]
     for log in logs:
         assert len(log) == 0 and not len(log.rows.seconds())
-        log.check_continues(first.reading)
+        continues(log, first.reading)

@@ -91,7 +91,7 @@ def test_a_subclass_that_overrides_get_embedding_stays_on_the_kernels():
 @pytest.mark.parametrize("form", ["edges", "learned", "csr"])
 def test_a_device_with_no_sparse_product_takes_message_passing(form, monkeypatch):
     monkeypatch.setattr(fast_path, "SPARSE_PRODUCT_DEVICES", ("cuda",))
-    monkeypatch.setattr(tgl.graph.Matrix, "csr", None)
+    monkeypatch.setattr(tgl.graph.matrix.Matrix, "csr", None)
     agree([], form, every_method)
 
 

@@ -9,7 +9,7 @@ from torch_geometric.nn import HeteroConv, MessagePassing
 
 from tests.support import adjacency, close, normalized, random_edges, same_gradients, undirected
 from tgl_lightgcn import Graph, HeteroLightGCN, LightGCN, kernels
-from tgl_lightgcn.graph import HeteroGraph
+from tgl_lightgcn.graph.hetero import HeteroGraph
 from tgl_lightgcn.nn import fast_path
 
 COUNTS = {"user": 8, "item": 6, "tag": 3}
@@ -79,7 +79,9 @@ def test_numbers_and_gradients_are_those_of_hetero_conv(edges, learned, layout):
     same_gradients(joined(model.get_embedding(edges, x_dict, of_edges)), expected, inputs)
     blocks = {**edges, BUYS: Graph(edges[BUYS], of_edges[BUYS], (8, 6))}
     rows = torch.tensor([13, 2, 16, 2])
-    same_gradients(model.embed(HeteroGraph(blocks, COUNTS, x_dict), rows), expected[rows], inputs)
+    same_gradients(
+        model.embed(HeteroGraph(blocks, COUNTS, x_dict or {}), rows), expected[rows], inputs
+    )
     assert (fast_path.fused_form(model) is not None) == (learned in ("nothing", "edges"))
 
 
@@ -98,7 +100,7 @@ def test_one_mirrored_edge_type_is_the_pair_form(edges):
     model = HeteroLightGCN({"user": 8, "item": 6}, 5, mirror=True, edge_dropout=0.3)
     pair_form = LightGCN((8, 6), 5, embeddings=model.embedding.weight, edge_dropout=0.3)
     graph, found = Graph(edges[BUYS], None, (8, 6)), []
-    graph.context = HeteroGraph({BUYS: Graph(edges[BUYS], None, (8, 6))}, model.num_nodes)
+    graph.context = HeteroGraph({BUYS: Graph(edges[BUYS], None, (8, 6))}, model.num_nodes, {})
     for one in (model, pair_form):
         torch.manual_seed(3)
         found.append(one.embed(graph))

@@ -8,7 +8,7 @@ import pandas as pd
 from tgl_lightgcn import Config, Interactions
 from tgl_lightgcn.logs.ids import Vocabulary
 from tgl_lightgcn.logs.pairs import Pairs
-from tgl_lightgcn.recommender.torch_models import settings
+from tgl_lightgcn.recommender.torch_models import stored_settings
 from tgl_lightgcn.serving.catalogue import Catalogue
 from tgl_lightgcn.serving.history import TARGET, History, sorted_rows
 from tgl_lightgcn.serving.layers import Layers
@@ -82,7 +82,9 @@ def random_snapshot(users=30, items=40, parts=("table", "bias"), seed=0):
         tables=tables,
         friends=friends,
         catalogue=replace(Catalogue.blank(items), titles=[f"Title of {n}." for n in range(items)]),
-        config=settings(Config.preset("fast", embedding_dim=width, epochs=1, validation=0.0)),
+        config=stored_settings(
+            Config.preset("fast", embedding_dim=width, epochs=1, validation=0.0)
+        ),
         reading={"count_repeats": False},
     ).checked()
 

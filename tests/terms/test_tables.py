@@ -71,13 +71,13 @@ def test_a_row_keeps_its_entries_of_most_magnitude():
 
 def test_a_large_catalogue_is_solved_in_bounded_blocks_and_nearly_exactly(monkeypatch):
     seen, sizes, factor = communities(), [], regression.lapack.spotrf
-    monkeypatch.setattr(regression, "SOLVED_AT_ONCE", 66)
+    monkeypatch.setattr(regression, "SOLVED_AT_ONCE", 100)
     monkeypatch.setattr(regression, "FEW_USERS", 100)
     monkeypatch.setattr(
         regression.lapack, "spotrf", lambda a, **k: sizes.append(len(a)) or factor(a, **k)
     )
     found, exact = item_tables(history_of(seen), 120, 120), ridge_regressions(seen)
-    assert len(sizes) == 4 and max(sizes) == 49
+    assert len(sizes) == 3 and max(sizes) == 75
     assert np.linalg.norm(found["regression"] - exact) < 0.15 * np.linalg.norm(exact)
     np.testing.assert_allclose(found["walk"].toarray(), walk_of(seen), atol=1e-5)
 

@@ -9,7 +9,7 @@ import torch
 from tests.support import python
 from tgl_lightgcn import Config
 from tgl_lightgcn import config as config_module
-from tgl_lightgcn.graph import NORMS
+from tgl_lightgcn.graph.matrix import NORMS
 from tgl_lightgcn.nn import alpha
 from tgl_lightgcn.presets import DATASETS, PRESETS
 

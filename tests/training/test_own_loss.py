@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import RATES, close, mirrored, normalized, polynomial
+from tests.support import RATES, close, is_fused, mirrored, normalized, polynomial
 from tests.training.losses import Learned, hinge
 from tests.training.test_trainer import SMALL, backend, fitted, table  # noqa: F401
 from tgl_lightgcn import Config, LightGCN, Trainer, baselines
@@ -62,7 +62,7 @@ def test_the_fused_step_follows_plain_torch(data, name):
         (loss + 0.01 / 2 * l2).backward()
         optimizer.step()
     trainer.train_epoch()
-    assert trainer._steps.is_fused
+    assert is_fused(trainer)
     close(table(trainer), x)
     if own:
         close(ours.margin, theirs.margin)
@@ -77,7 +77,7 @@ def test_autograd_trains_alike(data, name):
         if hooked:
             trainer.model.embedding.weight.register_hook(lambda gradient: gradient)
         trainer.fit(progress=False)
-        assert trainer._steps.is_fused != hooked
+        assert is_fused(trainer) != hooked
         tables.append(table(trainer))
     close(*tables)
 

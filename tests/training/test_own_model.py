@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch_geometric import nn as pyg
 
-from tests.support import RATES, close, mirrored, normalized, polynomial
+from tests.support import RATES, close, is_fused, mirrored, normalized, polynomial
 from tests.training.test_trainer import SMALL, fitted, table, validation_split
 from tgl_lightgcn import Config, LightGCN, Trainer, baselines, evaluate
 from tgl_lightgcn.data import train_edges
@@ -47,7 +47,7 @@ class Terms(LightGCN):
 def test_a_subclass_that_changes_nothing_is_the_built_in_model(data, model, preset):
     config = Config.preset(*preset, epochs=2, seed=3, **SMALL)
     ours, theirs = (fitted(data, config, one)[0] for one in (None, model))
-    assert theirs._steps.is_fused
+    assert is_fused(theirs)
     assert torch.equal(*(next(iter(one.model.state_dict().values())) for one in (ours, theirs)))
     assert evaluate(ours.model, data) == evaluate(theirs.model, data)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch_geometric.transforms import ToUndirected
 
-from tests.support import RATES, adjacency, close, normalized, polynomial, random_edges
+from tests.support import RATES, adjacency, close, is_fused, normalized, polynomial, random_edges
 from tests.training.test_own_model import Named, Terms
 from tests.training.test_trainer import SMALL, backend, fitted, table  # noqa: F401
 from tgl_lightgcn import Config, HeteroLightGCN, LightGCN, Trainer, baselines, evaluate
@@ -70,7 +70,7 @@ def test_an_epoch_follows_plain_torch(rich, way):
         (ranking + 0.1 * l2_penalty(*first[rows])).backward()
         adam.step()
     trainer.train_epoch()
-    assert trainer._steps.is_fused == (way in ("fused", "sparse"))
+    assert is_fused(trainer) == (way in ("fused", "sparse"))
     assert (table(trainer) - own[0]).abs().mean() < 1e-7
     close(projection, own[1])
     final = trainer.model.get_embedding(rich.edge_index_dict, rich.x_dict)

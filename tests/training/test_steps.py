@@ -8,7 +8,7 @@ import torch
 from torch.nn.utils import parametrize
 from torch_geometric import nn as pyg
 
-from tests.support import RATES, close
+from tests.support import RATES, close, is_fused
 from tests.training.test_trainer import SMALL, fitted
 from tgl_lightgcn import Config, LightGCN, Trainer, evaluate
 from tgl_lightgcn.nn import bpr_loss, l2_penalty
@@ -96,7 +96,7 @@ def test_a_change_gives_the_result_of_pygs_model_in_a_plain_loop(
             (loss + getattr(theirs, "penalty", lambda *_: 0)(batch, both)).backward()
             adam.step()
     close(ours.embedding.weight, theirs.embedding.weight)
-    assert trainer._steps.is_fused == (change not in (override, add_penalty, parametrise))
+    assert is_fused(trainer) == (change not in (override, add_penalty, parametrise))
 
 
 def test_a_model_changed_after_the_trainer_was_made_resumes_with_its_adam_state(data, tmp_path):

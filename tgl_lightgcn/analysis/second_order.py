@@ -4,8 +4,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from .._counts import check_count
 from ..data import train_edges
-from ..graph import Matrix, check_count, check_finite, index_vector, propagate
+from ..graph.autograd import propagate
+from ..graph.checks import check_finite, index_vector
+from ..graph.matrix import Matrix
 
 
 def second_order_coefficients(data: HeteroData, user: int) -> Tensor:
@@ -46,9 +49,8 @@ def smoothness(embeddings: Tensor, data: HeteroData) -> dict[str, float]:
     if embeddings.dim() != 2 or len(embeddings) != sum(counts):
         raise ValueError(f"embeddings must be [{sum(counts)}, F], not {list(embeddings.shape)}.")
     check_finite(embeddings, "embeddings")
-    users, items = torch.nn.functional.normalize(embeddings.detach().to(to_items.left)).split(
-        counts
-    )
+    units = torch.nn.functional.normalize(embeddings.detach().to(to_items.left))
+    users, items = units.split(counts)
     return {"user": _smoothness(to_items, users), "item": _smoothness(to_items.t(), items)}
 
 

@@ -4,7 +4,11 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from ..graph import Adjacency, checked_index, inverse_power, prepare, take
+from ..graph.autograd import take
+from ..graph.cache import prepare
+from ..graph.checks import checked_index
+from ..graph.graph import Adjacency
+from ..graph.matrix import inverse_power
 from ..training import Batch
 from .table import TableModel
 
@@ -47,9 +51,8 @@ class GRMF(TableModel):
         """The term's mean over the batch's positive pairs."""
         table, (num_users, num_items) = self.embedding.weight, self.num_nodes
         user = checked_index(batch.user, num_users, "batch.user")
-        rows = torch.cat(
-            [user, checked_index(batch.positive, num_items, "batch.positive") + num_users]
-        )
+        item = checked_index(batch.positive, num_items, "batch.positive")
+        rows = torch.cat([user, item + num_users])
         ends = take(table, rows)
         if self.normalize:
             graph = prepare(edge_index, edge_weight, self.num_nodes, table.device)

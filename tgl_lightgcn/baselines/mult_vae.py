@@ -9,7 +9,10 @@ from torch.nn import Dropout, Linear, Sequential, Tanh
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
-from ..graph import Adjacency, check_count, check_sides, index_vector, prepare
+from .._counts import check_count
+from ..graph.cache import prepare
+from ..graph.checks import check_sides, index_vector
+from ..graph.graph import Adjacency
 
 
 class MultVAE(torch.nn.Module):
@@ -71,9 +74,8 @@ class MultVAE(torch.nn.Module):
     ) -> Iterator[Tensor]:
         """The loss of each batch of users, in random order."""
         rows_of = self._rows(edge_index, edge_weight)
-        for users in torch.randperm(self.num_nodes[0], device=self.steps.device).split(
-            self.batch_size
-        ):
+        order = torch.randperm(self.num_nodes[0], device=self.steps.device)
+        for users in order.split(self.batch_size):
             rows = rows_of(users)
             logits, divergence = self(rows)
             beta = self.beta * (self.steps / self.anneal_steps).clamp(max=1)
@@ -105,9 +107,7 @@ class MultVAE(torch.nn.Module):
         seen = prepare(edge_index, edge_weight, self.num_nodes, like.device).by_source()
 
         def rows_of(users: Tensor) -> Tensor:
-            rows = kernels.dense_rows(
-                seen, index_vector(users, seen.num_rows, "users", like.device)
-            )
-            return rows.to(like.dtype).contiguous()
+            users = index_vector(users, seen.num_rows, "users", like.device)
+            return kernels.dense_rows(seen, users).to(like.dtype).contiguous()
 
         return rows_of

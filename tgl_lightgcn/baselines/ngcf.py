@@ -8,7 +8,9 @@ from torch import Tensor
 from torch.nn import Dropout, Identity, LeakyReLU, Linear, ModuleList
 from torch_geometric.typing import OptTensor
 
-from ..graph import Adjacency, check_count, prepare
+from .._counts import check_count
+from ..graph.cache import prepare
+from ..graph.graph import Adjacency
 from ..nn import LGConv
 from .table import TableModel
 
@@ -67,9 +69,8 @@ class NGCFConv(LGConv):
         """Run the layer."""
         sent = x * self.node_dropout(torch.ones_like(x[..., :1])) if self.node_dropout.p else x
         received = super().forward(sent, edge_index, edge_weight)
-        return self.message_dropout(
-            self.activation(self.lin1(x + received) + self.lin2(x * received))
-        )
+        out = self.activation(self.lin1(x + received) + self.lin2(x * received))
+        return self.message_dropout(out)
 
 
 class NGCF(TableModel):

@@ -3,7 +3,8 @@
 import torch
 from torch.nn import Embedding
 
-from ..graph import check_count, check_sides
+from .._counts import check_count
+from ..graph.checks import check_sides
 
 
 class TableModel(torch.nn.Module):

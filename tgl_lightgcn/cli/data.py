@@ -13,12 +13,9 @@ from .output import facts_text, show
 from .parser import command, flag, one_of, section, switch, whole
 
 _ROLES = ("user", "item", "rating", "time", "weight", "event")
-_ROW_OPTIONS = ("target", "missing", "min_rating", "count_repeats", "core")
-_FILE_OPTIONS = ("format", "columns", "encoding", "time_format")
+_OPTIONS = "target missing min_rating count_repeats core format columns encoding time_format"
 # For each argument of Interactions.read, the name of its flag.
-_FLAGS = {role: f"{role}_column" for role in _ROLES} | {
-    name: name for name in _ROW_OPTIONS + _FILE_OPTIONS
-}
+_FLAGS = {role: f"{role}_column" for role in _ROLES} | {name: name for name in _OPTIONS.split()}
 
 READING = section(
     "reading FILE",
@@ -42,9 +39,7 @@ DATA = (
     flag("--root", "DIR", "the data set's folder (default: data/NAME)", type=Path),
     READING,
 )
-ITEMS_FILE = flag(
-    "--items-file", "FILE", "a table of items with a title, tags or a vector", type=Path
-)
+ITEMS_FILE = flag("--items-file", "FILE", "items with a title, tags or a vector", type=Path)
 
 
 @command(*DATA)

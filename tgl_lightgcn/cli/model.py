@@ -118,9 +118,8 @@ def recommend(options: Namespace) -> None:
 def related(options: Namespace) -> None:
     """List what goes with each item."""
     recommender = _open(options)
-    _emit(
-        options, recommender, recommender.related_items(options.item, options.k, **_rules(options))
-    )
+    table = recommender.related_items(options.item, options.k, **_rules(options))
+    _emit(options, recommender, table)
 
 
 @command(

@@ -37,10 +37,8 @@ MAX_PAIRS = 10_000
 Id = str | int
 IdList = Annotated[list[Id], BeforeValidator(lambda ids: ids if isinstance(ids, list) else [ids])]
 Asked = Annotated[IdList, Field(min_length=1, max_length=MAX_IDS)]
-Cart = (
-    Annotated[IdList, Field(max_length=MAX_IDS)]
-    | Annotated[dict[str, float], Field(max_length=MAX_IDS)]
-)
+_SHORT = Field(max_length=MAX_IDS)
+Cart = Annotated[IdList, _SHORT] | Annotated[dict[str, float], _SHORT]
 PerUser = dict[str, IdList]
 
 
@@ -173,9 +171,7 @@ def make_app(model: WatchedModel, writable: bool = False) -> FastAPI:
 
     def edit(change: Callable[[Recommender], object]) -> Response:
         if not writable:
-            raise HTTPException(
-                403, "This server does not change its model. Start it with --writable."
-            )
+            raise HTTPException(403, "This server is read-only. Start it with --writable.")
         model.edit(change)
         return blocked()
 

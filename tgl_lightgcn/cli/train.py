@@ -12,6 +12,7 @@ from typing import Any
 
 import tgl_lightgcn as tgl
 
+from .._storage import editing
 from ..config import Config
 from ..datasets import PUBLISHED
 from ..presets import METHODS, PRESETS
@@ -70,7 +71,9 @@ def _settings(default_preset: str) -> Flag:
 def train(options: Namespace) -> None:
     """Train a model. With no FILE or --dataset, use synthetic data."""
     from .. import baselines, training  # noqa: PLC0415
+    from ..recommender.comparison import HeldOut  # noqa: PLC0415
     from ..recommender.defaults import config_for  # noqa: PLC0415
+    from ..recommender.devices import DeviceRanker  # noqa: PLC0415
     from ..recommender.summary import baseline_warning, describe_terms  # noqa: PLC0415
 
     if options.model not in (None, *baselines.MODELS):
@@ -79,9 +82,7 @@ def train(options: Namespace) -> None:
     for source in (options.file, options.items_file, options.friends_file):
         refuse_overwriting(source, options.out, options.plot)
     preset = options.preset or _default_preset(options)
-    name = (
-        options.model or dict(options.set).get("model") or PRESETS[preset].get("model", "lightgcn")
-    )
+    name = options.model or (PRESETS[preset] | dict(options.set)).get("model", "lightgcn")
     own = baselines.settings_of(name) if name != "lightgcn" else {}
     options.model_settings = {key: value for key, value in options.set if key in own}
     options.set = [(key, value) for key, value in options.set if key not in own]
@@ -96,7 +97,15 @@ def train(options: Namespace) -> None:
             log, test = log.split(**split, seed=config.seed, keep_repeats=options.keep_repeats)
         if "use_times" not in dict(options.set):
             config = config_for(log, config)
-        history, comparison, terms = _fit(options, name, config, log, test, first, group)
+        recommender = _fit(options, name, config, log)
+        if options.out and first:
+            with editing(options.out):
+                recommender.save(options.out)
+        snapshot, history, terms = recommender.snapshot, recommender.history, recommender.terms
+        comparison = snapshot.validation or {}
+        if test is not None:
+            ranker = DeviceRanker(snapshot, config.device)
+            comparison = HeldOut.of_log(ranker, test, not options.keep_repeats, group).compare()
     if not first:
         return
     if options.plot:
@@ -172,45 +181,19 @@ def _config(options: Namespace, preset: str) -> Config:
 
 
 def _fit(
-    options: Namespace,
-    name: str,
-    config: Config,
-    log: "tgl.Interactions",
-    test: "tgl.Interactions | None",
-    first: bool,
-    group: Any,
-) -> tuple[list[dict[str, Any]], dict[str, Any], dict[str, Any]]:
-    """Train and save. Returns the history, the comparison with baselines, and the terms."""
+    options: Namespace, name: str, config: Config, log: "tgl.Interactions"
+) -> "tgl.Recommender":
     from .. import baselines  # noqa: PLC0415
-    from .._storage import editing  # noqa: PLC0415
     from ..data import Edges  # noqa: PLC0415
-    from ..ranking.models import Embeds, implements  # noqa: PLC0415
-    from ..recommender import comparison, devices, fitting, from_logs  # noqa: PLC0415
 
-    how: dict[str, Any] = {"checkpoint": options.checkpoint, "progress": not options.quiet}
-    model: Any = None
+    model = None
     if name != "lightgcn":
         edges = Edges.from_pairs(log.rows.to_pairs(), len(log.rows.items))
         model = baselines.build(name, edges, config, **options.model_settings)
-    unseen = not options.keep_repeats
-    servable = model is None or implements(model, Embeds)
-    if servable:
-        how |= {"items": read_table(options.items_file), "seconds": options.seconds}
-        how["friends"] = read_table(options.friends_file, "user")
-        recommender = tgl.Recommender.fit(log, config, model=model, **how)
-        if options.out and first:
-            with editing(options.out):
-                recommender.save(options.out)
-        snapshot, history = recommender.snapshot, recommender.history
-    elif options.out or options.seconds or options.items_file or options.friends_file:
-        flags = "--out, --seconds, --items-file and --friends-file"
-        raise ValueError(f"{name} has no vectors to serve. Leave out {flags} to compare it.")
-    else:
-        snapshot, history, _ = fitting.fit(from_logs.untrained(log), config, model, **how)
-    if test is None:
-        return history, snapshot.validation or {}, snapshot.chosen
-    ranker = devices.DeviceRanker(snapshot, config.device)
-    return history, comparison.Test.of_log(ranker, test, unseen, group).compare(), snapshot.chosen
+    items, friends = read_table(options.items_file), read_table(options.friends_file, "user")
+    how = {"seconds": options.seconds, "checkpoint": options.checkpoint}
+    how["progress"] = not options.quiet
+    return tgl.Recommender.fit(log, config, model=model, items=items, friends=friends, **how)
 
 
 @contextmanager

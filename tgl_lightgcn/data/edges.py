@@ -8,7 +8,8 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.typing import EdgeType
 
-from ..graph import Graph, check_finite
+from ..graph import Graph
+from ..graph.checks import check_finite
 from ..logs.hetero import read_edges
 from ..logs.pairs import Pairs
 from ..logs.splits import hold_out_random
@@ -27,12 +28,8 @@ class Edges(NamedTuple):
     @classmethod
     def from_pairs(cls, pairs: Pairs, num_items: int) -> "Edges":
         """The torch view of a pair table. Its weights and times share that table's memory."""
-        index, weight, time = (
-            None if part is None else torch.from_numpy(part)
-            for part in (pairs.edge_index(), pairs.weight, pairs.time)
-        )
-        assert index is not None
-        return cls(index, weight, (len(pairs), num_items), time)
+        weight, time = (x if x is None else torch.from_numpy(x) for x in (pairs.weight, pairs.time))
+        return cls(torch.from_numpy(pairs.edge_index()), weight, (len(pairs), num_items), time)
 
     def graph(self) -> Graph:
         return Graph(self.pairs, self.weight, self.num_nodes)
@@ -43,9 +40,6 @@ class Edges(NamedTuple):
 
     def where(self, mask: Tensor) -> "Edges":
         return self._map(lambda part: part[..., mask])
-
-    def clone(self) -> "Edges":
-        return self._map(torch.clone)
 
     def narrow(self, mask: Tensor | None = None) -> "Edges":
         """An int32 copy of the edges that ``mask`` marks, or of all, with no large temporary."""
@@ -76,9 +70,7 @@ class Edges(NamedTuple):
         return torch.from_numpy(held).to(self.pairs.device)
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> "Edges":
-        weight, time = (
-            part if part is None else function(part) for part in (self.weight, self.time)
-        )
+        weight, time = (x if x is None else function(x) for x in (self.weight, self.time))
         return Edges(function(self.pairs), weight, self.num_nodes, time)
 
 

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from ..graph import EdgeType, Graph, HeteroGraph, block_nodes, check_finite, first_rows
+from ..graph import Graph
+from ..graph.checks import check_finite
+from ..graph.hetero import EdgeType, HeteroGraph, block_nodes, first_rows
 from ..logs.hetero import RATED_BY, RATES
 from ..nn import HeteroLightGCN
 from ..nn.calling import Wrapper
@@ -99,7 +101,7 @@ class SideData:
         return replace(self, edge_values=values, edges=edges)
 
     def graph(self, whole: Edges, held: Tensor | None = None) -> Graph:
-        """The user to item graph without the edges that ``held`` marks. It carries all else."""
+        """The user to item graph without the ``held`` edges. Its context is the side data."""
         train = whole.narrow(None if held is None else ~held)
         graph = Graph(
             train.pairs, train.weight, train.num_nodes, **self.edge_values, _owns_index=True
@@ -139,11 +141,9 @@ def _feature_types(data: HeteroData) -> list[str]:
 
 
 def _features(data: HeteroData, kind: str) -> Tensor:
-    x, name = data[kind].x.detach(), f"data[{kind!r}].x"
-    if x.dim() != 2 or len(x) != data[kind].num_nodes:
-        raise ValueError(
-            f"{name} must have shape [{data[kind].num_nodes}, F], not {list(x.shape)}."
-        )
+    x, count, name = data[kind].x.detach(), data[kind].num_nodes, f"data[{kind!r}].x"
+    if x.dim() != 2 or len(x) != count:
+        raise ValueError(f"{name} must have shape [{count}, F], not {list(x.shape)}.")
     check_finite(x if x.layout == torch.strided else x.to_sparse_coo().coalesce().values(), name)
     return x
 

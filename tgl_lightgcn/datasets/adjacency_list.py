@@ -8,15 +8,13 @@ import torch
 from torch import Tensor
 
 
-def read_edges(path: Path, num_users: int, num_items: int) -> Tensor:
+def parse_edges(path: Path, num_users: int, num_items: int) -> Tensor:
     """``[2, edges]`` from lines of whole numbers that count from 0."""
     users, counts, items = [], [], []
     for place, fields in _lines(path):
         user, *seen = _numbers(fields, place)
-        for kind, largest, count in (
-            ("user", user, num_users),
-            ("item", max(seen or [0]), num_items),
-        ):
+        limits = ("user", user, num_users), ("item", max(seen or [0]), num_items)
+        for kind, largest, count in limits:
             if largest >= count:
                 raise ValueError(f"{place}: {kind} {largest} is not among the {count} {kind}s.")
         users.append(user)
@@ -27,7 +25,7 @@ def read_edges(path: Path, num_users: int, num_items: int) -> Tensor:
     return torch.from_numpy(np.stack([np.repeat(users, counts), np.concatenate(items)]))
 
 
-def read_ids(path: Path) -> list[str]:
+def parse_ids(path: Path) -> list[str]:
     """The original ids, in the order of their numbers, from ``org_id remap_id`` lines."""
     ids: dict[int, str] = {}
     for place, fields in _lines(path):

@@ -14,7 +14,7 @@ from torch_geometric.data import HeteroData, InMemoryDataset
 from .._storage import StrPath
 from ..logs.hetero import build_data
 from . import processed
-from .adjacency_list import read_edges, read_ids
+from .adjacency_list import parse_edges, parse_ids
 from .download import blob_id, fetch
 
 Transform = Callable[[HeteroData], HeteroData] | None
@@ -95,9 +95,9 @@ class PublishedDataset(InMemoryDataset):
 
     def _read(self) -> HeteroData:
         paths = [Path(raw) for raw in self.raw_paths]
-        users, items = read_ids(paths[2]), read_ids(paths[3])
+        users, items = parse_ids(paths[2]), parse_ids(paths[3])
         self._check_counts({2: len(users), 3: len(items)})
-        train, test = (read_edges(path, len(users), len(items)) for path in paths[:2])
+        train, test = (parse_edges(path, len(users), len(items)) for path in paths[:2])
         self._check_counts({0: train.size(1), 1: test.size(1)})
         return build_data(users, items, train, test=test)
 

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import HeteroData, InMemoryDataset
 
+from .._counts import check_count
 from ..data import Edges
-from ..graph import check_count
 from ..logs.hetero import build_data
 
 GENRES = "jazz rock folk soul punk opera techno blues reggae metal disco salsa".split()  # noqa: SIM905

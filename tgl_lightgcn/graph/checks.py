@@ -5,14 +5,14 @@ operator, so that compiled and scripted code makes the check too.
 """
 
 import math
-import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-MAX_NODES = 2**31 - 1  # kernels hold node indices in 32 bits
+from .._counts import check_count
+
 NumNodes = int | tuple[int, int]
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
@@ -31,18 +31,6 @@ def is_eager() -> bool:
 def has_tangent(tensor: Tensor | None) -> bool:
     """Whether forward-mode differentiation follows this tensor."""
     return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
-
-
-def check_count(value: Any, name: str, least: int = 0, most: int = MAX_NODES) -> int:
-    """``value`` as an int, if it is a whole number from ``least`` to ``most``."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    count = operator.index(value)
-    if count < least:
-        raise ValueError(f"{name} must be at least {least}, not {count}.")
-    if count > most:
-        raise ValueError(f"{name} is {count:,}, and at most {most:,} is supported.")
-    return count
 
 
 def check_nodes(num_nodes: Any) -> NumNodes:

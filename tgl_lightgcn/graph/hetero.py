@@ -1,6 +1,7 @@
 """Several node types and edge types, as blocks of one matrix over one table."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -24,16 +25,13 @@ class Block(NamedTuple):
     weight: float | Tensor
 
 
+@dataclass(eq=False)
 class HeteroGraph:
     """A graph for each edge type, and the features of some node types."""
 
-    def __init__(
-        self,
-        blocks: Mapping[EdgeType, Graph],
-        num_nodes: Mapping[str, int],
-        x_dict: Mapping[str, Tensor] | None = None,
-    ) -> None:
-        self.blocks, self.num_nodes, self.x_dict = dict(blocks), dict(num_nodes), dict(x_dict or {})
+    blocks: dict[EdgeType, Graph]
+    num_nodes: dict[str, int]
+    x_dict: Mapping[str, Tensor]
 
     def to(self, device: torch.device | str | int) -> "HeteroGraph":
         """The same graph and features on ``device``."""

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch_geometric.typing import OptTensor
 
+from .._counts import check_count
 from ..kernels import Csr, backend, dropout_factors
 from .checks import (
     NumNodes,
-    check_count,
     check_degrees,
     check_finite,
     check_index,
@@ -44,7 +44,7 @@ def _cached(method: _Method) -> _Method:
 
 
 class Prepared:
-    """The inside of a :class:`Graph`. Callers must not change its tensors, or those it returns.
+    """The private data of a :class:`Graph`. Callers must not change any of its tensors.
 
     ``given_degrees`` replace the graph's own in the normalisation. ``flip`` reverses the edges.
     """
@@ -227,10 +227,8 @@ class Prepared:
         """The weights and the degrees, once they are known to suit this normalisation."""
         if powers is None and self.given_degrees is not None:
             raise ValueError("A Graph's degree cannot apply with normalize=False. Leave one out.")
-        weight, both = (
-            None if self.weight is None else self.weight.to(dtype),
-            self.degrees(flip, dtype),
-        )
+        weight = None if self.weight is None else self.weight.to(dtype)
+        both = self.degrees(flip, dtype)
         if weight is not None:
             check_finite(weight, "edge_weight")
             if powers is not None:

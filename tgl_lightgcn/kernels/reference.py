@@ -7,19 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import cosine_losses
-from .csr import (
-    BETA1,
-    BETA2,
-    EPSILON,
-    HASH_FIRST,
-    HASH_SECOND,
-    HASH_STEP,
-    Adam,
-    Csr,
-    Rows,
-    index_dtype,
-)
+from . import cosine_losses, csr
+from .csr import BETA1, BETA2, EPSILON, HASH_STEP, Adam, Csr, Rows, index_dtype
 
 BLOCK_ELEMENTS = 1 << 22  # the most that a temporary of scores or gathered rows holds
 
@@ -294,7 +283,7 @@ def to_torch(a: Csr) -> Tensor:
 
 def _hash(bits: Tensor) -> Tensor:
     """MurmurHash3's finaliser on the low 32 bits."""
-    for shift, factor in ((16, HASH_FIRST), (13, HASH_SECOND), (16, 1)):
+    for shift, factor in csr.HASH_ROUNDS:
         bits = bits & 0xFFFFFFFF
         bits = (bits ^ (bits >> shift)) * factor
     return bits

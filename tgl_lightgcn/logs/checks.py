@@ -1,4 +1,4 @@
-"""Checks of what was read, whatever the format. Each names the cause and what settles it."""
+"""Checks of what was read, whatever the format. Each names the cause and the remedy."""
 
 import re
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .ids import Vocabulary
-from .read.columns import listed, plain
+from .read.columns import IDS, bare_name, listed
 from .rows import Rows
 from .values import distinct, spread, warn
 
@@ -24,11 +24,8 @@ _SAMPLE = 1000
 def check_ids(vocabulary: Vocabulary, column: Any, missing_is_named: bool) -> None:
     """Refuse ids that are lists or objects, and warn of others that do not look like ids."""
     # Most ids are letters and digits with a digit last, and need no closer look.
-    texts = [
-        x
-        for x in vocabulary.ids.tolist()
-        if type(x) is str and not (x.isalnum() and x[-1].isdigit())
-    ]
+    ids = vocabulary.ids.tolist()
+    texts = [x for x in ids if type(x) is str and not (x.isalnum() and x[-1].isdigit())]
     sample = [str(one) for one in vocabulary.ids[:: max(1, len(vocabulary) // _SAMPLE)]]
     closed = [one for one in texts if one[0] in "[{" and one[-1] in "]}"]
     mostly_closed = len(closed) > len(vocabulary) / 2
@@ -76,10 +73,8 @@ def check_degrees(rows: Rows, columns: dict[str, Any]) -> None:
             "each id a row of its own."
         )
     item_degrees = np.bincount(pairs.item[:: max(1, len(pairs.item) >> 22)])  # of a sample
-    for role, ids, degrees in (
-        ("user", rows.users, pairs.degrees()),
-        ("item", rows.items, item_degrees),
-    ):
+    sides = ("user", rows.users, pairs.degrees()), ("item", rows.items, item_degrees)
+    for role, ids, degrees in sides:
         second, most = np.partition(np.append(degrees, [0, 0]), -2)[-2:]
         if most >= 30 and most > 5 * second:
             warn(
@@ -99,7 +94,7 @@ def check_unused_times(header: list[Any]) -> None:
 
 def check_unnamed_events(kinds: list[str], name: Any) -> None:
     # A column called "type" may just as well describe the item.
-    likely = plain(name) != "type" or any(map(_EVENT_WORD.search, kinds))
+    likely = bare_name(name) != "type" or any(map(_EVENT_WORD.search, kinds))
     if 1 < len(kinds) <= MOST_KINDS and likely:
         warn(
             f"The column {name!r} has the kinds of event {listed(kinds)}, and all count the same. "
@@ -129,6 +124,23 @@ def check_test_part(train: Rows, test: Rows) -> None:
         )
     elif repeats := train.to_pairs().search(known.to_pairs())[1].sum():
         warn(f"{repeats:,} test pairs are training pairs too, and count as seen.")
+
+
+def check_continues(columns: dict[str, Any], reading: dict[str, Any], earlier: Any) -> None:
+    """Warn if a log's ``columns`` and ``reading`` do not fit an ``earlier`` log's reading."""
+    first = earlier.get("first_columns", {})
+    for role in IDS:
+        guessed = columns.get(role, role) if role not in reading else role
+        if role in first and bare_name(guessed) not in (role, bare_name(first[role])):
+            warn(
+                f"The model's {role}s are from the column {first[role]!r}, and this log's from "
+                f"{guessed!r}. If that is right, name it with {role}= (--{role}-column)."
+            )
+    if "event" in first and "event" not in columns:
+        warn(
+            f"The model has kinds of event, from the column {first['event']!r}. This log was "
+            "read without target=, so each of its rows counts as a target."
+        )
 
 
 def _count_parts(text: str) -> int:

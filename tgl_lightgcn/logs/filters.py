@@ -2,16 +2,19 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
+from .._counts import check_count
 from . import checks
 from .ids import encode
-from .read.columns import listed
+from .read.columns import IDS, Roles, listed
 from .rows import Rows, compact
 from .times import Times
 from .values import Floats, Mask, distinct, numbers, refuse, spread, warn
@@ -39,6 +42,32 @@ class Filters(NamedTuple):
     core: int
     target: list[Any] | None
     missing: list[Any] | None
+
+
+def frame_table(frame: pd.DataFrame, roles: Roles, time_format: str | None) -> Table:
+    """The columns of ``frame`` that have a role."""
+    if frame.columns.empty and roles.may_be_empty:
+        given = {role: name for role, name in roles.named.items() if name}
+        names = {role: role for role in roles.needed} | dict(roles.first or {}) | given
+        frame = pd.DataFrame(columns=list({*names.values()}))
+    chosen = roles.choose(list(frame.columns))
+    cells = frame[list(chosen.values())].set_axis(list(chosen), axis=1).reset_index(drop=True)
+    times = Times(chosen["time"], cells.pop("time"), time_format) if "time" in chosen else None
+    return Table(cells, times, chosen, list(frame.columns), Counter())
+
+
+def as_texts(values: Any) -> list[str] | None:
+    """An option that takes one value or several, as a list of text."""
+    return None if values is None else list(map(str, values if is_list_like(values) else [values]))
+
+
+def roles_for(named: dict[str, Any], filters: Filters, first: Mapping[str, str] | None) -> Roles:
+    """The columns to look for. This also checks the options, before a large file is read."""
+    check_count(filters.core, "core")
+    if named["event"] is not None and filters.target is None:
+        raise ValueError("event= needs target= (--target): the kind to predict, such as 'buy'.")
+    needs = {"rating": filters.min_rating, "event": filters.target}
+    return Roles(named, (*IDS, *(role for role in needs if needs[role] is not None)), first)
 
 
 def select_rows(
@@ -96,10 +125,8 @@ def select_rows(
         leave_out("weight of 0", weight == 0)
     if gaps := [f"{n:,} with {why}" for why, n in left_out.items() if n and why.startswith("no ")]:
         warn(f"Rows left out: {', '.join(gaps)}.")
-    every, used = (
-        Rows(users, items, user, item, None, times, count_repeats),
-        np.any([kept, *others.values()], 0),
-    )
+    every = Rows(users, items, user, item, None, times, count_repeats)
+    used = np.any([kept, *others.values()], 0)
     if core > 1:
         inside = _in_core(every, kept, core)
         left_out[f"outside the {core}-core"] = int(np.count_nonzero(used & ~inside))

@@ -9,6 +9,8 @@ from torch_geometric import EdgeIndex
 from torch_geometric.data import HeteroData
 from torch_geometric.typing import EdgeType
 
+from ..graph.checks import check_index, check_pairs
+
 RATES = ("user", "rates", "item")
 RATED_BY = ("item", "rated_by", "user")
 
@@ -79,12 +81,14 @@ def read_edges(
             else f"data[{edge_type}] needs an {name} of training edges."
         )
     user, _, item = edge_type
-    num_users, num_items = (
-        data[kind].num_nodes if kind in data.node_types else None for kind in (user, item)
-    )
+    counts = (data[kind].num_nodes if kind in data.node_types else None for kind in (user, item))
+    num_users, num_items = counts
     if num_users is None or num_items is None:
         raise ValueError(f"Set data[{user!r}].num_nodes and data[{item!r}].num_nodes.")
-    index = _checked_index(store[name], (num_users, num_items), name)
+    check_pairs(index := store[name], name)
+    index = index.as_tensor() if isinstance(index, EdgeIndex) else index
+    check_index(index[0], num_users, f"{name}[0]")
+    check_index(index[1], num_items, f"{name}[1]")
     if test and "edge_label" in store:
         index = index[:, store.edge_label > 0]
     weight = None if test else store.get("edge_weight")
@@ -95,23 +99,3 @@ def read_ids(data: HeteroData, edge_type: EdgeType | None = None) -> list[Sequen
     """The users' and the items' own ids, or else their positions."""
     stores = (data[node_type] for node_type in find_edge_type(data, edge_type)[::2])
     return [store.get("ids", range(store.num_nodes)) for store in stores]
-
-
-def _checked_index(index: Any, num_nodes: tuple[int, int], name: str) -> Tensor:
-    if not isinstance(index, Tensor):
-        raise TypeError(f"{name} must be a [2, n] tensor, not a {type(index).__name__}.")
-    if index.is_floating_point() or index.dtype == torch.bool:
-        raise ValueError(f"{name} must have an integer dtype, not {index.dtype}. Use .long().")
-    if index.dim() != 2 or index.size(0) != 2:
-        raise ValueError(
-            f"{name} must have shape [2, n], not {list(index.shape)}. Transpose a list of pairs."
-        )
-    index = index.as_tensor() if isinstance(index, EdgeIndex) else index
-    for side, count in enumerate(num_nodes if index.numel() else ()):
-        low, high = (int(end) for end in torch.aminmax(index[side]))
-        if low < 0 or high >= count:
-            raise IndexError(
-                f"{name}[{side}] holds the index {low if low < 0 else high}, out of range for "
-                f"{count} nodes. Users and items each count from 0."
-            )
-    return index

@@ -89,7 +89,7 @@ def encode(
     return positions[codes], Vocabulary(map(int, known) if integers else known)
 
 
-def given(ids: Iterable[Any], count: int, name: str) -> Vocabulary:
+def checked_ids(ids: Iterable[Any], count: int, name: str) -> Vocabulary:
     """The vocabulary of ``count`` ids that a user supplied."""
     vocabulary = Vocabulary(ids)
     if len(vocabulary) != count or len(vocabulary.position) != count:

@@ -1,22 +1,19 @@
 """Who used what, in your own ids."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_list_like
 
 from . import checks, splits
-from .filters import Filters, Table, select_rows
-from .ids import given
-from .read.columns import IDS, Roles, plain
+from .filters import Filters, Table, as_texts, frame_table, roles_for, select_rows
+from .ids import checked_ids
+from .read.columns import Roles
 from .read.paths import Paths, as_list
 from .rows import Rows, compact
-from .times import Times
-from .values import Mask, warn
+from .values import Mask
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -102,14 +99,14 @@ class Interactions:
                 ``Recommender.reading`` passes them. They are taken where the file has them, and
                 the log may be empty.
         """
-        from .read.files import Spelling, read_log  # noqa: PLC0415
+        from .read.files import FileOptions, read_log  # noqa: PLC0415
 
         named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
-        filters = Filters(min_rating, count_repeats, core, _listed(target), _listed(missing))
-        roles = _roles({**named, "event": event}, filters, first_columns)
+        filters = Filters(min_rating, count_repeats, core, as_texts(target), as_texts(missing))
+        roles = roles_for({**named, "event": event}, filters, first_columns)
         paths, names = as_list(path), None if columns is None else list(columns)
-        table = read_log(paths, roles, Spelling(format, names, encoding, time_format))
-        table = table or _frame_table(pd.DataFrame(), roles, time_format)
+        table = read_log(paths, roles, FileOptions(format, names, encoding, time_format))
+        table = table or frame_table(pd.DataFrame(), roles, time_format)
         try:
             return cls._from_table(table, roles, filters, columns=names, time_format=time_format)
         except ValueError as error:
@@ -138,9 +135,9 @@ class Interactions:
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"frame must be a pandas DataFrame, not a {type(frame).__name__}.")
         named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
-        filters = Filters(min_rating, count_repeats, core, _listed(target), _listed(missing))
-        roles = _roles({**named, "event": event}, filters, first_columns)
-        table = _frame_table(frame, roles, time_format)
+        filters = Filters(min_rating, count_repeats, core, as_texts(target), as_texts(missing))
+        roles = roles_for({**named, "event": event}, filters, first_columns)
+        table = frame_table(frame, roles, time_format)
         return cls._from_table(table, roles, filters, time_format=time_format)
 
     @classmethod
@@ -257,22 +254,6 @@ class Interactions:
             test.left_out = {"repeat of a training pair": split.repeats}
         return train, test
 
-    def check_continues(self, reading: Mapping[str, Any] | None) -> None:
-        """Warn if this log was read in a way that does not fit the first log's ``reading``."""
-        first = (reading or {}).get("first_columns", {})
-        for role in IDS:
-            guessed = self.columns.get(role, role) if role not in self.reading else role
-            if role in first and plain(guessed) not in (role, plain(first[role])):
-                warn(
-                    f"The model's {role}s are from the column {first[role]!r}, and this log's from "
-                    f"{guessed!r}. If that is right, name it with {role}= (--{role}-column)."
-                )
-        if "event" in first and "event" not in self.columns:
-            warn(
-                f"The model has kinds of event, from the column {first['event']!r}. This log was "
-                "read without target=, so each of its rows counts as a target."
-            )
-
     @property
     def user_ids(self) -> list[Any]:
         """The users, in the order of their positions in :meth:`to_hetero_data`."""
@@ -342,45 +323,12 @@ class Interactions:
 
     @classmethod
     def _from_pairs(
-        cls,
-        pairs: Any,
-        weight: Any,
-        counts: Sequence[int],
-        users: Iterable[Any],
-        items: Iterable[Any],
+        cls, pairs: Any, weight: Any, counts: Sequence[int], users: Any, items: Any
     ) -> "Interactions":
         if weight is not None:
             weight = weight.astype(np.float64).reshape(-1)
             if not (np.isfinite(weight) & (weight >= 0)).all():
                 raise ValueError("edge_weight must be finite, and not negative.")
-        ids = given(users, counts[0], "user_ids"), given(items, counts[1], "item_ids")
+        ids = checked_ids(users, counts[0], "user_ids"), checked_ids(items, counts[1], "item_ids")
         user, item = pairs.astype(np.int64)
         return cls(Rows(*ids, user, item, weight))
-
-
-def _frame_table(frame: pd.DataFrame, roles: Roles, time_format: str | None) -> Table:
-    if frame.columns.empty and roles.may_be_empty:
-        given = {role: name for role, name in roles.named.items() if name}
-        names = {role: role for role in roles.needed} | dict(roles.first or {}) | given
-        frame = pd.DataFrame(columns=list({*names.values()}))
-    chosen = roles.choose(list(frame.columns))
-    cells = frame[list(chosen.values())].set_axis(list(chosen), axis=1).reset_index(drop=True)
-    times = Times(chosen["time"], cells.pop("time"), time_format) if "time" in chosen else None
-    return Table(cells, times, chosen, list(frame.columns), Counter())
-
-
-def _listed(values: Any) -> list[str] | None:
-    """An option that takes one value or several, as a list of text."""
-    return None if values is None else list(map(str, values if is_list_like(values) else [values]))
-
-
-def _roles(named: dict[str, Any], filters: Filters, first: Mapping[str, str] | None) -> Roles:
-    """The columns to look for. This also checks the options, before a large file is read."""
-    if isinstance(filters.core, bool) or not hasattr(filters.core, "__index__"):
-        raise TypeError(f"core must be a whole number, not {filters.core!r}.")
-    if filters.core < 0:
-        raise ValueError(f"core must be at least 0, not {filters.core}.")
-    if named["event"] is not None and filters.target is None:
-        raise ValueError("event= needs target= (--target): the kind to predict, such as 'buy'.")
-    needs = {"rating": filters.min_rating, "event": filters.target}
-    return Roles(named, (*IDS, *(role for role in needs if needs[role] is not None)), first)

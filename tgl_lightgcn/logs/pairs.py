@@ -119,27 +119,21 @@ class Pairs:
         position = ours.searchsorted(theirs)
         return position, np.append(ours, -1)[position] == theirs
 
-    def merge(self, new: "Pairs", count_repeats: bool) -> "Pairs":
-        """Add the pairs of ``new``, which may have more users.
-
-        The weights of a pair in both add up if ``count_repeats``, and else the larger is kept.
-        The result has times only if both tables have them.
-        """
+    def merge(self, new: "Pairs") -> "Pairs":
+        """Add the pairs of ``new``. A pair in both keeps the larger weight and the later time."""
         position, known = self.search(new)
 
-        def join(old: Array | None, values: Array | None, combine: np.ufunc) -> Any:
+        def join(old: Array | None, values: Array | None) -> Any:
             if old is None or values is None:
                 return None
             out = old.copy()
-            out[position[known]] = combine(old[position[known]], values[known])
+            out[position[known]] = np.maximum(old[position[known]], values[known])
             return np.insert(out, position[~known], values[~known])
 
-        weight = None
-        if count_repeats or self.weight is not None or new.weight is not None:
-            weight = join(self.weights(), new.weights(), np.add if count_repeats else np.maximum)
-        rowptr = np.pad(self.rowptr, (0, len(new) - len(self)), "edge") + new.where(~known).rowptr
-        item, time = join(self.item, new.item, np.maximum), join(self.time, new.time, np.maximum)
-        return Pairs(rowptr, item, weight, time)
+        weighted = self.weight is not None or new.weight is not None
+        weight = join(self.weights(), new.weights()) if weighted else None
+        rowptr = self.rowptr + new.where(~known).rowptr
+        return Pairs(rowptr, join(self.item, new.item), weight, join(self.time, new.time))
 
     def _pick(self, rowptr: Array, pairs: Array) -> "Pairs":
         columns = (self.weight, self.time)

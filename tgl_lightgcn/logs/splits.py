@@ -13,7 +13,7 @@ import pandas as pd
 
 from .pairs import Array, Pairs, index_rows
 from .rows import Rows
-from .times import moment
+from .times import parse_moment
 
 
 def _no_rows(rows: Rows) -> Array:
@@ -47,9 +47,9 @@ def by_time(rows: Rows, at: Any, fraction: float | None, until: Any, keep_repeat
     """Everything from ``at``, or else the last ``fraction`` of the rows, up to ``until``."""
     time, time_format = _every_time(rows), rows.times.format if rows.times else None
     first, last = time.min(initial=np.inf), time.max(initial=-np.inf)
-    end = np.inf if until is None else moment(until, time, time_format, "until")
+    end = np.inf if until is None else parse_moment(until, time, time_format, "until")
     if fraction is None:
-        start = moment(at, time, time_format)
+        start = parse_moment(at, time, time_format)
     else:
         _check_fraction(fraction)
         start = np.quantile(time[time < end], 1 - fraction, method="higher") if end > first else end

@@ -88,7 +88,7 @@ def seconds(column: pd.Series, name: Any, time_format: str | None) -> Floats:
     return times
 
 
-def moment(at: Any, times: Floats, time_format: str | None, name: str = "at") -> float:
+def parse_moment(at: Any, times: Floats, time_format: str | None, name: str = "at") -> float:
     """``at`` in seconds. It may be spelled as the ``times`` were, with or without the hour."""
     if time_format and isinstance(at, str | int):
         for form in (time_format, re.split(r"[ T]*%[HI]", time_format)[0]):
@@ -134,9 +134,8 @@ def _from_digits(column: pd.Series, values: Floats, least: float, most: float, n
     days = spread(_with_format(texts, "%Y%m%d"), codes)
     hour, rest = np.divmod(clock * 10.0 ** (6 - clock_digits), 10_000)
     minute, second = np.divmod(rest, 100)
-    wrong = ~np.isnan(values) & ~(
-        (days < CALENDAR[1]) & (hour < 24) & (minute < 60) & (second < 61)
-    )
+    valid = (days < CALENDAR[1]) & (hour < 24) & (minute < 60) & (second < 61)
+    wrong = ~np.isnan(values) & ~valid
     if wrong.mean() > 0.5 or (wrong.any() and clock_digits in (2, 4)):  # as long as epochs are
         return None
     refuse(column, wrong, name, "is not a date, as the other rows are. Correct it.")
@@ -163,9 +162,7 @@ def _with_format(texts: pd.Series, form: str, day_first: bool = False) -> Floats
         warnings.simplefilter("ignore", UserWarning)  # about the order, which is settled
         warnings.simplefilter("error", FutureWarning)  # pandas 2 would drop a zone such as EST
         try:
-            times = pd.to_datetime(
-                texts, format=form, dayfirst=day_first, utc=True, errors="coerce"
-            )
+            times = pd.to_datetime(texts, "coerce", day_first, format=form, utc=True)
         except FutureWarning:
             return np.full(len(texts), np.nan)
     return _since_1970(times)
@@ -182,10 +179,8 @@ def _day_comes_first(texts: pd.Series, name: Any) -> bool:
     if year_first or (first > 31).any():
         problem, example = "may start with the year", texts[parts.index[0]]
     elif days_first == months_first and (first != second).any():
-        problem, example = (
-            "may start with the day or with the month",
-            texts[(first != second).idxmax()],
-        )
+        problem = "may start with the day or with the month"
+        example = texts[(first != second).idxmax()]
     else:
         return bool(days_first)
     raise ValueError(

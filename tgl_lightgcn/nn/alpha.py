@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from ..graph import check_count, check_finite
+from .._counts import check_count
+from ..graph.checks import check_finite
 
 Alpha = float | str | Sequence[float] | Tensor | None
 NAMES = ("single", "learned", "per-node")
-MAX_LAYERS = 1000  # far past any use, and few enough for SGCN's binomials to be floats
+MAX_LAYERS = 1000  # SGCN's binomial coefficients still fit in a float
 
 
 def check_layers(num_layers: int, name: str = "num_layers", least: int = 0) -> int:

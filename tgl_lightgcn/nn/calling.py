@@ -1,4 +1,4 @@
-"""How the library calls a model that anyone may have written, on a user to item graph."""
+"""How the library calls any model, a user's included, on a user to item graph."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -10,7 +10,11 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
-from ..graph import EdgeType, Graph, HeteroGraph, Prepared, device_of, prepare, sides
+from ..graph.cache import prepare
+from ..graph.checks import sides
+from ..graph.graph import Graph, device_of
+from ..graph.hetero import EdgeType, HeteroGraph
+from ..graph.prepared import Prepared
 from . import fast_path
 from .scores import checked_request
 

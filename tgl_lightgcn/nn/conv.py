@@ -7,7 +7,9 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor
 from torch_geometric.utils import spmm
 
-from ..graph import NORMS, Adjacency, Matrix, Norm, exponents, propagate
+from ..graph.autograd import propagate
+from ..graph.graph import Adjacency
+from ..graph.matrix import NORMS, Matrix, Norm, exponents
 from . import fast_path
 from .dispatch import Dispatcher
 

@@ -11,25 +11,13 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import OptPairTensor, OptTensor, SparseTensor
 from torch_geometric.utils import is_sparse
 
-from ..graph import (
-    Adjacency,
-    Graph,
-    Matrix,
-    Prepared,
-    checked_index,
-    checked_weight,
-    degree,
-    is_eager,
-    is_recording,
-    normalized_weights,
-    prepare,
-    propagate,
-    stated_nodes,
-    to_edges,
-)
+from ..graph.autograd import propagate
+from ..graph.cache import prepare
+from ..graph.checks import checked_index, checked_weight, is_eager, is_recording
+from ..graph.graph import Adjacency, Graph, stated_nodes, to_edges
+from ..graph.matrix import Matrix, degree, normalized_weights
+from ..graph.prepared import Prepared
 from . import fast_path
-
-_FUSED = "message_and_aggregate"
 
 
 class Dispatcher(MessagePassing):
@@ -103,9 +91,8 @@ class Dispatcher(MessagePassing):
         index = index.long()
         weight = self._message_weights(features, index, weight, counts, graph.given_degrees)
         changed = fast_path.changed_stages(self)
-        as_matrix = is_sparse(adjacency) or (
-            isinstance(adjacency, (Graph, Prepared)) and _FUSED in changed
-        )
+        is_prepared = isinstance(adjacency, (Graph, Prepared))
+        as_matrix = is_sparse(adjacency) or (is_prepared and "message_and_aggregate" in changed)
         per_edge = "message" in changed or "aggregate" in changed
         fuses = self.fuse and features.device.type in fast_path.SPARSE_PRODUCT_DEVICES
         fuses = fuses and (features.is_cpu or self.aggr not in ("min", "max"))  # as PyG's spmm
@@ -221,6 +208,5 @@ def _sparse_matrix(
         return adjacency.set_value(weight, layout="coo")
     values = index.new_ones(index.size(1), dtype=dtype) if weight is None else weight
     size = counts[-1], counts[0]
-    return torch.sparse_coo_tensor(
-        index.flip(0), values, size, check_invariants=False
-    ).to_sparse_csr()
+    matrix = torch.sparse_coo_tensor(index.flip(0), values, size, check_invariants=False)
+    return matrix.to_sparse_csr()

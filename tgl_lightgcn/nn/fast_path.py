@@ -16,15 +16,11 @@ from torch.nn.modules import module as torch_module
 from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import OptTensor
 
-from ..graph import (
-    Graph,
-    HeteroGraph,
-    Matrix,
-    Powers,
-    Prepared,
-    has_tangent,
-    is_recording,
-)
+from ..graph import Graph
+from ..graph.checks import has_tangent, is_recording
+from ..graph.hetero import HeteroGraph
+from ..graph.matrix import Matrix, Powers
+from ..graph.prepared import Prepared
 
 SPARSE_PRODUCT_DEVICES = ("cpu", "cuda")  # others, such as Apple's MPS, have no CSR product
 _HOOKED_STAGES = ("propagate", "message", "aggregate", "message_and_aggregate")
@@ -33,7 +29,7 @@ _AGGR_NAMES = {
     SumAggregation: ("add", "sum", "SumAggregation()"),
     MeanAggregation: ("mean", "MeanAggregation()"),
 }
-_COMPUTATION = ("initial_embedding", "layer_zero", "embed", "stack_on")
+_COMPUTATION = ("initial_embedding", "layer_zero_on", "embed", "stack_on")
 _SETTINGS = ("alpha", "convs", "edge_dropout", "embedding", "num_layers")
 _Class = TypeVar("_Class", bound=type)
 
@@ -167,11 +163,7 @@ def is_plain_linear(module: Any) -> bool:
 
 def extends_embed(model: Any) -> bool:
     """Whether ``embed`` is overridden with its ``rows``, and not by a helper of the same name."""
-    if (
-        not overrides(model, "embed")
-        or not callable(model.embed)
-        or isinstance(model.embed, Module)
-    ):
+    if not (overrides(model, "embed") and callable(model.embed)) or isinstance(model.embed, Module):
         return False
     parameters = inspect.signature(model.embed).parameters.values()
     return any(part.name == "rows" or part.kind is part.VAR_KEYWORD for part in parameters)

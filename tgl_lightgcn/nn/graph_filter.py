@@ -10,18 +10,12 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
-from ..graph import (
-    Adjacency,
-    Graph,
-    Prepared,
-    check_finite,
-    check_sides,
-    check_tensor,
-    index_vector,
-    inverse_power,
-    prepare,
-    propagate,
-)
+from ..graph.autograd import propagate
+from ..graph.cache import prepare
+from ..graph.checks import check_finite, check_sides, check_tensor, index_vector
+from ..graph.graph import Adjacency, Graph
+from ..graph.matrix import inverse_power
+from ..graph.prepared import Prepared
 from . import fast_path
 from .alpha import check_layers
 from .calling import Wrapper, final_embeddings, graph_arguments
@@ -167,6 +161,6 @@ class Blend(Wrapper):
 def _size(scores: Tensor, history: kernels.Csr, rows: Tensor) -> Tensor:
     best, found = kernels.select(scores.clone(), _SCALE_TOP, history, rows)
     size = best.abs().masked_fill_(found < 0, torch.nan).nanmean(1, keepdim=True)
-    # A part with nothing but rounding error to say about unseen items must not be blown up.
+    # Scores of unseen items that are only rounding error must not be scaled up.
     floor = 1e-4 * scores.abs().amax(1, keepdim=True)
     return torch.where(size > floor, size, torch.where(floor > 0, floor, 1))

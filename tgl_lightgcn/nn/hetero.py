@@ -12,31 +12,28 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, ModuleDict, Parameter, ParameterDict
 
-from ..graph import (
+from .._counts import check_count
+from ..graph import Graph
+from ..graph.autograd import propagate
+from ..graph.cache import prepare
+from ..graph.checks import check_device, check_tensor, is_eager
+from ..graph.hetero import (
     Block,
     EdgeType,
-    Graph,
     HeteroGraph,
-    Matrix,
-    Powers,
     block_matrix,
     block_nodes,
-    check_count,
-    check_device,
-    check_tensor,
     first_rows,
-    is_eager,
-    prepare,
-    propagate,
     with_reverses,
 )
+from ..graph.matrix import Matrix, Powers
 from . import fast_path
 from .lightgcn import LightGCN
 from .propagation import Step
 from .scores import label_rows, recommend, scores_of
 from .stack import Stack, run_layer
 
-Edges = Mapping[EdgeType, Any] | HeteroGraph | Graph
+Blocks = Mapping[EdgeType, Any] | HeteroGraph | Graph
 Features = Mapping[str, Tensor] | None
 EdgeWeights = Mapping[EdgeType, Tensor] | None
 _NO_FLOW = "flow cannot apply to a HeteroLightGCN. Give the reverse edge types."
@@ -140,7 +137,10 @@ class HeteroLightGCN(LightGCN):
         return weight
 
     def get_embedding(  # type: ignore[override]
-        self, edge_index_dict: Edges, x_dict: Features = None, edge_weight_dict: EdgeWeights = None
+        self,
+        edge_index_dict: Blocks,
+        x_dict: Features = None,
+        edge_weight_dict: EdgeWeights = None,
     ) -> dict[str, Tensor]:
         """The final embeddings ``[nodes, embedding_dim]`` of each node type.
 
@@ -151,13 +151,17 @@ class HeteroLightGCN(LightGCN):
         return _by_type(out, self.num_nodes)
 
     def combine(
-        self, x: Tensor, edge_index_dict: Edges, edge_weight_dict: EdgeWeights = None
+        self, x: Tensor, edge_index_dict: Blocks, edge_weight_dict: EdgeWeights = None
     ) -> Tensor:
         """The layer combination of your own layer 0: ``[nodes, F]`` in and out."""
         return self.stack_on(x, edge_index_dict, edge_weight_dict).combined()
 
     def forward(  # type: ignore[override]
-        self, edge_index_dict: Edges, edge_label_index: Tensor, edge_type: EdgeType, **inputs: Any
+        self,
+        edge_index_dict: Blocks,
+        edge_label_index: Tensor,
+        edge_type: EdgeType,
+        **inputs: Any,
     ) -> Tensor:
         """The scores ``[pairs]`` of ``edge_label_index``, which holds pairs of ``edge_type``.
 
@@ -169,7 +173,7 @@ class HeteroLightGCN(LightGCN):
     @torch.no_grad()
     def recommend(  # type: ignore[override]
         self,
-        edge_index_dict: Edges,
+        edge_index_dict: Blocks,
         edge_type: EdgeType,
         src_index: Tensor | None = None,
         dst_index: Tensor | None = None,
@@ -192,7 +196,7 @@ class HeteroLightGCN(LightGCN):
         counts = block_nodes(edge_type, self.num_nodes)
         return torch.cat([out[kind] for kind in dict.fromkeys(edge_type[::2])]), counts
 
-    def layer_zero(self, graph: Any) -> Tensor:
+    def layer_zero_on(self, graph: Any) -> Tensor:
         """For the library's use: :meth:`initial_embedding`, plus the projected features."""
         table, x_dict = self.initial_embedding(), self.hetero_graph(graph).x_dict
         used = [kind for kind in self.projections if self._reads(kind)]
@@ -209,7 +213,7 @@ class HeteroLightGCN(LightGCN):
         _by_type(x, self.num_nodes)  # checks the shape
         for edge_type in filter(self._reads, graph.blocks):
             counts = block_nodes(edge_type, self.num_nodes)
-            with _naming(edge_type):
+            with _errors_of(edge_type):
                 prepared = prepare(graph.blocks[edge_type], None, counts, x.device)
             blocks.append(Block(edge_type[0], edge_type[2], prepared, self.weight_of(edge_type)))
         known = graph.blocks.keys() | self.num_nodes.keys()
@@ -239,9 +243,9 @@ class HeteroLightGCN(LightGCN):
             raise ValueError(f"edge_weight_dict names {unknown}, which edge_index_dict lacks.")
         for edge_type in filter(self._reads, weights):
             counts, device = block_nodes(edge_type, self.num_nodes), self.alpha.device
-            with _naming(edge_type):
+            with _errors_of(edge_type):
                 blocks[edge_type] = prepare(edges[edge_type], weights[edge_type], counts, device)
-        return HeteroGraph(blocks, self.num_nodes, x_dict)
+        return HeteroGraph(blocks, self.num_nodes, x_dict or {})
 
     def _add_features(self, rows: Tensor, kind: str, x: Tensor | None) -> Tensor:
         name, projection, weight = f"x_dict[{kind!r}]", self.projections[kind], self.weight_of(kind)
@@ -254,9 +258,8 @@ class HeteroLightGCN(LightGCN):
             raise ValueError(f"{name} must have shape {list(shape)}, not {list(x.shape)}.")
         on_kernels = is_eager() and rows.itemsize >= 4 and fast_path.fits_kernels(rows)
         if x.layout != torch.strided and on_kernels and fast_path.is_plain_linear(projection):
-            matrix = prepare(x, None, (shape[1], shape[0]), x.device).matrix(
-                None, False, rows.dtype
-            )
+            entries = prepare(x, None, (shape[1], shape[0]), x.device)
+            matrix = entries.matrix(None, False, rows.dtype)
             projected = propagate(matrix, projection.weight.T)  # type: ignore[arg-type]
         else:
             projected = projection(x.to(rows.dtype))
@@ -315,7 +318,7 @@ def _name(key: EdgeType | str) -> str:
 
 
 @contextmanager
-def _naming(edge_type: EdgeType) -> Iterator[None]:
+def _errors_of(edge_type: EdgeType) -> Iterator[None]:
     """Put the edge type before the message of an error in its edges."""
     try:
         yield

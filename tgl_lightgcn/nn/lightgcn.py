@@ -9,25 +9,23 @@ from torch.nn import Embedding, ModuleList, Parameter
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
-from ..graph import (
-    Adjacency,
-    Graph,
+from .._counts import check_count
+from ..graph.cache import prepare
+from ..graph.checks import (
     NumNodes,
-    check_count,
     check_finite,
     check_nodes,
     check_tensor,
-    edge_list,
     is_eager,
     node_index,
-    prepare,
     sides,
 )
+from ..graph.graph import Adjacency, Graph, edge_list
 from . import fast_path
 from .alpha import Alpha, check_layers, layer_weights
 from .conv import LGConv
 from .losses import BPRLoss
-from .propagation import Noise, Request, Rows
+from .propagation import Noise, Request, RowIndex
 from .scores import label_rows, recommend, rows_of, scores_of
 from .stack import NodeIds, Stack, node_counts
 
@@ -91,7 +89,7 @@ class LightGCN(torch.nn.Module):
         else:
             self.register_buffer("alpha", weights)
         convs = [LGConv(**kwargs) for _ in range(max(1, self.num_layers))]  # checks kwargs at K = 0
-        self.embedding = Embedding(*shape) if embeddings is None else _copied(embeddings, shape)
+        self.embedding = Embedding(*shape) if embeddings is None else _copy_of(embeddings, shape)
         self.convs = ModuleList(convs[: self.num_layers])
         if embeddings is None:
             self.reset_parameters()
@@ -121,7 +119,7 @@ class LightGCN(torch.nn.Module):
 
     @torch.compiler.disable
     def embed(
-        self, graph: Any, rows: Rows = None, layers: Sequence[int] = (), noise: Noise = 0.0
+        self, graph: Any, rows: RowIndex = None, layers: Sequence[int] = (), noise: Noise = 0.0
     ) -> Tensor:
         """:func:`propagate` with the model's own layer 0, ``alpha``, ``norm`` and edge dropout.
 
@@ -259,7 +257,7 @@ class LightGCN(torch.nn.Module):
         sizes = f"{self.num_nodes}, {self.embedding_dim}, num_layers={self.num_layers}"
         return f"{type(self).__name__}({sizes})"
 
-    def layer_zero(self, graph: Any) -> Tensor:
+    def layer_zero_on(self, graph: Any) -> Tensor:
         """For the library's use: :meth:`initial_embedding`, plus what the graph's features add."""
         return self.initial_embedding()
 
@@ -268,10 +266,10 @@ class LightGCN(torch.nn.Module):
         return Stack(self, x, self.alpha, adjacency, weight, node_counts(self, x))
 
     def _stack(self, adjacency: Any, weight: Any = None, n_id: NodeIds = None) -> Stack:
-        return self.stack_on(self.layer_zero(adjacency), adjacency, weight).sampled(n_id)
+        return self.stack_on(self.layer_zero_on(adjacency), adjacency, weight).sampled(n_id)
 
 
-def _copied(embeddings: Tensor, shape: tuple[int, int]) -> Embedding:
+def _copy_of(embeddings: Tensor, shape: tuple[int, int]) -> Embedding:
     check_tensor(embeddings, "embeddings")
     if embeddings.shape != shape or not embeddings.is_floating_point():
         raise ValueError(

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..graph import batch_rows, check_tensor
+from ..graph.checks import batch_rows, check_tensor
 from ..kernels import backend, cosine_losses
 
 

@@ -9,11 +9,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import graph, kernels
-from ..graph import Adjacency, Graph, Matrix, Norm, check_count, check_tensor
+from .. import kernels
+from .._counts import check_count
+from ..graph import autograd
+from ..graph.cache import prepare
+from ..graph.checks import batch_rows, check_tensor, is_eager
+from ..graph.graph import Adjacency, Graph
+from ..graph.matrix import Matrix, Norm, exponents
 from .alpha import check_layers
 
-Rows = Tensor | Sequence[int] | None
+RowIndex = Tensor | Sequence[int] | None
 Noise = float | Sequence[float]
 Step = Callable[[Tensor], Tensor]  # from one layer to the next
 
@@ -24,7 +29,7 @@ def propagate(
     edge_index: Adjacency,
     alpha: Sequence[float] | Tensor,
     *,
-    rows: Rows = None,
+    rows: RowIndex = None,
     layers: Sequence[int] = (),
     noise: Noise = 0.0,
     norm: Norm = "sym",
@@ -83,7 +88,7 @@ class Request(NamedTuple):
 
     @classmethod
     def checked(
-        cls, x: Tensor, depth: int, rows: Rows, layers: Any, noise: Any, precision: str
+        cls, x: Tensor, depth: int, rows: RowIndex, layers: Any, noise: Any, precision: str
     ) -> "Request":
         if precision not in ("float32", "mixed"):
             raise ValueError(f"precision must be 'float32' or 'mixed', not {precision!r}.")
@@ -91,12 +96,10 @@ class Request(NamedTuple):
         if not strengths or min(strengths) < 0:
             raise ValueError(f"noise must be a number from 0 on, or a list of them, not {noise!r}.")
         if not isinstance(layers, Sequence):
-            raise TypeError(
-                f"layers must be a list of layers' numbers, such as [1], not {layers!r}."
-            )
+            raise TypeError(f"layers must be a list of numbers, such as [1], not {layers!r}.")
         inner_dtype = kernels.read_dtype(x, precision)
         return cls(
-            None if rows is None else graph.batch_rows(rows, len(x), "rows", x.device),
+            None if rows is None else batch_rows(rows, len(x), "rows", x.device),
             tuple(check_count(k, "Each of layers", 0, depth) for k in layers),
             tuple(strengths),
             not isinstance(noise, Real),
@@ -120,15 +123,15 @@ def by_matrix(matrix: Matrix, x: Tensor, alpha: list[float] | Tensor, request: R
     rows, layers, noise, _, inner_dtype = request
     depth = len(alpha) - 1
     if isinstance(alpha, list) and not layers and noise == (0,):
-        out = _without_repeats(graph.propagate, matrix, x, alpha, rows, inner_dtype)
+        out = _without_repeats(autograd.propagate, matrix, x, alpha, rows, inner_dtype)
         return out.unsqueeze(0) if request.has_passes else out
     if matrix.is_learned:
-        return by_steps([partial(graph.propagate, matrix)] * depth, x, alpha, request)
+        return by_steps([partial(autograd.propagate, matrix)] * depth, x, alpha, request)
     rows = torch.arange(len(x), device=x.device) if rows is None else rows
     single = [[float(n == k) for n in range(depth + 1)] for k in range(depth + 1)]
     alphas = [alpha, *(single[k] for k in layers)] if isinstance(alpha, list) else single
     options = noise, request.draw_seeds(depth), inner_dtype
-    out = _without_repeats(graph.propagate_layers, matrix, x, alphas, rows, *options)
+    out = _without_repeats(autograd.propagate_layers, matrix, x, alphas, rows, *options)
     if isinstance(alpha, Tensor):
         weights = alpha[:, rows] if alpha.dim() == 3 else alpha.view(-1, 1, 1).to(x.dtype)
         out = torch.stack([(out * weights).sum(1), *(out[:, k] for k in layers)], 1)
@@ -171,7 +174,7 @@ def _without_repeats(
         if len(kept) < len(rows):
             out = function(matrix, x, alpha, kept, *rest)
             starts = len(kept) * torch.arange(out.shape[:-2].numel(), device=x.device)
-            taken = graph.take(out.flatten(0, -2), (starts[:, None] + place).view(-1))
+            taken = autograd.take(out.flatten(0, -2), (starts[:, None] + place).view(-1))
             return taken.view(*out.shape[:-2], len(rows), x.size(1))
     return function(matrix, x, alpha, rows, *rest)
 
@@ -180,7 +183,7 @@ def _matrix(x: Tensor, edge_index: Adjacency, norm: Norm) -> Matrix:
     check_tensor(x, "x")
     if x.dim() != 2 or not x.is_floating_point():
         raise ValueError(f"x must be floats of shape [nodes, F], not {x.dtype} {list(x.shape)}.")
-    if not graph.is_eager():
+    if not is_eager():
         raise RuntimeError("propagate cannot be traced or transformed by torch.func. LGConv can.")
     if isinstance(edge_index, Graph) and isinstance(edge_index.num_nodes, tuple):
         if sum(edge_index.num_nodes) != len(x):
@@ -188,11 +191,11 @@ def _matrix(x: Tensor, edge_index: Adjacency, norm: Norm) -> Matrix:
                 f"x has {len(x)} rows, and the Graph has {edge_index.num_nodes} users and items. "
                 "Give a row for each user, and then for each item."
             )
-        prepared = graph.prepare(edge_index, None, edge_index.num_nodes, x.device)
+        prepared = prepare(edge_index, None, edge_index.num_nodes, x.device)
     else:
-        prepared = graph.prepare(edge_index, None, len(x), x.device)
+        prepared = prepare(edge_index, None, len(x), x.device)
     dtype = torch.promote_types(x.dtype, torch.float32)
-    return prepared.square_matrix(graph.exponents(norm), False, dtype)
+    return prepared.square_matrix(exponents(norm), False, dtype)
 
 
 def _weights(alpha: Any) -> list[float]:
@@ -208,8 +211,6 @@ def _weights(alpha: Any) -> list[float]:
 def _numbers(values: Any) -> list[float]:
     """A vector of finite numbers as a list, and anything else as an empty one."""
     values = values.tolist() if hasattr(values, "tolist") else values
-    if isinstance(values, Sequence) and all(
-        isinstance(v, Real) and math.isfinite(v) for v in values
-    ):
-        return [float(value) for value in values]
-    return []
+    values = values if isinstance(values, Sequence) else []
+    are_finite = all(isinstance(value, Real) and math.isfinite(value) for value in values)
+    return [float(value) for value in values] if are_finite else []

@@ -8,19 +8,11 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
-from ..graph import (
-    Graph,
-    NumNodes,
-    Prepared,
-    check_count,
-    check_finite,
-    index_vector,
-    is_eager,
-    node_index,
-    pair_dots,
-    sides,
-    take,
-)
+from .._counts import check_count
+from ..graph import Graph
+from ..graph.autograd import pair_dots, take
+from ..graph.checks import NumNodes, check_finite, index_vector, is_eager, node_index, sides
+from ..graph.prepared import Prepared
 from . import fast_path
 
 _LONGEST_PADDED = 1 << 12  # a longer k, past the last target, would only fill memory with -1

@@ -9,18 +9,11 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from ..graph import (
-    Graph,
-    Matrix,
-    NumNodes,
-    Powers,
-    Prepared,
-    has_tangent,
-    index_vector,
-    is_eager,
-    prepare,
-    sides,
-)
+from ..graph import Graph
+from ..graph.cache import prepare
+from ..graph.checks import NumNodes, has_tangent, index_vector, is_eager, sides
+from ..graph.matrix import Matrix, Powers
+from ..graph.prepared import Prepared
 from . import fast_path
 from .conv import LGConv
 from .propagation import Request, Step, by_matrix, by_steps, layer_outputs
@@ -64,10 +57,8 @@ class Stack:
         convs = fast_path.layers_of(self.model)
         graph, alpha = self._graph(convs), self.alpha[: len(convs) + 1]
         form = fast_path.layer_form(convs, self.x) if is_eager() and graph is not None else None
-        weights = (
-            self._coefficients(alpha, request) if form and self._is_one_matrix(graph) else None
-        )
-        if form is not None and weights is not None:
+        weights = self._coefficients(alpha, request) if form else None
+        if form and weights is not None and self._is_one_matrix(graph):
             matrix = self._matrix(graph, *form)
             if convs and self._dropout:
                 matrix = matrix.dropped(self._dropout, self._draw_seed())

@@ -1,6 +1,6 @@
 """Exact full ranking, and its metrics."""
 
 from .evaluation import evaluate
-from .popular import MostPopular
+from .popularity import MostPopular
 
 __all__ = ["MostPopular", "evaluate"]

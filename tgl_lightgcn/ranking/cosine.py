@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from ..graph import Adjacency, Graph, Prepared, edge_list
+from ..graph.graph import Adjacency, Graph, edge_list
+from ..graph.prepared import Prepared
 from ..nn import fast_path
 from ..nn.calling import Wrapper, final_embeddings
 

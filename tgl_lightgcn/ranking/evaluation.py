@@ -11,8 +11,10 @@ from torch_geometric.data import HeteroData
 from torch_geometric.typing import EdgeType
 
 from .. import kernels
+from .._counts import check_count
 from ..data import Edges, Layout, SideData, test_edges, train_edges
-from ..graph import Graph, check_count, check_finite
+from ..graph import Graph
+from ..graph.checks import check_finite, sides
 from ..logs.hetero import find_edge_type
 from ..nn.calling import SCORED_AT_ONCE, final_embeddings, graph_arguments
 from .metrics import METRICS, user_metrics
@@ -21,7 +23,7 @@ from .popularity import PopularityTally
 
 _RANKED_AT_ONCE = 1 << 21  # entries of the users' lists
 
-Ranker = Callable[[Tensor, int], Tensor]  # users [B] and k to their best items [B, k], or -1
+BestItems = Callable[[Tensor, int], Tensor]  # from users [B] and k to items [B, k], or -1
 
 
 def evaluate(
@@ -75,8 +77,10 @@ def evaluate(
             "misses. Remove them from one side.",
             stacklevel=2,
         )
-    options: Any = {"exclude_seen": exclude_seen, "popularity": popularity, "per_user": per_user}
-    return measure(model, train, side.to(device).graph(train), test, lengths, group, **options)
+    graph, options = side.to(device).graph(train), {"popularity": popularity, "per_user": per_user}
+    with evaluating(model):
+        rank = best_items(model, graph, graph.prepared.distinct_targets() if exclude_seen else None)
+        return measure_lists(rank, train, test, lengths, group, **options)
 
 
 def list_lengths(k: int | Sequence[int]) -> list[int]:
@@ -87,33 +91,8 @@ def list_lengths(k: int | Sequence[int]) -> list[int]:
     return lengths
 
 
-def measure(
-    model: Any,
-    train: Edges,
-    graph: Graph,
-    test: Edges,
-    lengths: list[int],
-    group: Any,
-    *,
-    exclude_seen: bool = True,
-    popularity: bool = False,
-    per_user: bool = False,
-    seen: kernels.Csr | None = None,
-) -> dict[str, Any]:
-    """:func:`evaluate` on checked parts. ``test`` may have further items, which are misses.
-
-    ``seen`` is the graph's ``distinct_targets()``, if the caller has them.
-    """
-    with evaluating(model):
-        seen = (seen or graph.prepared.distinct_targets()) if exclude_seen else None
-        rank, block = _ranker(model, train, graph, seen)
-        return measure_lists(
-            rank, train, test, lengths, group, popularity=popularity, per_user=per_user, block=block
-        )
-
-
 def measure_lists(
-    rank: Ranker,
+    rank: BestItems,
     train: Edges,
     test: Edges,
     lengths: list[int],
@@ -121,9 +100,8 @@ def measure_lists(
     *,
     popularity: bool = False,
     per_user: bool = False,
-    block: int | None = None,
 ) -> dict[str, Any]:
-    """:func:`measure` of the lists that ``rank`` gives, for at most ``block`` users a call."""
+    """:func:`evaluate` of the lists that ``rank`` gives. Further items in ``test`` are misses."""
     num_items, keys = test.num_nodes[1], test.keys().unique()
     users, relevant = (keys // num_items).unique_consecutive(return_counts=True)
     longest = min(max(lengths), num_items)
@@ -131,7 +109,7 @@ def measure_lists(
     own = own if group is None else own[group.rank() :: group.size()]
     values = keys.new_zeros(len(lengths), len(METRICS), len(users), dtype=torch.float64)
     tally = PopularityTally(train, keys, num_items, relevant, lengths) if popularity else None
-    for some in own.split(block or max(1, _RANKED_AT_ONCE // longest)) if len(own) else ():
+    for some in own.split(max(1, _RANKED_AT_ONCE // longest)) if len(own) else ():
         found = rank(users[some], longest)
         hits = _among(users[some, None] * num_items + found, keys) & (found >= 0)
         values[..., some] = torch.stack([user_metrics(hits, relevant[some], k) for k in lengths])
@@ -149,26 +127,24 @@ def measure_lists(
     return result
 
 
-def _ranker(
-    model: Any, train: Edges, graph: Graph, seen: kernels.Csr | None
-) -> tuple[Ranker, int | None]:
-    """The model's ranking of all items but those ``seen``, and the most users to give it."""
-    check_num_nodes(model, train.num_nodes)
+def best_items(model: Any, graph: Graph, seen: kernels.Csr | None) -> BestItems:
+    """The model's ranking of all items but those ``seen``. Use it while :func:`evaluating`."""
+    check_num_nodes(model, num_nodes := sides(graph.num_nodes))
     if not implements(model, Scores):
         out = final_embeddings(model, graph)
         check_finite(out, "The model's embedding")
-        queries, keys = out.to(torch.promote_types(out.dtype, torch.float32)).split(train.num_nodes)
-        return lambda users, k: kernels.top_k(queries[users], keys, k, seen, users)[1], None
+        queries, keys = out.to(torch.promote_types(out.dtype, torch.float32)).split(num_nodes)
+        return lambda users, k: kernels.top_k(queries[users], keys, k, seen, users)[1]
     score = model.scorer(*graph_arguments(model, graph))
 
     def rank(users: Tensor, k: int) -> Tensor:
-        scores, shape = score(users), (len(users), train.num_nodes[1])
+        scores, shape = score(users), (len(users), num_nodes[1])
         if scores.shape != shape:
             raise ValueError(f"scorer must give {list(shape)} scores, not {list(scores.shape)}.")
         check_finite(scores, "The model's scores")
         return kernels.select(scores.clone(), k, seen, users)[1]
 
-    return rank, SCORED_AT_ONCE
+    return lambda users, k: torch.cat([rank(some, k) for some in users.split(SCORED_AT_ONCE)])
 
 
 def _among(values: Tensor, ordered: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from ..ranking.evaluation import list_lengths, measure_lists
 from ..serving.arrays import union
 from ..serving.history import TARGET
 from ..serving.ranker import Ranker, top_for_all, top_of
-from ..serving.requests import column
+from ..serving.requests import role_column
 from ..serving.selection import Filter
 from ..serving.snapshot import Comparison
 from ..serving.terms import Bias, ItemTable
@@ -30,7 +30,7 @@ Lists = Callable[[Array, int, Filter], Array]  # from users and k to their best 
 _SCORE_COLUMNS = "score prediction predicted pred est estimate relevance probability rating"
 
 
-class Test:
+class HeldOut:
     """Held-out pairs, on which lists are measured under the rules by which ``ranker`` serves."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Test:
         self.exclude_seen, self.group = exclude_seen, group
 
     @classmethod
-    def of_log(cls, ranker: Ranker, log: Interactions, exclude_seen: bool, group: Any) -> "Test":
+    def of_log(cls, ranker: Ranker, log: Interactions, exclude_seen: bool, group: Any) -> "HeldOut":
         """The pairs of known users in ``log``; with ``exclude_seen``, only their new ones."""
         if not isinstance(log, Interactions):
             raise TypeError(f"test must be Interactions, not a {type(log).__name__}.")
@@ -89,9 +89,8 @@ class Test:
     ) -> Comparison:
         """The metrics of the model, of each baseline that applies, and of other tools' lists."""
         frames = {} if frames is None else frames
-        if not isinstance(frames, Mapping) or not all(
-            isinstance(f, pd.DataFrame) for f in frames.values()
-        ):
+        values = frames.values() if isinstance(frames, Mapping) else [None]
+        if not all(isinstance(frame, pd.DataFrame) for frame in values):
             raise TypeError('lists must map names to DataFrames, such as {"ours": frame}.')
         if "model" in frames:
             raise ValueError("The name 'model' is this recommender's. Give the lists another.")
@@ -105,8 +104,8 @@ class Test:
 
     def _lists_of(self, name: str, frame: pd.DataFrame) -> Lists:
         snapshot, frame = self.ranker.snapshot, _best_first(name, frame)
-        pairs = pd.DataFrame({role: column(frame, role).to_numpy() for role in ("user", "item")})
-        pairs = pairs.drop_duplicates()
+        ids = {role: role_column(frame, role).to_numpy() for role in ("user", "item")}
+        pairs = pd.DataFrame(ids).drop_duplicates()
         user, item = snapshot.users.find(pairs["user"]), self.items.find(pairs["item"])
         kept = user >= 0
         if self.exclude_seen:  # the model's lists spend no rank on these either
@@ -135,7 +134,7 @@ def _best_first(name: str, frame: pd.DataFrame) -> pd.DataFrame:
         for found in candidates(columns, "item", key):
             values = pd.to_numeric(frame[found]).to_numpy(np.float64)
             return frame.iloc[np.argsort(values if key == "rank" else -values, kind="stable")]
-    ids = [column(frame, role).name for role in ("user", "item")]
+    ids = [role_column(frame, role).name for role in ("user", "item")]
     if numbers := [key for key in frame.select_dtypes("number").columns if key not in ids]:
         warnings.warn(
             f"The lists {name!r} are taken in the order of their rows. To order them by "

@@ -23,10 +23,14 @@ def default_preset(has_model: bool, checkpoint: StrPath | None) -> str:
     return "fast" if has_model else "auto"
 
 
-def drew_own_split(checkpoint: StrPath | None) -> bool:
-    """Whether the run in this folder left its validation split to ``Trainer``, as 0.2 did."""
+def splits_rows(config: Config, checkpoint: StrPath | None) -> bool:
+    """Whether the fit holds out rows itself. Otherwise ``Trainer`` holds out edges.
+
+    It does the latter for a plain LightGCN, and to resume a run that release 0.2 began.
+    """
     run = _saved_run(checkpoint)
-    return bool(run and not run.get("validation edges") and run["config"]["sample_by"] != "weight")
+    is_older = run and not run.get("validation edges") and run["config"]["sample_by"] != "weight"
+    return (config.use_times or config.neighbours > 0) and not is_older
 
 
 def config_for(log: Interactions, config: Config) -> Config:

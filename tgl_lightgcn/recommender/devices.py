@@ -1,4 +1,4 @@
-"""Where a query runs: in NumPy, or in torch where that is needed or repays loading it."""
+"""Where a query runs: in NumPy, or in torch where that is needed or is faster."""
 
 import os
 import sys
@@ -37,8 +37,8 @@ class DeviceRanker(Ranker):
 
     def nearest(self, queries: Array, keys: Array, k: int, allowed: Filter) -> Ranked:
         least = _MANY_SCORES if sys.modules.get("torch") else _MANY_SCORES_TO_LOAD
-        repays = self._on_gpu or (len(queries) * len(keys) >= least and has_torch())
-        if not repays or allowed.only is not None or allowed.tags is not None:
+        is_faster = self._on_gpu or (len(queries) * len(keys) >= least and has_torch())
+        if not is_faster or allowed.only is not None or allowed.tags is not None:
             return super().nearest(queries, keys, k, allowed)
         _limit_threads_after_fork()
         return self._kernels.nearest(queries, keys, k, allowed, usable_device(self.device))

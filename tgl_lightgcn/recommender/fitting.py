@@ -27,10 +27,10 @@ from ..terms.sparse_rows import Table, Work
 from ..training import Trainer
 from ..training.history import Record
 from ..training.sharding import Shard, choose_device
-from .comparison import Test
-from .defaults import drew_own_split
+from .comparison import HeldOut
+from .defaults import splits_rows
 from .devices import DeviceRanker
-from .torch_models import bare_model, config_of_model, model_of, settings, with_model
+from .torch_models import bare_model, config_of_model, model_of, stored_settings, with_model
 
 Fitted = tuple[Snapshot, list[Record]]
 _UPDATE_RATE = 0.25  # of the first learning rate: enough to place new nodes and keep the old
@@ -45,8 +45,8 @@ def fit(
     config: Config,
     model: Any = None,
     content: tuple[Vocabulary, Catalogue] | None = None,
-    *,
     seconds: float | None = None,
+    *,
     checkpoint: StrPath | None = None,
     callback: Callable[[Record], object] | None = None,
     progress: bool = True,
@@ -70,8 +70,7 @@ def fit(
         known = replace(known, catalogue=Catalogue.blank(len(known.items)).overlaid(*given))
     run = _Run(known, config, model, seconds or math.inf)
     snapshot, records = run.fit(checkpoint, callback, progress)
-    if snapshot.item_vectors.size:  # a model without vectors scores by its own positions
-        snapshot = snapshot.subset(*snapshot.history.used_nodes())
+    snapshot = snapshot.subset(*snapshot.history.used_nodes())
     snapshot = snapshot if content is None else add_items(snapshot, *content)
     if (late := time.monotonic() - run.deadline) > 0.2 * run.seconds:
         message = f"The fit took {late:.1f} s more than seconds={seconds:g}. This log needs more."
@@ -105,14 +104,13 @@ class _Run:
         if self.history.has_times and not config.use_times:
             events = {e: replace(self.history.pairs(e), time=None) for e in self.history.events}
             self.history = replace(self.history, events=events)
-        self.split: holdout.Split | None = None
+        self.split: holdout.Holdout | None = None
         self.shard = Shard(config.embedding_dim)
         if self.shard.count > 1 and seconds < math.inf:
             raise ValueError("seconds cannot apply in a process group. Set epochs instead.")
 
     def fit(self, checkpoint: StrPath | None, callback: Any, progress: bool) -> Fitted:
-        # Trainer draws the split of a plain LightGCN, and of a run that release 0.2 began.
-        if (self.config.neighbours or self.config.use_times) and not drew_own_split(checkpoint):
+        if splits_rows(self.config, checkpoint):
             self._weigh_and_split()
         elif len(self.history.events) > 1 or self.known.friends is not None:
             warnings.warn("Only the preset 'auto' learns from events and friends.", stacklevel=4)
@@ -137,7 +135,7 @@ class _Run:
         history = replace(self.history, events=self.known.history.events)  # with any unused times
         done = replace(self.known, history=history, validation=chosen.get("comparison"))
         done = with_model(done, model, own or config, with_layers=own is not None)
-        done = replace(done, config=settings(own or config))
+        done = replace(done, config=stored_settings(own or config))
         return self._with_terms(done, chosen) if config.neighbours else done, records
 
     def _weigh_and_split(self) -> None:
@@ -180,7 +178,7 @@ class _Run:
         config, model = self.trainer.config, self.trainer.model
         if self.split is None:
             kind = holdout.RANDOM if train.time is None else holdout.LAST_VISITS
-            self.split = holdout.Split(kind, _history_of(train), _history_of(held))
+            self.split = holdout.Holdout(kind, _history_of(train), _history_of(held))
         # With no config, a graph filter is left out: it does not learn, and it is slow to score.
         past = replace(self.known, history=self.split.train, config=None, catalogue=None)
         past = with_model(past, model, config, config.neighbours > 0 and self.model is None)
@@ -196,7 +194,7 @@ class _Run:
             chosen[key] = [split_term(term)[0] for term in terms]
         return chosen
 
-    def _compare(self, past: Snapshot, split: holdout.Split) -> Any:
+    def _compare(self, past: Snapshot, split: holdout.Holdout) -> Any:
         held, (users, items) = split.new_pairs(), split.train.used_nodes()
         asked = np.flatnonzero(users & (held.degrees() > 0))
         if not len(asked):
@@ -205,7 +203,7 @@ class _Run:
         held = held.where(np.isin(held.users(), asked[:: -(-len(asked) // most)]))
         ranker = DeviceRanker(past, "cpu")
         ranker.unblocked = items  # an item that first comes in the held-out rows is unknown
-        return Test(ranker, held, past.items, True).compare()
+        return HeldOut(ranker, held, past.items, True).compare()
 
     def _with_terms(self, snapshot: Snapshot, chosen: Record) -> Snapshot:
         """Add the item tables of all the rows, with the terms that validation chose."""

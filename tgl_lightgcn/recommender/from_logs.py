@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..logs.ids import Vocabulary, given
+from ..logs.checks import check_continues
+from ..logs.ids import Vocabulary, checked_ids
 from ..logs.interactions import Interactions
 from ..logs.pairs import Array, Pairs
 from ..logs.read.columns import candidates, listed
@@ -175,7 +176,7 @@ def _check_reading(log: Interactions, reading: dict[str, Any] | None) -> bool:
             f"The model took only ratings from {least:g} on, and this log has all of them. "
             f"Read it with min_rating={least:g}, or with **recommender.reading."
         )
-    log.check_continues(reading)
+    check_continues(log.columns, log.reading, reading)
     if reading.get("weight") is not None and rows.weight is None:
         _warn(f"The model's weights are from the column {reading['weight']!r}. This log was read "
               "without weight=, so each of its rows weighs 1.")  # fmt: skip
@@ -228,7 +229,7 @@ def _vectors(table: Any, name: str, of_log: Vocabulary | None) -> tuple[Vocabula
     if vectors.ndim != 2 or not vectors.size:
         raise ValueError(f"{name} must be a table with a row for each, not {list(vectors.shape)}.")
     if isinstance(table, pd.DataFrame):
-        return given(table.index, len(table), f"The index of {name}"), vectors
+        return checked_ids(table.index, len(table), f"The index of {name}"), vectors
     if of_log is not None and len(of_log) != len(vectors):
         raise ValueError(
             f"{name} has {len(vectors):,} rows, and the log has {len(of_log):,} {name}. "

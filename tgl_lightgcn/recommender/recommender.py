@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 import pandas as pd
 
+from .._counts import check_count
 from .._storage import StrPath
 from ..config import Config, adjust, restore
 from ..logs.ids import Vocabulary
@@ -21,18 +22,11 @@ from ..serving import model_file, queries
 from ..serving.catalogue import Catalogue, parse_item_table
 from ..serving.new_items import add_items
 from ..serving.queries import Options
-from ..serving.requests import (
-    Ids,
-    allows_unknown,
-    as_id_list,
-    positions,
-    warn_of_unknown,
-    whole_number,
-)
-from ..serving.rules import others
+from ..serving.requests import Ids, allows_unknown, as_id_list, positions, warn_of_unknown
+from ..serving.rules import mask_without
 from ..serving.snapshot import Snapshot
 from . import from_logs
-from .defaults import config_for, default_preset, drew_own_split
+from .defaults import config_for, default_preset, splits_rows
 from .devices import DeviceRanker, has_torch, require_torch, usable_device
 from .summary import baseline_warning
 
@@ -109,12 +103,10 @@ class Recommender:
             config = config_for(log, Config.preset(default_preset(model is not None, checkpoint)))
         torch_models.check_servable(config, model)
         content = None if items is None else parse_item_table(items)
-        keep_rows = (config.use_times or config.neighbours > 0) and not drew_own_split(checkpoint)
-        known = from_logs.untrained(log, friends, keep_rows)
+        known = from_logs.untrained(log, friends, keep_rows=splits_rows(config, checkpoint))
         options: Any = {"checkpoint": checkpoint, "callback": callback, "progress": progress}
         on_device = adjust(config, device=usable_device(config.device))
-        options["seconds"] = seconds
-        snapshot, records, model = fitting.fit(known, on_device, model, content, **options)
+        snapshot, records, model = fitting.fit(known, on_device, model, content, seconds, **options)
         recommender = cls(snapshot, config.device)
         recommender.history, recommender._user_model = records, model
         return recommender
@@ -292,9 +284,9 @@ class Recommender:
         so are pairs that were trained on unless ``exclude_seen=False``.
         """
         require_torch("Evaluation")
-        from .comparison import Test  # noqa: PLC0415
+        from .comparison import HeldOut  # noqa: PLC0415
 
-        return Test.of_log(self._ranker, test, exclude_seen, group).evaluate(k, popularity)
+        return HeldOut.of_log(self._ranker, test, exclude_seen, group).evaluate(k, popularity)
 
     def compare(
         self,
@@ -322,9 +314,9 @@ class Recommender:
         """
         if test is not None:
             require_torch("Evaluation")
-            from .comparison import Test  # noqa: PLC0415
+            from .comparison import HeldOut  # noqa: PLC0415
 
-            table = Test.of_log(self._ranker, test, exclude_seen, group).compare(k, lists)
+            table = HeldOut.of_log(self._ranker, test, exclude_seen, group).compare(k, lists)
         elif lists is not None or k != 20 or not exclude_seen:
             raise ValueError("k, lists and exclude_seen need held-out pairs. Give test.")
         elif not (table := self.snapshot.validation or {}):
@@ -357,7 +349,7 @@ class Recommender:
             again: Where repeats count, add a log although the same rows were added before.
             progress: Whether training shows its progress.
         """
-        epochs = None if epochs is None else whole_number(epochs, "epochs", 0)
+        epochs = None if epochs is None else check_count(epochs, "epochs")
         if refit_after is not None and not 0 <= refit_after <= 1:
             raise ValueError(f"refit_after must be from 0 to 1, or None, not {refit_after!r}.")
         log, device = from_logs.as_log(log), usable_device(self._ranker.device)
@@ -410,7 +402,7 @@ class Recommender:
         """Take ``items`` off the block list. Those that are not on it are passed over."""
         with self._changing() as old:
             blocked = old.rules.blocked
-            blocked = Vocabulary(blocked.ids[others(blocked, as_id_list(items, "item"))])
+            blocked = Vocabulary(blocked.ids[mask_without(blocked, as_id_list(items, "item"))])
             return self._switch_to(replace(old, rules=replace(old.rules, blocked=blocked)))
 
     def forget(
@@ -428,7 +420,7 @@ class Recommender:
         users = [] if users is None else as_id_list(users, "user")
         items = [] if items is None else as_id_list(items, "item")
         with self._changing() as old:
-            kept = others(old.users, users), others(old.items, items)
+            kept = mask_without(old.users, users), mask_without(old.items, items)
             for role, known, rated, ids, mask in (
                 ("user", old.users, old.rules.users, users, kept[0]),
                 ("item", old.items, old.rules.items, items, kept[1]),

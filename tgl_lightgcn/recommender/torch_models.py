@@ -10,10 +10,12 @@ from torch import Tensor
 from .. import kernels
 from ..config import Config, adjust, restore
 from ..data import Edges
-from ..graph import Graph, check_finite, exponents
+from ..graph import Graph
+from ..graph.checks import check_finite
+from ..graph.matrix import exponents
 from ..logs.pairs import Array, Pairs
 from ..nn import Blend, LightGCN, fast_path
-from ..nn.calling import final_embeddings, graph_arguments
+from ..nn.calling import final_embeddings
 from ..ranking.cosine import CosineScore
 from ..ranking.models import Embeds, evaluating, implements
 from ..serving.history import TARGET, History
@@ -21,9 +23,8 @@ from ..serving.layers import Layers
 from ..serving.model_file import read_ids
 from ..serving.snapshot import Snapshot
 from ..serving.terms import terms_of_settings
-from ..training.models import build_model, popularity_weight, with_cosine_score
+from ..training.models import build_model, class_of, popularity_weight, with_cosine_score
 from ..training.sharding import choose_device
-from .torch_scores import ModelScores
 
 
 def with_model(snapshot: Snapshot, model: Any, config: Config, with_layers: bool) -> Snapshot:
@@ -33,9 +34,6 @@ def with_model(snapshot: Snapshot, model: Any, config: Config, with_layers: bool
     train = Edges.from_pairs(snapshot.history.graph, len(snapshot.items)).narrow().to(device)
     graph, num_users = train.graph(), len(snapshot.users)
     with evaluating(model):
-        if not implements(model, Embeds):
-            scorer = model.scorer(*graph_arguments(model, graph))
-            return replace(snapshot, terms=(ModelScores(scorer=scorer, device=device),))
         final = final_embeddings(model, graph)
     check_finite(final, "The model's embedding")
     users, items, chosen = final[:num_users], final[num_users:], {}
@@ -59,9 +57,10 @@ def check_servable(config: Any, model: Any) -> None:
     """Refuse, before any training, a model that gives no vectors."""
     if not isinstance(config, Config):
         raise TypeError(f"config must be a Config, such as Config.preset('auto'), not {config!r}.")
-    if isinstance(model, torch.nn.Module) and not implements(model, Embeds):
+    cls = class_of(model) or type(model)
+    if issubclass(cls, torch.nn.Module) and not implements(class_of(model) or model, Embeds):
         raise TypeError(
-            f"A {type(model).__name__} has no get_embedding(edge_index), so it has no vectors "
+            f"A {cls.__name__} has no get_embedding(edge_index), so it has no vectors "
             "to serve. Train it with Trainer, and score it with evaluate()."
         )
 
@@ -105,11 +104,12 @@ def from_version_1(arrays: dict[str, Array], content: dict[str, Any]) -> Snapsho
     user, item = arrays["edge_index"]
     pairs = Pairs.from_rows(user, item, counts, arrays.get("edge_weight"))
     history = History({TARGET: pairs}, len(items))
-    blank = Snapshot(users, items, np.zeros(0), np.zeros(0), history, config=settings(config))
+    vectors = np.zeros(0), np.zeros(0)
+    blank = Snapshot(users, items, *vectors, history, config=stored_settings(config))
     return with_model(blank, model, config, with_layers=True)
 
 
-def settings(config: Config) -> dict[str, Any]:
+def stored_settings(config: Config) -> dict[str, Any]:
     """What a snapshot keeps of ``config``: all but the device."""
     return {name: value for name, value in asdict(config).items() if name != "device"}
 

@@ -1,6 +1,5 @@
-"""The parts of a score that run in torch: on a GPU, with a graph filter, or by any model."""
+"""The parts of a score that run in torch: on a GPU, or with a graph filter."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +16,7 @@ from ..nn import Blend, GraphFilter
 from ..nn.calling import SCORED_AT_ONCE
 from ..serving.selection import Filter, Ranked
 from ..serving.snapshot import Snapshot
-from ..serving.terms import Embedding, Model, Query, Share, Term
+from ..serving.terms import Embedding, Model, Query, Share
 from ..training.models import with_filter
 from ..training.sharding import choose_device
 
@@ -70,7 +69,8 @@ class _BlendedEmbedding(_DeviceEmbedding):
     snapshot: Snapshot
 
     def scores(self, query: Query, model: Model) -> Array:
-        return torch.cat([self._mix(query.take(rows))[0] for rows in _chunks(query)]).cpu().numpy()
+        chunks = torch.arange(len(query.vectors)).split(SCORED_AT_ONCE)
+        return torch.cat([self._mix(query.take(rows.numpy()))[0] for rows in chunks]).cpu().numpy()
 
     def explain(self, query: Query, item: int, model: Model) -> Share:
         """The filter is linear in the user's items too. Its transpose gives each one's share."""
@@ -93,25 +93,6 @@ class _BlendedEmbedding(_DeviceEmbedding):
     def _graph(self) -> Graph:
         edges = Edges.from_pairs(self.snapshot.history.graph, len(self.items))
         return edges.to(self.items.device).graph()
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ModelScores(Term):
-    """The scores of a torch model that has a ``scorer`` and no vectors. It cannot be saved."""
-
-    scorer: Callable[[Tensor], Tensor]
-    device: torch.device
-
-    def scores(self, query: Query, model: Model) -> Array:
-        users = np.asarray(query.users)
-        with torch.no_grad():
-            parts = [self.scorer(_tensor(users[rows], self.device)) for rows in _chunks(query)]
-        return torch.cat(parts).float().cpu().numpy()
-
-
-def _chunks(query: Query) -> list[Array]:
-    count = len(query.vectors)
-    return np.split(np.arange(count), range(SCORED_AT_ONCE, count, SCORED_AT_ONCE))
 
 
 def _csr(pairs: Pairs, width: int, device: torch.device) -> kernels.Csr:

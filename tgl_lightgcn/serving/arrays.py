@@ -20,10 +20,8 @@ if hasattr(os, "register_at_fork"):
 
 def check(name: str, array: Array, dtype: type, *shape: int | None) -> None:
     """Require finite values of this type and shape, in which None is any length."""
-    fits = array.ndim == len(shape) and all(
-        wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True)
-    )
-    if array.dtype != dtype or not fits:
+    fits = all(wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=False))
+    if array.dtype != dtype or array.ndim != len(shape) or not fits:
         raise ValueError(
             f"{name} must be {np.dtype(dtype)} {list(shape)}, not {array.dtype} {list(array.shape)}"
         )
@@ -31,7 +29,7 @@ def check(name: str, array: Array, dtype: type, *shape: int | None) -> None:
         raise ValueError(f"{name} holds NaN or infinity")
 
 
-def check_pairs(name: str, pairs: Pairs, num_rows: int, num_columns: int) -> None:
+def check_matrix(name: str, pairs: Pairs, num_rows: int, num_columns: int) -> None:
     """Require a well-formed sparse matrix of this shape."""
     item = pairs.item
     check(f"{name}.rowptr", pairs.rowptr, np.int64, num_rows + 1)
@@ -64,7 +62,7 @@ def union(first: Pairs, *others: Pairs) -> Pairs:
     """The positions of the entries of any of these matrices, which have the same rows."""
     first = Pairs(first.rowptr, first.item)
     for other in others:
-        first = first.merge(Pairs(other.rowptr, other.item), False) if other.item.size else first
+        first = first.merge(Pairs(other.rowptr, other.item)) if other.item.size else first
     return first
 
 

@@ -13,7 +13,7 @@ from ..logs.ids import Vocabulary, encode
 from ..logs.pairs import Array, Pairs
 from ..logs.read.columns import candidates, listed
 from .arrays import check, padded, units
-from .requests import column
+from .requests import role_column
 
 _TITLES = "title name productname itemname producttitle description"  # the first one found
 _TAGS = "tags tag genres genre categories category keywords brand"  # every one found
@@ -89,7 +89,7 @@ def parse_item_table(frame: pd.DataFrame) -> tuple[Vocabulary, Catalogue]:
         raise TypeError(f"items must be a pandas DataFrame, not a {type(frame).__name__}.")
     if frame.index.name is not None and not candidates(list(frame.columns), "item", None):
         frame = frame.reset_index()
-    rows, items = encode(column(frame, "item"))
+    rows, items = encode(role_column(frame, "item"))
     if not len(items):
         raise ValueError("The table of items has no row with an id.")
     last = pd.Series(np.arange(len(rows)))[rows >= 0].groupby(rows[rows >= 0]).max()
@@ -102,15 +102,9 @@ def parse_item_table(frame: pd.DataFrame) -> tuple[Vocabulary, Catalogue]:
             f"{listed(list(frame.columns))}."
         )
     blank = Catalogue.blank(len(items))
-    return items, Catalogue(
-        ["" if _is_empty(cell) else str(cell).strip() for cell in titles[0]]
-        if titles
-        else blank.titles,
-        ["|".join(tag for cell in row for tag in _parts(cell)) for row in zip(*tags, strict=True)]
-        or blank.tags,
-        vectors,
-        blank.placed,
-    )
+    texts = ["" if _is_empty(cell) else str(cell).strip() for own in titles for cell in own]
+    joined = ["|".join(tag for x in row for tag in _parts(x)) for row in zip(*tags, strict=True)]
+    return items, Catalogue(texts or blank.titles, joined or blank.tags, vectors, blank.placed)
 
 
 def _token_table(bags: list[set[str]]) -> tuple[Pairs, list[str]]:

@@ -30,7 +30,7 @@ def fold_in(
     own[: len(known)] -= old.layers.received(old.history.take(known).graph, known)
 
     is_new = np.arange(len(items)) >= old_items
-    if new.catalogue is not None:  # an item's first users say more than its content
+    if new.catalogue is not None:  # a placed item with its first users counts as new
         is_new[theirs.item] |= new.catalogue.placed[theirs.item]
         new.catalogue.placed[is_new] = False
     # Only touched users have new items, so the other users' rows are not needed.

@@ -64,7 +64,7 @@ class History:
             graph = replace(graph, weight=self.strengths(graph))
         for event, weight in self.event_weights.items():
             if weight and (pairs := self.pairs(event)).item.size:
-                graph = graph.merge(replace(pairs, weight=weight * self.strengths(pairs)), False)
+                graph = graph.merge(replace(pairs, weight=weight * self.strengths(pairs)))
         return graph
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _storage
 from .._storage import StrPath
-from ..logs.ids import Vocabulary, given
+from ..logs.ids import Vocabulary, checked_ids
 from ..logs.pairs import Array, Pairs
 from .arrays import check
 from .catalogue import Catalogue
@@ -89,7 +89,7 @@ def read(path: StrPath, from_version_1: Callable[[Arrays, Content], Snapshot]) -
 
 
 def read_ids(content: Content, key: str) -> Vocabulary:
-    return given(content[key], len(content[key]), key)
+    return checked_ids(content[key], len(content[key]), key)
 
 
 def split_term(term: Term) -> tuple[Content, Arrays]:

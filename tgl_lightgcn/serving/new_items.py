@@ -63,7 +63,7 @@ def place_items(old: Snapshot) -> Snapshot:
             table[rows] = mean_of_peers(table)
     tables = dict(old.tables)
     if (items := tables.get("items")) is not None:
-        tables["items"] = items.where(used[items.item]).merge(_links(peers, rows, len(used)), False)
+        tables["items"] = items.where(used[items.item]).merge(_links(peers, rows, len(used)))
     return replace(old, item_vectors=vectors, layers=layers, tables=tables).with_placed_items_last()
 
 

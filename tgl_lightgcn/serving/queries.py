@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._counts import check_count
 from ..logs.ids import Vocabulary
 from ..logs.pairs import Array, Pairs
 from .arrays import one_per_row, union
@@ -16,12 +17,11 @@ from .requests import (
     Ids,
     allows_unknown,
     as_id_list,
-    column,
     is_per_user,
     item_rows,
     positions,
+    role_column,
     warn_of_unknown,
-    whole_number,
 )
 from .selection import Filter, Ranked
 from .terms import Embedding, Query
@@ -76,7 +76,7 @@ def recommend_for(ranker: Ranker, items: Ids, exclude_seen: bool, options: Optio
     snapshot, lenient = ranker.snapshot, allows_unknown(options.unknown, "ignore", "trending")
     if is_per_user(items):
         as_id_list(items, "item")  # refuses the items of several users
-        items = items.drop(columns=column(items, "user").name)
+        items = items.drop(columns=role_column(items, "user").name)
     basket = item_rows(items, [None], snapshot.items, None if lenient else _OR_IGNORE)[0]
     if not basket.item.size and options.unknown != "trending":
         raise ValueError("Give at least one item that the model knows, or pass unknown='trending'.")
@@ -95,7 +95,7 @@ def items_like(ranker: Ranker, items: Ids, by_cosine: bool, options: Options) ->
     itself = one_per_row(rows).where(rows >= 0)
     allowed = _filter(ranker, options, [itself])
     if by_cosine:
-        k, keys = min(whole_number(options.k, "k", 1), len(vocabulary)), ranker.unit_items
+        k, keys = _length(options.k, vocabulary), ranker.unit_items
         nearest = ranker.nearest(keys[rows], keys, k, allowed)
         ranked = _fall_back(ranker, nearest, rows < 0, allowed, options)
     else:
@@ -107,20 +107,17 @@ def items_like(ranker: Ranker, items: Ids, by_cosine: bool, options: Options) ->
 def similar_users(ranker: Ranker, users: Ids, k: int) -> pd.DataFrame:
     known, keys = ranker.snapshot.users, ranker.unit_users
     rows = positions(known, as_id_list(users, "user"), "user", _ADVICE["user"])
-    k = min(whole_number(k, "k", 1), len(known))
-    ranked = ranker.nearest(keys[rows], keys, k, Filter(denied=one_per_row(rows)))
+    ranked = ranker.nearest(keys[rows], keys, _length(k, known), Filter(denied=one_per_row(rows)))
     return _frame(ranked, "user", known, query=known.ids[rows])
 
 
 def score(ranker: Ranker, pairs: pd.DataFrame, unknown: str) -> pd.DataFrame:
     if not isinstance(pairs, pd.DataFrame):
-        raise TypeError(
-            f"pairs must be a DataFrame of user and item, not a {type(pairs).__name__}."
-        )
+        raise TypeError(f"pairs must be a pandas DataFrame, not a {type(pairs).__name__}.")
     advice = None if allows_unknown(unknown, "ignore") else _OR_IGNORE
 
     def rows_of(role: str, vocabulary: Vocabulary) -> Array:
-        codes, ids = pd.factorize(column(pairs, role), use_na_sentinel=False)
+        codes, ids = pd.factorize(role_column(pairs, role), use_na_sentinel=False)
         return positions(vocabulary, ids.tolist(), role, advice)[codes]
 
     user, item = rows_of("user", ranker.snapshot.users), rows_of("item", ranker.snapshot.items)
@@ -202,7 +199,7 @@ def _filter(
             raise ValueError("The model knows no tags. Give them with add_items() or fit(items=).")
         table, names = catalogue.tag_table
         if options.max_per_tag is not None:
-            tags, most = table, whole_number(options.max_per_tag, "max_per_tag", 1)
+            tags, most = table, check_count(options.max_per_tag, "max_per_tag", 1)
         if options.tags is not None:
             wanted = {str(tag).strip().casefold() for tag in as_id_list(options.tags, "tag")}
             warn_of_unknown(len(wanted.difference(names)), "tags")
@@ -216,8 +213,7 @@ def _lists(
     ranker: Ranker, groups: list[tuple[Array, Query]], allowed: Filter, options: Options
 ) -> Ranked:
     """Rank the rows in each group's mask by its query. Rows in no group get the fallback list."""
-    k = min(whole_number(options.k, "k", 1), len(ranker.snapshot.items))
-    left = np.ones(len(groups[0][0]), bool)
+    k, left = _length(options.k, ranker.snapshot.items), np.ones(len(groups[0][0]), bool)
     values, found = np.empty((len(left), k), np.float32), np.empty((len(left), k), np.int64)
     for mask, query in groups:
         if mask.all():
@@ -238,6 +234,10 @@ def _fall_back(
         lists = top_for_all(counts, len(rows), ranked[0].shape[1], allowed.take(rows))
         ranked[0][rows], ranked[1][rows] = lists
     return ranked
+
+
+def _length(k: int, ids: Vocabulary) -> int:
+    return min(check_count(k, "k", 1, np.inf), len(ids))
 
 
 def _names(vocabulary: Vocabulary, rows: Array, asked: Sequence[Any]) -> Array:

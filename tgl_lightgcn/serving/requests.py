@@ -23,7 +23,7 @@ def as_id_list(ids: Ids, role: str) -> list[Any]:
                 "The table holds several users' items, and this call takes one list. Pass its "
                 "item column."
             )
-        ids = ids.iloc[:, 0] if ids.shape[1] == 1 else column(ids, role)
+        ids = ids.iloc[:, 0] if ids.shape[1] == 1 else role_column(ids, role)
     ids = ids.tolist() if hasattr(ids, "tolist") else ids
     if not _is_collection(ids):
         return [ids]
@@ -37,7 +37,7 @@ def as_id_list(ids: Ids, role: str) -> list[Any]:
     return ids
 
 
-def column(table: pd.DataFrame, role: str) -> pd.Series:
+def role_column(table: pd.DataFrame, role: str) -> pd.Series:
     """The column with a usual name for ``role``."""
     if len(found := candidates(list(table.columns), role, None)) != 1:
         raise ValueError(
@@ -97,21 +97,13 @@ def allows_unknown(unknown: str, *choices: str) -> bool:
     return unknown != "error"
 
 
-def whole_number(value: Any, name: str, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}.")
-    return int(value)
-
-
 def _entries(lists: Any) -> tuple[list[Any] | None, list[Any], Array | None]:
     """The user, item and weight of each entry of ``lists``. Users and weights may be None."""
     if isinstance(lists, pd.DataFrame):
         weights = candidates(list(lists.columns), "weight", "weight")
         weight = lists[weights[0]].to_numpy(np.float64) if weights else None
         if is_per_user(lists):
-            return column(lists, "user").tolist(), column(lists, "item").tolist(), weight
+            return role_column(lists, "user").tolist(), role_column(lists, "item").tolist(), weight
         return None, as_id_list(lists, "item"), weight
     if is_per_user(lists):
         parts = [_entries(own)[1:] for own in lists.values()]

@@ -15,7 +15,7 @@ _NO_IDS, _NO_PAIRS = Vocabulary([]), Pairs.empty(0)
 
 @dataclass(frozen=True, eq=False)
 class Rules:
-    """These have ids of their own, so that they also hold for items that the model learns later."""
+    """The block list and the low ratings. They keep ids, so they cover unknown items too."""
 
     blocked: Vocabulary = _NO_IDS
     users: Vocabulary = _NO_IDS  # the rows of `disliked`
@@ -37,9 +37,9 @@ class Rules:
 
     def without(self, users: list[Any], items: list[Any]) -> "Rules":
         """Remove every trace of these ids."""
-        kept_users, kept_items = others(self.users, users), others(self.items, items)
+        kept_users, kept_items = mask_without(self.users, users), mask_without(self.items, items)
         return Rules(
-            Vocabulary(self.blocked.ids[others(self.blocked, items)]),
+            Vocabulary(self.blocked.ids[mask_without(self.blocked, items)]),
             Vocabulary(self.users.ids[kept_users]),
             Vocabulary(self.items.ids[kept_items]),
             self.disliked.subset(kept_users, kept_items),
@@ -51,6 +51,6 @@ class Rules:
         return Pairs.from_rows(user[item >= 0], item[item >= 0], (len(self.users) + 1, len(items)))
 
 
-def others(vocabulary: Vocabulary, ids: list[Any]) -> Array:
+def mask_without(vocabulary: Vocabulary, ids: list[Any]) -> Array:
     """A mask of the ids of ``vocabulary`` that are not among ``ids``."""
     return ~np.isin(np.arange(len(vocabulary)), vocabulary.find(ids))

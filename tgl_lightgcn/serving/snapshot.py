@@ -8,7 +8,7 @@ import numpy as np
 
 from ..logs.ids import Vocabulary
 from ..logs.pairs import Array, Pairs
-from .arrays import check, check_pairs, padded, with_rows
+from .arrays import check, check_matrix, padded, with_rows
 from .catalogue import Catalogue
 from .history import History
 from .layers import Layers
@@ -83,7 +83,7 @@ class Snapshot:
         """Subset to the users and items in two masks. Nothing is learned or counted again."""
         if users.all() and items.all():
             return self
-        tables = self.tables
+        tables = {k: t if items.all() else t.subset(items, items) for k, t in self.tables.items()}
         return replace(
             self.map_terms(lambda term: term.subset(items)),
             users=Vocabulary(self.users.ids[users]),
@@ -92,9 +92,7 @@ class Snapshot:
             item_vectors=self.item_vectors[items],
             history=self.history.subset(users, items),
             layers=self.layers and self.layers.subset(users, items),
-            tables=tables
-            if items.all()
-            else {n: t.subset(items, items) for n, t in tables.items()},
+            tables=tables,
             friends=self.friends and self.friends.subset(users, users),
             catalogue=self.catalogue and self.catalogue.subset(items),
         )
@@ -106,12 +104,12 @@ class Snapshot:
         width = self.user_vectors.shape[1]
         check("item_vectors", self.item_vectors, np.float32, num_items, width)
         for rows in self.history.events.values():
-            check_pairs("history", rows, num_users, num_items)
+            check_matrix("history", rows, num_users, num_items)
         for table in self.tables.values():
-            check_pairs("table", table, num_items, num_items)
-        check_pairs("disliked", self.rules.disliked, len(self.rules.users), len(self.rules.items))
+            check_matrix("table", table, num_items, num_items)
+        check_matrix("disliked", self.rules.disliked, len(self.rules.users), len(self.rules.items))
         if self.friends is not None:
-            check_pairs("friends", self.friends, num_users, num_users)
+            check_matrix("friends", self.friends, num_users, num_users)
         if self.layers is not None:
             self.layers.check(num_users, num_items, width)
             if self.config is None or self.config["num_layers"] != self.layers.depth:

@@ -16,7 +16,7 @@ from ..serving.ranker import Ranker
 from ..serving.snapshot import Snapshot
 from ..serving.terms import Bias, Friends, ItemTable, OwnHistory, Term
 from ..serving.trends import FEWEST_ROWS, POPULARITY, TRENDS
-from .holdout import FUTURE, RANDOM, Split, visits
+from .holdout import FUTURE, RANDOM, Holdout, visits
 from .sparse_rows import Table, to_pairs
 from .tables import item_degrees, merged_table
 from .weights import Feature, Problem, fit_weights
@@ -29,7 +29,7 @@ _LONGEST_SESSION, _FEWEST_SESSIONS = 3, 100
 
 
 def choose_terms(
-    model: Snapshot, split: Split, tables: dict[str, Table], width: int, seconds: float
+    model: Snapshot, split: Holdout, tables: dict[str, Table], width: int, seconds: float
 ) -> Snapshot:
     """``model``, which has not seen the held-out rows, with the terms that rank those best."""
     history, held = split.train, split.held.pairs()
@@ -86,7 +86,7 @@ def _mix_tables(
     return replace(model, terms=terms, tables=merged, chosen=model.chosen | {"tables": mixture})
 
 
-def _other_terms(model: Snapshot, split: Split) -> tuple[Term, ...]:
+def _other_terms(model: Snapshot, split: Holdout) -> tuple[Term, ...]:
     """The terms that this log can have beside the embedding and the table, with first weights."""
     history, rows = split.train, len(split.train.all_rows()[0])
     events, first = list(history.event_weights), model.chosen.get("embedding_popularity", 0.0)
@@ -120,7 +120,7 @@ def _with_repeats(model: Snapshot, held: Pairs, problem: Problem) -> Snapshot:
     return model
 
 
-def _with_session_terms(model: Snapshot, split: Split, problem: Problem) -> Snapshot:
+def _with_session_terms(model: Snapshot, split: Holdout, problem: Problem) -> Snapshot:
     """Fit the score of a cart: the first items of a held-out visit must predict its others."""
     rows, random = split.held.events[TARGET], np.random.default_rng(0)
     rows, users = rows.where(problem.degrees[rows.item] > 0), np.arange(len(rows))

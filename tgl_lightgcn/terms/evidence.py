@@ -9,7 +9,7 @@ from ..logs.pairs import Array, Pairs
 from ..serving.arrays import inverse_power, union
 from ..serving.history import TARGET, History
 from ..serving.selection import Filter
-from .holdout import Split
+from .holdout import Holdout
 from .sparse_rows import in_chunks, to_scipy
 from .tables import WALK_POWERS, item_degrees, user_matrix
 
@@ -26,7 +26,7 @@ def full_weight(targets: Pairs) -> float:
     return float(weights[weights.cumsum().searchsorted(weights.sum() / 2)])
 
 
-def event_weights(history: History, split: Split | None) -> dict[str, float]:
+def event_weights(history: History, split: Holdout | None) -> dict[str, float]:
     """Each kind of event's weight, beside the targets' 1, that best predicts the held-out pairs.
 
     The model here is a two-step walk, because that needs no training.

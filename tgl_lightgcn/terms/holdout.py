@@ -18,7 +18,7 @@ _LEAST_STRENGTH = 0.1
 _EARLY_STEPS = 0.05  # the share of such steps that are taken to come well before their target
 
 
-class Split(NamedTuple):
+class Holdout(NamedTuple):
     kind: str
     train: History
     held: History  # the targets only. They may repeat pairs of `train`.
@@ -29,7 +29,7 @@ class Split(NamedTuple):
         return held.where(~self.train.pairs().search(held)[1])
 
 
-def hold_out(history: History, share: float, most_users: int, seed: int) -> Split:
+def hold_out(history: History, share: float, most_users: int, seed: int) -> Holdout:
     """Hold out about ``share`` of the rows at most, of about ``most_users`` users at most."""
     eligible = np.random.default_rng(seed).permutation(len(history)) < most_users
     if history.has_times:
@@ -57,12 +57,12 @@ def visits(rows: Pairs) -> tuple[Pairs, Array]:
 
 
 def _strong(history: History, rows: Pairs) -> Pairs:
-    """Leave out the rows of tiny weight. They are evidence, and not what is to be predicted."""
+    """The rows without those of tiny weight, which are evidence only and no targets."""
     return rows if rows.weight is None else rows.where(history.strengths(rows) >= _LEAST_STRENGTH)
 
 
 def _gifts(history: History) -> Array:
-    """A mask of the items that very many users got last. Predicting those would say nothing."""
+    """A mask of the items that very many users got last, such as gifts. They are not held out."""
     rows = history.events[TARGET]
     latest = rows.item[rows.time == _first_and_last(rows)[1][rows.users()]]
     counts = np.bincount(latest, minlength=history.num_items)
@@ -86,15 +86,14 @@ def _start_of_future(rows: Pairs, share: float, most_users: int) -> float | None
     if not rows.item.size:
         return None
     first, last = _first_and_last(rows)
-    for start in np.quantile(
-        np.asarray(rows.time), 1 - share / 2 ** np.arange(12.0)[::-1], method="higher"
-    ):
+    shares = share / 2 ** np.arange(12.0)[::-1]
+    for start in np.quantile(np.asarray(rows.time), 1 - shares, method="higher"):
         if (returning := ((first < start) & (last >= start)).sum()) >= most_users:
             break
     return float(start) if returning >= min(_ENOUGH_USERS, _ENOUGH_SHARE * len(rows)) else None
 
 
-def _cut(kind: str, history: History, start: Array, is_gift: Array) -> Split:
+def _cut(kind: str, history: History, start: Array, is_gift: Array) -> Holdout:
     """Hold out each user's rows, of every kind, from their ``start`` on."""
 
     def is_held(rows: Pairs) -> Array:
@@ -102,10 +101,10 @@ def _cut(kind: str, history: History, start: Array, is_gift: Array) -> Split:
 
     targets = _strong(history, history.events[TARGET])
     held = replace(history, events={TARGET: targets.where(is_held(targets))})
-    return Split(kind, history.map(lambda rows: rows.where(~is_held(rows))), held)
+    return Holdout(kind, history.map(lambda rows: rows.where(~is_held(rows))), held)
 
 
-def _at_random(history: History, eligible: Array, share: float, seed: int) -> Split:
+def _at_random(history: History, eligible: Array, share: float, seed: int) -> Holdout:
     """Hold out some pairs, with the events that are mere steps towards them.
 
     If most purchases have a cart row, that row was written along with the purchase. Left in, it
@@ -120,4 +119,4 @@ def _at_random(history: History, eligible: Array, share: float, seed: int) -> Sp
         is_step = history.pairs(name).search(pairs)[1].mean() > _STEP_SHARE if name else True
         gone = held.where(~stays) if name else held
         events[name] = rows.where(~gone.search(rows)[1]) if is_step else rows
-    return Split(RANDOM, replace(history, events=events), replace(history, events={TARGET: held}))
+    return Holdout(RANDOM, replace(history, events=events), replace(history, events={TARGET: held}))

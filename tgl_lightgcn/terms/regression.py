@@ -18,7 +18,7 @@ from ..kernels.cpu.item_tables import dense_product
 from ..logs.pairs import Array
 from ..serving.selection import largest_columns
 from .blocks import related_groups
-from .sparse_rows import Rows, Table, Work, in_chunks, to_pairs
+from .sparse_rows import Table, TableRows, Work, in_chunks, to_pairs
 
 SOLVED_AT_ONCE = 4096  # the most items in one dense solve; more are cut into groups
 FEW_USERS, _MOST_ITEMS = 8192, 32768  # within both, one solve on the users' side is as cheap
@@ -48,7 +48,7 @@ def regression_table(
         solved = _in_groups(by_user, shared, squares + penalty, sources, size, work)
     precision = np.zeros(num_items, np.float32)  # the diagonal of P
 
-    def rows_of_inverse() -> Iterator[Rows]:
+    def rows_of_inverse() -> Iterator[TableRows]:
         for items, block, rows, own in solved:
             # A group's other items lack their own nearest, so their diagonal is not used.
             known = np.full(len(block), work.rank == 0) if few_users else np.isin(block, items)

@@ -12,7 +12,7 @@ from ..kernels.cpu.item_tables import largest_of_product
 from ..logs.pairs import Array, Pairs
 
 Table = Any  # a SciPy CSR matrix
-Rows = tuple[Array, Array, Array]  # some items, and their rows' columns and values, padded with 0
+TableRows = tuple[Array, Array, Array]  # items, and their rows' columns and values, padded with 0
 _ROWS_AT_ONCE = 256
 
 
@@ -34,7 +34,7 @@ class Work(NamedTuple):
             last = now
             yield part
 
-    def gather(self, parts: Iterable[Rows], num_items: int, width: int) -> Table:
+    def gather(self, parts: Iterable[TableRows], num_items: int, width: int) -> Table:
         """The ``[items, items]`` table of all processes' rows. Other rows are empty."""
         shape = num_items, min(width, num_items)
         columns, values = np.zeros(shape, np.int32), np.zeros(shape, np.float32)

@@ -22,9 +22,9 @@ from ..serving.arrays import inverse_power
 from ..serving.catalogue import Catalogue
 from ..serving.selection import largest_columns
 from . import regression
-from .sparse_rows import Rows, Table, Work, in_chunks, narrowed, to_pairs, to_scipy
+from .sparse_rows import Table, TableRows, Work, in_chunks, narrowed, to_pairs, to_scipy
 
-LONGEST_HISTORY = 2048  # a history costs the square of its length, and one this long says little
+LONGEST_HISTORY = 2048  # cost grows with the square of a history's length
 WALK_POWERS = 0.6, 0.3  # see _by_degrees
 _USER_POWER = 0.4  # a user counts as their number of items to the minus this power
 _WINDOW, _BACKWARDS = 8, 0.5  # how far a sequence reaches, and how much its reverse counts
@@ -60,7 +60,7 @@ def content_tables(catalogue: Catalogue, popularity: Array, work: Work) -> dict[
     order = np.argsort(-popularity, kind="stable")
     compared = order[:_MOST_COMPARED]
 
-    def nearest(content: Table) -> Iterator[Rows]:
+    def nearest(content: Table) -> Iterator[TableRows]:
         keys = content[compared].T
         keys = keys.tocsr() if sparse.issparse(keys) else keys
         for items in work.own(in_chunks(order)):
@@ -111,13 +111,13 @@ def latest_pairs(pairs: Pairs, most: int) -> Pairs:
 
 
 def _sources(graph: Pairs, num_items: int) -> Array:
-    """The items that get a row. One with a single user has nothing to tell that user."""
+    """The items that get a row. With one user, a row would hold only that user's own items."""
     users = np.bincount(graph.item, minlength=num_items)
     return np.flatnonzero((users > 1) | (num_items <= regression.SOLVED_AT_ONCE))
 
 
 def _cooccurrences(by_user: Table, sources: Array, degrees: Array, width: int, work: Work) -> Table:
-    """The rows of ``sources`` in the Gram matrix, each with the entries that a walk likes best."""
+    """The rows of ``sources`` in the Gram matrix, each cut to the walk's largest entries."""
     by_item, scale = by_user.T.tocsr(), inverse_power(degrees, WALK_POWERS[1])
     sources = sources[np.argsort(-degrees[sources])]  # a deadline then cuts only the rarest
     parts = (

@@ -15,7 +15,7 @@ from ..serving.selection import best
 from ..serving.terms import Query
 
 _CANDIDATES, _NOMINATED, _LIST_LENGTH = 100, 60, 20
-_MOST_USERS, _MOST_PAIRS = 4096, 12_288  # held out: plenty for twenty numbers
+_MOST_USERS, _MOST_PAIRS = 4096, 12_288  # held out; enough to fit twenty weights
 _SCORES_AT_ONCE = 1 << 21
 _STEPS, _RATE = 40, 0.12
 _SOFTNESS = 0.07  # of the spread of a user's scores: closer items share their ranks
@@ -132,7 +132,7 @@ def _maximise(
     first[0] = 1
     first /= first.abs().max().clamp(min=1.5)
     start = torch.cat([first, torch.zeros(int(by_degree.sum()) + 1)])  # the powers start at 0
-    # LightGCN keeps a say, since it alone knows items that came after the tables.
+    # LightGCN keeps a least weight, because only it knows items that came after the tables.
     least = torch.where(signed, -math.inf, 0.0).index_fill(0, torch.tensor(0), 0.03)
     degree, length = log_degree.mean(), log_length.mean()
     leaning, values = values[:, by_degree], values * ~by_degree[:, None]

@@ -14,12 +14,6 @@ if TYPE_CHECKING:
 __all__ = ["Batch", "Config", "Negatives", "Sampler", "Trainer", "plot_history", "tune"]
 
 # These load on first use, so that reading a Config needs no torch.
-_HOMES = {
-    "Batch": "sampler",
-    "Negatives": "sampler",
-    "Sampler": "sampler",
-    "Trainer": "trainer",
-    "plot_history": "history",
-    "tune": "tuning",
-}
+_HOMES = dict.fromkeys(("Batch", "Negatives", "Sampler"), "sampler")
+_HOMES |= {"Trainer": "trainer", "plot_history": "history", "tune": "tuning"}
 __getattr__, __dir__ = lazy_names(__name__, _HOMES)

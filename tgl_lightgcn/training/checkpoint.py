@@ -23,9 +23,8 @@ from .sharding import Shard
 _GROUPS = ("model", "optimizer", "best", "start")
 _NAMED = 3  # the most differences that a warning lists
 _SPARSE_PARTS = ("#indices", "#values", "#shape")
-# The parts of an identity that must match, and their values in a format that lacked them.
-_REQUIRED = {"data": "", "validation edges": "", "side data": "", "model": "", "loss": ""}
-_REQUIRED |= {"optimizer": "", "scheduler": ""}
+# The parts of an identity that must match. An older format lacks some, which are then empty.
+_REQUIRED = "data", "validation edges", "side data", "model", "loss", "optimizer", "scheduler"
 
 
 def identity(
@@ -101,7 +100,7 @@ class Checkpoint:
             raise self._refusal(differences)
         if content["format_version"] == 1:  # it has a user's model as its repr and a digest
             content["model"] = content["model"].rpartition(" ")[0].partition("(")[0]
-        if names := [k for k, old in _REQUIRED.items() if content.get(k, old) != self._identity[k]]:
+        if names := [name for name in _REQUIRED if content.get(name, "") != self._identity[name]]:
             raise self._refusal([f"other {name}" for name in names])
         self._shard = Shard(self.config.embedding_dim)
         states = {group: self._shard.cut(state) for group, state in states.items()}
@@ -187,7 +186,5 @@ def _unpacked(tensors: State) -> Iterator[tuple[str, Tensor]]:
             yield key, value
         elif (name := key.removesuffix("#shape")) != key:
             index, values = (tensors[name + end] for end in _SPARSE_PARTS[:2])
-            yield (
-                name,
-                torch.sparse_coo_tensor(index, values, value.tolist(), check_invariants=True),
-            )
+            shape = value.tolist()
+            yield name, torch.sparse_coo_tensor(index, values, shape, check_invariants=True)

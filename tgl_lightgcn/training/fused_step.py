@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from .. import kernels
-from ..graph import Matrix
+from ..graph.matrix import Matrix
 from ..kernels import BETA1, BETA2, Adam, Csr, Rows
 from ..nn.fast_path import Form
 from .capture import Replay
@@ -24,7 +24,7 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 _UNPERMUTED: Tensor | slice = slice(None)
 
 
-class Features(NamedTuple):
+class Projection(NamedTuple):
     """A node type's part of layer 0, ``x @ weight.T``. ``x`` has a row for each of the table's."""
 
     weight: Parameter
@@ -39,8 +39,8 @@ class FusedStep:
     With ``"mixed"`` precision, Horner's two are 16-bit, as is a copy that products read.
 
     ``features`` are propagated once, so a step projects only its own rows. ``others`` trains their
-    weights and the loss's. Each process computes the whole loss, so the copies of the latter stay
-    equal with nothing sent.
+    weights and the loss's. Each process computes the whole loss, so all copies of the loss's
+    weights stay equal with no communication.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class FusedStep:
         weight: Parameter,
         matrix: Matrix,
         form: Form,
-        features: list[Features],
+        features: list[Projection],
         objective: Objective,
         others: Optimizer,
         shard: Shard,
@@ -130,7 +130,7 @@ class FusedStep:
                 getattr(self._adam, key).copy_(state[f"{TABLE}.{key}"][self._order])
 
     def _renumber_matrices(self) -> None:
-        """Done before the first step: the list of edges is freed by then, and makes room."""
+        """Done before the first step: the list of edges is freed by then, so the peak stays low."""
         if isinstance(self._order, Tensor) and not self._is_renumbered:
             a = kernels.renumbered(self._a, self._order)
             a_t = a if self._a is self._a_t else kernels.renumbered(self._a_t, self._order)

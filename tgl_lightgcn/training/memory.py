@@ -55,9 +55,7 @@ def training_bytes(
     run = min(negatives.count, size) if negatives.shared else 1
     batch = math.ceil(min(size, num_edges) / run) * (2 * run + negatives.count) * row
     if on_gpu:
-        lists = (
-            min(num_nodes[0], config.validation_users) * num_nodes[1] if config.validation else 0
-        )
+        lists = bool(config.validation) * min(num_nodes[0], config.validation_users) * num_nodes[1]
         steps = tables + 48 * num_edges + max(7 * batch, 4 * min(lists, 1 << 24))
         return max(steps, whole // processes + 125 * num_edges)  # the latter builds the matrix
     # A small matrix stores its values, and has two copies of them while it is renumbered.
@@ -76,10 +74,8 @@ def require_memory(
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         needed = training_bytes(*sizes, on_gpu=True)
-        limit, source = (
-            torch.cuda.mem_get_info(device)[0] + cached,
-            f"the free memory of {device} is",
-        )
+        limit = torch.cuda.mem_get_info(device)[0] + cached
+        source = f"the free memory of {device} is"
     else:
         shared = int((torch.bincount(train.pairs[1]) > 1).sum())
         needed, (limit, source) = training_bytes(*sizes, shared_items=shared), min(_host_limits())

@@ -13,7 +13,8 @@ from torch.nn import Module
 from .. import kernels
 from ..config import Config, adjust, group, origin_of
 from ..data import Edges
-from ..graph import Graph, sides
+from ..graph import Graph
+from ..graph.checks import sides
 from ..nn import Blend, GraphFilter, HeteroLightGCN, LightGCN, sgcn_alpha
 from ..ranking.cosine import CosineScore
 from .sampler import derived_seed, seeded

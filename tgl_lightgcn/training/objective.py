@@ -1,4 +1,4 @@
-"""What a batch asks of a model: which rows, what loss on them, and how much L2 for each."""
+"""The loss of a batch: the table's rows that it needs, the ranking loss and the L2 term."""
 
 import inspect
 from collections.abc import Mapping
@@ -87,9 +87,8 @@ class Objective:
 
     def ranking_loss(self, parts: tuple[Tensor, Tensor, Tensor], batch: Batch) -> Tensor:
         """The loss of what :meth:`split` gives."""
-        ids = (
-            {"batch": batch._replace(negative=self._negatives(batch))} if self._takes_batch else {}
-        )
+        batch = batch._replace(negative=self._negatives(batch))
+        ids = {"batch": batch} if self._takes_batch else {}
         return self.total(self.loss(*parts, **self._extras, **ids), "loss")
 
     def total(self, value: object, source: str) -> Tensor:

@@ -158,7 +158,6 @@ def _modules(model: Module | None, loss: object) -> list[tuple[str, Module]]:
 def _with_defaults(make: Callable[..., Any], lr: float) -> Callable[..., Any]:
     """``make`` with the run's rate and torch's fused kernel, unless it has values for them."""
     takes, given = inspect.signature(make).parameters, getattr(make, "keywords", {})
-    defaults = {"lr": lr} | (
-        {} if given.keys() & {"foreach", "differentiable"} else {"fused": True}
-    )
+    excludes_fused = given.keys() & {"foreach", "differentiable"}
+    defaults = {"lr": lr} if excludes_fused else {"lr": lr, "fused": True}
     return partial(make, **{k: v for k, v in defaults.items() if k in takes and k not in given})

@@ -11,8 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._counts import check_count
 from ..data import Edges
-from ..graph import Graph, check_count, check_finite, check_sides, device_of, prepare, sides
+from ..graph.cache import prepare
+from ..graph.checks import check_finite, check_sides, sides
+from ..graph.graph import Graph, device_of
 from ..kernels import backend, index_dtype
 
 # Sums of floats are taken on the CPU in this file: on a GPU they differ from run to run.
@@ -138,9 +141,8 @@ class Sampler:
             )
         self._summed_weights = self._popularity = None
         if edge_weight is not None:
-            self._summed_weights = self._sum_weights(
-                Graph(graph.index, edge_weight, num_nodes, _owns_index=True)
-            )
+            weighted = Graph(graph.index, edge_weight, num_nodes, _owns_index=True)
+            self._summed_weights = self._sum_weights(weighted)
         if self.shared:
             counts = torch.bincount(graph.index[1], minlength=self._num_items)
             shares = counts.clamp(min=1).double() / counts.max()  # no power of these overflows

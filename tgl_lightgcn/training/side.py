@@ -13,7 +13,7 @@ from torch_geometric.data import HeteroData
 
 from ..config import Config, group
 from ..data import Edges, Layout, SideData, Source, side_sources
-from ..graph import EdgeType
+from ..graph.hetero import EdgeType
 from ..logs.hetero import find_edge_type
 from ..nn import HeteroLightGCN, LightGCN
 from .models import Maker, class_of
@@ -27,7 +27,7 @@ _LAST_TRIAL = ((1 / 64, -1),)
 
 
 class SideSetup:
-    """What a run's ``model`` is given beside the target ``edges``, and how it is built for that.
+    """A run's side data, and the maker of a ``model`` that reads it beside the target ``edges``.
 
     ``weights`` are those that the user gave, and None for each of ``open_weights``.
     """
@@ -97,10 +97,7 @@ class SideSetup:
 
 def pilot_config(config: Config) -> Config:
     """A short run of the built-in model, so that every model and loss gets the same weights."""
-    same: dict[str, Any] = group(config, "model", "run") | {
-        "model": "lightgcn",
-        "precision": "mixed",
-    }
+    same = group(config, "model", "run") | {"model": "lightgcn", "precision": "mixed"}
     same |= {name: getattr(config, name) for name in ("scoring", "split_seed", "metric")}
     same |= {"epochs": 8, "lr_decay": 0.9, "negatives": 64}
     same |= {"edge_dropout": 0.0, "alpha": None if isinstance(config.alpha, str) else config.alpha}
@@ -129,9 +126,8 @@ def _requested_weights(data: HeteroData, edge_type: EdgeType, side: Any) -> Weig
         side = others if side == "all" else [side]
     forward = {reverse: source for source, reverse in sources.items() if reverse}
     weights: Weights = {}
-    for source, weight in (
-        side if isinstance(side, Mapping) else dict.fromkeys(side or ())
-    ).items():
+    named = side if isinstance(side, Mapping) else dict.fromkeys(side or ())
+    for source, weight in named.items():
         if source not in sources and source not in forward:
             raise ValueError(
                 f"side names {source!r}, which is neither an edge type of data nor a node type "

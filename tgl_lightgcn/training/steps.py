@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from ..graph import Graph, take
+from ..graph import Graph
+from ..graph.autograd import take
 from ..nn import LightGCN, fast_path
 from ..nn.calling import embedder, graph_arguments
 from ..ranking.models import Computed, implements
 from .fingerprint import refers_to
-from .fused_step import TABLE, Features, FusedStep
+from .fused_step import TABLE, FusedStep, Projection
 from .history import Record
 from .objective import Objective, has_own_loss
 from .optimizer import Optimizer, Recipe, State, named_parameters, state_of
@@ -71,7 +72,7 @@ class AutogradStep:
     def _layer_zero(self) -> Tensor:
         model: Any = self._model
         if isinstance(model, LightGCN):
-            return model.layer_zero(self._graph)
+            return model.layer_zero_on(self._graph)
         table = getattr(getattr(model, "embedding", None), "weight", None)
         if table is None or len(table) != sum(self._graph.num_nodes):  # type: ignore[arg-type]
             raise ValueError("l2 needs model.embedding, with a row for each node. Or set l2=0.")
@@ -109,10 +110,6 @@ class Steps:
                 next(dry_run.forward_passes(sampler.epoch(0)))
         self._choose()
 
-    @property
-    def is_fused(self) -> bool:
-        return isinstance(self.step, FusedStep)
-
     def losses(
         self, epoch: int, rates: Iterator[float], history: list[Record] | None = None
     ) -> Iterator[Tensor]:
@@ -145,9 +142,7 @@ class Steps:
         parameters = named_parameters(model, self.objective.loss)
         parameters = {k: p for k, p in parameters.items() if not torch.nn.parameter.is_lazy(p)}
         if not any(parameter.requires_grad for parameter in parameters.values()):
-            raise ValueError(
-                f"A {type(model).__name__} has nothing to train. Evaluate it as it is."
-            )
+            raise ValueError(f"A {type(model).__name__} has nothing to train. Just evaluate it.")
         form = self._fused_form()
         storage = [(k, id(p), p.shape, p.dtype, p.requires_grad) for k, p in parameters.items()]
         chosen_for = storage, form and (form, model.precision, repr(vars(model).get("weights")))
@@ -214,11 +209,11 @@ def _is_plain_projection(module: Any) -> bool:
     return module.in_features <= _WIDEST_FEATURES and not module.weight._backward_hooks
 
 
-def _features(model: Any, graph: Graph) -> list[Features]:
+def _features(model: Any, graph: Graph) -> list[Projection]:
     table, features = model.embedding.weight.detach(), []
     for kind, x in graph.context.x_dict.items() if graph.context else ():
         if weight := float(model.weight_of(kind)):
             padded = table.new_zeros(len(table), x.size(1))
             padded[model.offsets[kind] :][: len(x)] = weight * x.to_dense()
-            features.append(Features(model.projections[kind].weight, padded))
+            features.append(Projection(model.projections[kind].weight, padded))
     return features

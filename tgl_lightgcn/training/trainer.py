@@ -19,8 +19,8 @@ from .._storage import StrPath
 from ..config import Config
 from ..data import Edges, train_edges
 from ..nn import LightGCN
-from ..ranking.evaluation import measure
-from ..ranking.models import check_num_nodes
+from ..ranking.evaluation import best_items, measure_lists
+from ..ranking.models import check_num_nodes, evaluating
 from .checkpoint import Checkpoint, data_digest, identity
 from .history import Progress, Record, to_plain
 from .memory import batch_size, require_memory
@@ -35,7 +35,7 @@ from .models import (
 )
 from .objective import Objective, choose_loss
 from .optimizer import Recipe, State, load_weights, named_parameters, weights_of
-from .progress import ProgressBar, report
+from .progress_bar import ProgressBar, report
 from .protocols import Loss
 from .sampler import derived_seed, sampler_for, seeded
 from .schedule import Schedule
@@ -105,7 +105,7 @@ class Trainer:
         if self._instance is not None and shard.count > 1:
             raise ValueError("A process group shards a model that it builds. Pass its class.")
         edges = train_edges(data, edge_type)
-        # A GPU that the user did not ask for is only borrowed: the model returns after each epoch.
+        # Unless the user named a device, the model returns to its own after each epoch.
         own = next(self._instance.parameters(), edges.pairs) if self._instance else edges.pairs
         self._home = device if given.device or shard.count > 1 else own.device
         self._all, self.config = edges.to(device), with_temperature(given, edges)
@@ -342,7 +342,9 @@ class Trainer:
         graph = graph or self._make_graph()
         train = Edges(graph.prepared.index, None, self._all.num_nodes)
         lengths, group = sorted({20, int(self.config.metric.partition("@")[2])}), self._shard.group
-        return measure(model, train, graph, self._held, lengths, group, seen=seen, **options)
+        with evaluating(model):
+            rank = best_items(model, graph, seen)
+            return measure_lists(rank, train, self._held, lengths, group, **options)
 
     def _resume(self, folder: Path) -> Checkpoint:
         if self._identity is None:  # taken once, because training may change attributes

@@ -8,7 +8,7 @@ import torch
 from torch.nn import Module
 
 from ..config import Config, group, origin_of
-from ..graph import exponents
+from ..graph.matrix import exponents
 from ..nn import LGConv, LightGCN, fast_path
 from ..ranking.models import implements
 from .objective import has_own_loss
@@ -19,14 +19,14 @@ _SHAPE = ("embedding_dim", "num_layers", "alpha", "norm")
 
 
 def warn_of_unused(recipe: Recipe, model: Module, loss: object, validates: bool) -> None:
-    """Name each that the user gave, or that a preset chose for the model's shape, and say why."""
+    """Warn of each unused setting that the user gave, or that a preset chose for the shape."""
     config = recipe.config
     shape = (name for name in _SHAPE if getattr(config, name) != getattr(Config, name))
     chosen = {name: getattr(config, name) for name in (*origin_of(config).given, *shape)}
     lines = []
     for names, reason in _unused(recipe, model, loss, validates):
         values = {name: chosen.pop(name) for name in names if name in chosen}
-        ignored = [f"{k}={v!r}" for k, v in values.items() if not _holds(k, v, model, loss)]
+        ignored = [f"{k}={v!r}" for k, v in values.items() if not _has_value(k, v, model, loss)]
         if ignored:
             lines.append(f"{', '.join(ignored)} cannot apply: {reason}.")
     if lines:
@@ -52,10 +52,8 @@ def _unused(
         yield ("init_scale",), "init='xavier' has its own scale"
     if getattr(model, "num_layers", None) == 0:
         yield ("norm", "edge_dropout"), "there are no layers"
-    yield (
-        group(config, "model", "init"),
-        "the model was built without it. Pass Trainer its class, with a constructor that takes it",
-    )
+    remedy = "Pass Trainer its class, with a constructor that takes it"
+    yield group(config, "model", "init"), f"the model was built without it. {remedy}"
     embeds = isinstance(model, LightGCN) and implements(model, ComputesBatchLoss)
     if not (embeds or fast_path.keeps_propagation(model)):
         yield ("precision",), "the model does not propagate with LightGCN.embed"
@@ -69,8 +67,8 @@ def _unused(
         yield group(config, "filter"), "filter_weight is 0"
 
 
-def _holds(name: str, value: Any, model: Module, loss: object) -> bool:
-    """Whether the setting is true all the same: a builder applied it, or an attribute has it."""
+def _has_value(name: str, value: Any, model: Module, loss: object) -> bool:
+    """Whether the model or the loss has this value anyway, from a builder or as an attribute."""
     if name in ("norm", "edge_dropout") and getattr(model, "num_layers", None) == 0:
         return value == getattr(Config, name)
     if name == "norm":

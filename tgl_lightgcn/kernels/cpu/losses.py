@@ -119,11 +119,8 @@ def _keys(x: Any, scale: float, lanes: Any) -> Any:
     (count, width), size = x.shape, 2 * len(lanes)
     # An odd number of vectors in a row spreads a column over the cache's sets.
     stride = (-(-count // size) | 1) * size
-    units, inverse, columns = (
-        _table(count, width),
-        np.empty(count, np.float32),
-        _table(width, stride),
-    )
+    units, columns = _table(count, width), _table(width, stride)
+    inverse = np.empty(count, np.float32)
     _scale_to_units(x, units, inverse, lanes)
     for first in range(0, count, 16):
         for column in range(np.uint64(width)):
@@ -169,9 +166,8 @@ def softmax(start: int, stop: int, lanes: Any, args: Any) -> None:
             _multiply(logits.T, weighted, on_keys, (count, size, width), True, lanes)
             for row in range(size):
                 _scale(weighted, -others[row], weighted, row, lanes)
-            _through_units(
-                weighted, positives, of_positives, for_positive[group][first:last], lanes
-            )
+            out = for_positive[group][first:last]
+            _through_units(weighted, positives, of_positives, out, lanes)
         _through_units(on_keys, keys, of_keys, shares[part, group], lanes)
         losses[task] = loss / _TO_BASE_2 / (groups * run)
 

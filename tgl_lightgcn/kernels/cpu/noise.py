@@ -8,7 +8,7 @@ from numba import uint32
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..csr import HASH_FIRST, HASH_SECOND, HASH_STEP
+from ..csr import HASH_ROUNDS, HASH_STEP
 from .jit import compiled
 from .simd import INT, fma, shuffle, sign, zeros
 from .sparse import dot, span_of, tiles, value_of
@@ -60,10 +60,8 @@ def _uniform(_: Any, key: Any, span: Any, like: Any) -> Any:
     """For each column of ``span``, a number from 0 to 2^23 that is a hash of it and ``key``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        words, hashed = (
-            ir.VectorType(INT, 2 * like.half),
-            _hash(builder, builder.trunc(args[0], INT)),
-        )
+        words = ir.VectorType(INT, 2 * like.half)
+        hashed = _hash(builder, builder.trunc(args[0], INT))
         starts = ir.Constant(ir.VectorType(INT, 2), None)
         for n, column in enumerate(cgutils.unpack_tuple(builder, args[1])):
             start = builder.add(hashed, builder.mul(builder.trunc(column, INT), INT(HASH_STEP)))
@@ -77,7 +75,7 @@ def _uniform(_: Any, key: Any, span: Any, like: Any) -> Any:
 
 
 def _hash(builder: Any, bits: Any) -> Any:
-    for shift, factor in ((16, HASH_FIRST), (13, HASH_SECOND), (16, 1)):
+    for shift, factor in HASH_ROUNDS:
         mixed = builder.xor(bits, builder.lshr(bits, bits.type(shift)))
         bits = builder.mul(mixed, bits.type(factor))
     return bits

@@ -145,9 +145,8 @@ def adam_step(start: int, stop: int, lanes: Any, args: Any) -> None:
             if slot[row] >= 0:
                 gradient = gradient + load(addend, slot[row], span, zero)
             first = fma(BETA1, load(exp_avg, row, span, zero), gradient * (1 - BETA1))
-            second = fma(
-                BETA2, load(exp_avg_sq, row, span, zero), gradient * gradient * (1 - BETA2)
-            )
+            square = gradient * gradient * (1 - BETA2)
+            second = fma(BETA2, load(exp_avg_sq, row, span, zero), square)
             change = first / (sqrt(second) * debias + EPSILON)
             updated = fma(-rate, change, load(table, row, span, zero))
             store(table, row, span, updated)

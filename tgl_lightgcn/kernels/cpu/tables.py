@@ -60,9 +60,8 @@ def load(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
             even, odd = builder.shl(words, words.type(16)), builder.and_(words, words.type(_HIGH))
             return builder.bitcast(shuffle(builder, even, odd, range(2 * like.half)), like.llvm)
         floats, lanes = _widened(builder, stored, table), range(2 * like.half)
-        return shuffle(
-            builder, floats, floats, [*lanes[::2], *lanes[1::2]] if like.paired else lanes
-        )
+        order = [*lanes[::2], *lanes[1::2]] if like.paired else lanes
+        return shuffle(builder, floats, floats, order)
 
     return like(table, row, span, like), generate
 
@@ -81,9 +80,8 @@ def store(_: Any, table: Any, row: Any, span: Any, vector: Any) -> Any:
         else:
             stored = _narrowed(builder, _unpair(builder, args[3], vector), table)
         for half, pointer in zip(halves, _halves(context, builder, signature, args), strict=True):
-            builder.store(
-                shuffle(builder, stored, stored, half), pointer, table.dtype.bitwidth // 8
-            )
+            part = shuffle(builder, stored, stored, half)
+            builder.store(part, pointer, table.dtype.bitwidth // 8)
 
     return types.void(table, row, span, vector), generate
 
@@ -131,14 +129,11 @@ def _halves(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
     if vector.whole:
         width, *columns = map(cgutils.intp_t, (2 * vector.half, 0, vector.half))
     else:
-        width, columns = (
-            builder.extract_value(table.shape, 1),
-            cgutils.unpack_tuple(builder, args[2]),
-        )
+        width = builder.extract_value(table.shape, 1)
+        columns = cgutils.unpack_tuple(builder, args[2])
     start = builder.gep(table.data, [builder.mul(row, width)])
-    pointer = ir.VectorType(
-        context.get_data_type(signature.args[0].dtype), vector.half
-    ).as_pointer()
+    element = context.get_data_type(signature.args[0].dtype)
+    pointer = ir.VectorType(element, vector.half).as_pointer()
     return [builder.bitcast(builder.gep(start, [column]), pointer) for column in columns]
 
 
@@ -157,9 +152,7 @@ def _widened(builder: Any, stored: Any, table: Any) -> Any:
 
 
 def _narrowed(builder: Any, floats: Any, table: Any) -> Any:
-    shorts, words, halves = (
-        ir.VectorType(kind, floats.type.count) for kind in (_SHORT, INT, _HALF)
-    )
+    shorts, words, halves = (ir.VectorType(x, floats.type.count) for x in (_SHORT, INT, _HALF))
     if table.dtype == _BFLOAT16:
         return builder.trunc(builder.lshr(_rounded(builder, floats), words(16)), shorts)
     if table.dtype == _FLOAT16:

@@ -64,9 +64,7 @@ class Threaded:
             for start, stop in pairwise(split(2) if split and in_chunks else (0, count)):
                 self._kernel(start, stop, lanes, args)
             return
-        bounds = (
-            split(threads) if split else np.arange(threads + 1, dtype=np.int64) * count // threads
-        )
+        bounds = split(threads) if split else np.arange(threads + 1, dtype="i8") * count // threads
         if openmp := _openmp(os.getpid()):
             if self._team(openmp, threads, (bounds, lanes, args)):
                 raise MemoryError("A kernel could not allocate its scratch space.")

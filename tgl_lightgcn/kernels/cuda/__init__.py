@@ -73,11 +73,9 @@ def _launch(
     if count and width:
         columns = min(64, triton.next_power_of_2(width))
         grid = (count, triton.cdiv(width, columns), splits)
-        matrix = a.rowptr, a.col, a.values()
+        arguments = a.rowptr, a.col, a.values(), x.contiguous(), float(scale), *rest, width
         with torch.cuda.device_of(x):
-            program[grid](
-                *matrix, x.contiguous(), float(scale), *rest, width, COLUMNS=columns, num_warps=2
-            )
+            program[grid](*arguments, COLUMNS=columns, num_warps=2)
 
 
 def _tails(a: Csr) -> tuple[Tensor, Tensor]:

@@ -69,7 +69,7 @@ class Roles(NamedTuple):
 
     @property
     def may_be_empty(self) -> bool:
-        """Whether the log continues another, as a day without sales does."""
+        """Whether the log may have no rows, as an update of an earlier log may."""
         return self.first is not None
 
     def candidates(self, columns: Sequence[Any], role: str) -> list[Any]:
@@ -101,8 +101,8 @@ def candidates(columns: Sequence[Any], role: str, name: Any = None) -> list[Any]
     """The columns that could be ``role``: those called ``name``, or else by a usual name."""
     if name not in (None, "") and name in columns:
         return [column for column in columns if column == name]
-    tiers = _USUAL[role] if name is None else [{plain(name)} - {""}]
-    names = [(column, plain(column)) for column in columns]
+    tiers = _USUAL[role] if name is None else [{bare_name(name)} - {""}]
+    names = [(column, bare_name(column)) for column in columns]
     matches = ([column for column, name in names if name in tier] for tier in tiers)
     return next(filter(None, matches), [])
 
@@ -111,6 +111,6 @@ def listed(names: Sequence[Any]) -> str:
     return ", ".join(repr(name)[:40] for name in names[:30]) + ", ..." * (len(names) > 30)
 
 
-def plain(name: Any) -> str:
+def bare_name(name: Any) -> str:
     """A name without its case, its spacing, and the type that RecBole appends to it."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", str(name)).casefold()

@@ -14,7 +14,7 @@ from typing import IO, Any
 import duckdb
 
 from .database import Database
-from .layout import Layout, records
+from .layout import TextLayout, records
 
 Opener = Callable[..., IO[str]]  # takes `newline`, as `open` does
 Picks = dict[str, int]  # the position of each role's column
@@ -27,7 +27,7 @@ _DIALECTS: tuple[dict[str, Any], ...] = (
 )
 
 
-def insert_delimited(db: Database, opened: Opener, layout: Layout, picks: Picks) -> None:
+def insert_delimited(db: Database, opened: Opener, layout: TextLayout, picks: Picks) -> None:
     """Add the file's rows to the table ``log``."""
     copy, width = db.folder / "rows", len(layout.columns or ())
     quotes = _copy_as_utf8(opened, layout, copy)
@@ -45,7 +45,7 @@ def insert_delimited(db: Database, opened: Opener, layout: Layout, picks: Picks)
     _insert(db, copy, ",", len(picks) + 1, in_order, pad=False)
 
 
-def _copy_as_utf8(opened: Opener, layout: Layout, copy: Path) -> bool:
+def _copy_as_utf8(opened: Opener, layout: TextLayout, copy: Path) -> bool:
     """Copy the lines below the header, and say whether they hold a quotation mark."""
     quotes = False
     with opened() as text, copy.open("w", encoding="utf-8", newline="\n") as file:
@@ -73,7 +73,7 @@ def _insert(db: Database, path: Path, separator: str, width: int, picks: Picks, 
     return db.connection.execute(query, [str(path), separator, columns]).fetchone()[0]
 
 
-def _rewrite(opened: Opener, layout: Layout, picks: Picks, copy: Path) -> None:
+def _rewrite(opened: Opener, layout: TextLayout, picks: Picks, copy: Path) -> None:
     """Write the picked fields as the first dialect that fits the whole file reads them."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
     problems = []
@@ -91,7 +91,7 @@ def _rewrite(opened: Opener, layout: Layout, picks: Picks, copy: Path) -> None:
     raise ValueError(f"{problems[0]} Correct the file there.")
 
 
-def _checked_rows(text: IO[str], layout: Layout, dialect: dict[str, Any]) -> Iterator[list[str]]:
+def _checked_rows(text: IO[str], layout: TextLayout, dialect: Any) -> Iterator[list[str]]:
     header = list(islice(text, layout.first_row))[-1:]
     width, start, end = len(layout.columns or ()), layout.first_row, layout.first_row
     # Many programs write tabs and never quote. Elsewhere, what looks like quoting is meant so.

@@ -12,9 +12,9 @@ from ..filters import Table
 from ..ids import encode
 from ..times import Times
 from ..values import warn
-from .columns import IDS, Roles, WrongTable, candidates, listed, plain
+from .columns import IDS, Roles, WrongTable, bare_name, candidates, listed
 from .database import Database, scratch_database
-from .formats import FORMATS, EmptyFile, Source, Spelling, naming, open_source, open_text
+from .formats import FORMATS, EmptyFile, FileOptions, Source, errors_of, open_source, open_text
 from .packed_times import pack_times
 from .paths import File, StrPath, as_list, find_files
 
@@ -32,27 +32,31 @@ class _Part(NamedTuple):
     def roles(self) -> set[str]:
         return self.chosen.keys() - {"event"}
 
+    def describe(self) -> str:
+        return f"{self.file.name} has {listed(self.source.columns)}"
+
     def other_columns(self) -> set[str]:
-        return {*map(plain, self.source.columns)} - {plain(self.chosen[x]) for x in self.roles()}
+        used = {bare_name(self.chosen[role]) for role in self.roles()}
+        return {*map(bare_name, self.source.columns)} - used
 
 
-def read_log(paths: list[Path], roles: Roles, spelling: Spelling) -> Table | None:
+def read_log(paths: list[Path], roles: Roles, options: FileOptions) -> Table | None:
     """The rows of every log among ``paths``. None if all are empty and the log may be so."""
-    if spelling.format not in (None, *FORMATS):
-        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {spelling.format!r}.")
+    if options.format not in (None, *FORMATS):
+        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {options.format!r}.")
     with scratch_database() as db:
         files = find_files(paths, db.folder, roles.may_be_empty)
-        if not (parts := _logs_among(db, files, roles, spelling)):
+        if not (parts := _logs_among(db, files, roles, options)):
             return None
         _check_alike(parts)
         columns = {role: name for part in parts[::-1] for role, name in part.chosen.items()}
-        cells = _cells(db, parts, list(columns), spelling)
+        cells = _cells(db, parts, list(columns), options)
         times: Times | None = None
         if "time" in columns:
             if (values := cells.pop("time")) is None:
-                times = pack_times(db, columns["time"], spelling.time_format)
+                times = pack_times(db, columns["time"], options.time_format)
             else:
-                times = Times(columns["time"], pd.Series(values, copy=False), spelling.time_format)
+                times = Times(columns["time"], pd.Series(values, copy=False), options.time_format)
     frame = pd.DataFrame(cells, copy=False)
     repeats = np.logical_and(*(_is_header(frame[role], role, parts) for role in IDS))
     header = [name for part in parts for name in (*part.source.columns, *part.file.partitions())]
@@ -67,8 +71,8 @@ def read_table(path: StrPath, role: str = "item", encoding: str = "utf-8") -> pd
         file, *others = find_files(as_list(path), db.folder)
         if others:
             raise ValueError(f"{path} holds several files. Name the one with the {role}s.")
-        with naming(file, encoding):
-            source = open_source(db, file, roles, Spelling(encoding=encoding))
+        with errors_of(file, encoding):
+            source = open_source(db, file, roles, FileOptions(encoding=encoding))
             ids = source.columns.index(roles.choose(source.columns)[role])
             picks = {role if n == ids else f"c{n}": n for n in range(len(source.columns))}
             db.create_log(picks)
@@ -86,7 +90,7 @@ def read_ids(path: StrPath, role: str = "item", encoding: str = "utf-8") -> pd.D
     """As :func:`read_table`, but the file may also have just one id on each line."""
     file = File(Path(path).expanduser(), str(path), True)
     if file.path.suffix.lower() not in (".parquet", ".pq", ".zip"):
-        with naming(file, encoding), open_text(file.path, encoding) as text:
+        with errors_of(file, encoding), open_text(file.path, encoding) as text:
             lines = [line.strip() for line in text if line.strip()]
         # A table's first line has a separator, unless it has one column.
         if not any(mark in "".join(lines[:1]) for mark in ",;\t|{["):
@@ -106,14 +110,12 @@ def join_ids(ids: list[str], paths: list[Path], role: str, per_user: bool) -> An
         return [*ids, *(one for table in tables for one in table[role])]
     if ids or not all(owners):
         raise ValueError("Give items for each user, or items for all users, but not both.")
-    named = (
-        table.rename(columns={x["user"]: "user"}) for table, x in zip(tables, owners, strict=True)
-    )
-    return pd.concat(table[["user", role]] for table in named)
+    pairs = zip(tables, owners, strict=True)
+    return pd.concat(table.assign(user=table[x["user"]])[["user", role]] for table, x in pairs)
 
 
 def _cells(
-    db: Database, parts: list[_Part], roles: list[str], spelling: Spelling
+    db: Database, parts: list[_Part], roles: list[str], options: FileOptions
 ) -> dict[str, Any]:
     """Each role's column. Dates in text are None here, and stay in the table ``log``."""
     direct: dict[str, list[pd.Series]] = {}
@@ -123,10 +125,9 @@ def _cells(
             direct[role] = []
     db.create_log(as_text := [role for role in roles if role not in direct])
     for file, source, chosen in parts:
-        own = {
-            x: source.columns.index(name) for x, name in chosen.items() if name in source.columns
-        }
-        with naming(file, spelling.encoding):
+        names = source.columns
+        own = {role: names.index(name) for role, name in chosen.items() if name in names}
+        with errors_of(file, options.encoding):
             for role, pieces in direct.items():
                 pieces.append(source.fetch(own.pop(role)))
             for role in {*as_text} - own.keys():
@@ -138,23 +139,22 @@ def _cells(
         if role in direct:
             return pd.concat(direct.pop(role), ignore_index=True)
         if role == "time":
-            return None if spelling.time_format else db.numbers("time")
+            return None if options.time_format else db.numbers("time")
         numbers = db.numbers(role) if role in ("rating", "weight") else None
         return db.categories(f'"{role}"') if numbers is None else numbers
 
     return {role: column(role) for role in roles}
 
 
-def _logs_among(db: Database, files: list[File], roles: Roles, spelling: Spelling) -> list[_Part]:
+def _logs_among(db: Database, files: list[File], roles: Roles, options: FileOptions) -> list[_Part]:
     parts: list[_Part] = []
     others: dict[File, WrongTable] = {}
     for file in files:
         try:
-            with naming(file, spelling.encoding):
-                source = open_source(db, file, roles, spelling)
-                parts.append(
-                    _Part(file, source, roles.choose(source.columns, [*file.partitions()]))
-                )
+            with errors_of(file, options.encoding):
+                source = open_source(db, file, roles, options)
+                chosen = roles.choose(source.columns, [*file.partitions()])
+            parts.append(_Part(file, source, chosen))
         except EmptyFile:
             if len(files) == 1 and not roles.may_be_empty:
                 raise
@@ -168,9 +168,8 @@ def _logs_among(db: Database, files: list[File], roles: Roles, spelling: Spellin
             raise reason
     names = ", ".join(file.name for file in others or files)
     if not parts and (others or not roles.may_be_empty):
-        raise ValueError(
-            f"None of {names} is a log. {next(iter(others.values()), 'All are empty.')}"
-        )
+        cause = next(iter(others.values()), "All are empty.")
+        raise ValueError(f"None of {names} is a log. {cause}")
     if others:
         warn(f"Skipped, as they have no user and item columns: {names}.")
     return parts
@@ -191,9 +190,7 @@ def _check_alike(parts: list[_Part]) -> None:
     for part in parts:
         alike = part.roles() == widest.roles() and part.other_columns() <= widest.other_columns()
         if not alike and _series(part.file) != _series(widest.file):
-            both = "; ".join(
-                f"{x.file.name} has {listed(x.source.columns)}" for x in (widest, part)
-            )
+            both = f"{widest.describe()}; {part.describe()}"
             if not requested:
                 raise ValueError(f"These tables do not belong together: {both}. {remedy}")
             warn(f"Tables with different columns are read as one: {both}.")

@@ -20,10 +20,10 @@ import numpy as np
 import pandas as pd
 
 from ..values import warn
-from .columns import IDS, Roles, WrongTable, plain
+from .columns import IDS, Roles, WrongTable, bare_name
 from .database import Database
 from .delimited import Opener, Picks, insert_delimited
-from .layout import Layout, find_layout
+from .layout import TextLayout, find_layout
 from .paths import File
 
 FORMATS = ("csv", "parquet", "jsonl", "lists")
@@ -39,7 +39,7 @@ _UNREAD = {
 _HEAD = 200  # lines in which the header must stand
 
 
-class Spelling(NamedTuple):
+class FileOptions(NamedTuple):
     """What the user said about how the files are written."""
 
     format: str | None = None
@@ -60,7 +60,7 @@ class EmptyFile(WrongTable):
     """The file has no rows and no header."""
 
 
-def open_source(db: Database, file: File, roles: Roles, spelling: Spelling) -> Source:
+def open_source(db: Database, file: File, roles: Roles, options: FileOptions) -> Source:
     """Read no more of ``file`` than it takes to know its columns."""
     suffixes = [suffix.lower() for suffix in Path(file.name).suffixes[-2:]]
     compressed = fsspec.utils.infer_compression(file.path.name) and suffixes[-1] != ".zip"
@@ -69,15 +69,15 @@ def open_source(db: Database, file: File, roles: Roles, spelling: Spelling) -> S
         raise WrongTable(_UNREAD[last])
     # pandas and Spark put Parquet's own compression last, as in log.parquet.gzip.
     parquet = "parquet" in map(_BY_SUFFIX.get, suffixes) and last != ".txt"
-    format = spelling.format or _BY_SUFFIX.get(last, "parquet" if parquet else None)
-    if spelling.columns is not None and format not in (None, "csv"):
+    format = options.format or _BY_SUFFIX.get(last, "parquet" if parquet else None)
+    if options.columns is not None and format not in (None, "csv"):
         raise ValueError(f"columns names the fields of a CSV file, and cannot apply to {format}.")
     if file.path.stat().st_size == 0:
         raise EmptyFile("The file is empty.")
     if format == "parquet":
         return _parquet(db, file.path)
-    opened = partial(open_text, file.path, spelling.encoding)
-    # Whether the text is in that encoding matters only once the file has turned out to be data.
+    opened = partial(open_text, file.path, options.encoding)
+    # Wrong bytes are no error yet, because the file may not be data.
     with opened(errors="replace") as text:
         head = [text.readline().removeprefix("\ufeff"), *islice(text, _HEAD)]
     if "\0" in (start := "".join(head).lstrip()):
@@ -86,7 +86,7 @@ def open_source(db: Database, file: File, roles: Roles, spelling: Spelling) -> S
         raise EmptyFile("The file is empty.")
     if format == "jsonl" or (format is None and re.match(r'(\[\s*)?{\s*"', start)):
         return _json(db, opened, roles)
-    layout = find_layout(file, head, roles, spelling.columns, format == "lists")
+    layout = find_layout(file, head, roles, options.columns, format == "lists")
     above = head[: max(0, layout.first_row - 1)]
     skipped = Counter({"above the header": sum(bool(re.search(r"\w", line)) for line in above)})
     if layout.columns is None:
@@ -96,15 +96,15 @@ def open_source(db: Database, file: File, roles: Roles, spelling: Spelling) -> S
 
 def open_text(path: Path, encoding: str, **options: str) -> IO[str]:
     """The decompressed text, without a byte order mark."""
-    encoding = "utf-8-sig" if plain(encoding) == "utf8" else encoding
+    encoding = "utf-8-sig" if bare_name(encoding) == "utf8" else encoding
     compression = fsspec.utils.infer_compression(path.name)
     disk = fsspec.filesystem("file")
     return disk.open(str(path), "rt", compression=compression, encoding=encoding, **options)
 
 
 @contextmanager
-def naming(file: File, encoding: str) -> Iterator[None]:
-    """Turn whatever goes wrong with ``file`` into one line that names it."""
+def errors_of(file: File, encoding: str) -> Iterator[None]:
+    """Turn any error in reading ``file`` into one line that names the file."""
     try:
         yield
     except UnicodeError as error:
@@ -167,9 +167,8 @@ def _json(db: Database, opened: Opener, roles: Roles) -> Source:
     spellings: dict[str, list[str]] = {}
     for key in sorted(db.select("DISTINCT unnest(json_keys(json))", objects, str(copy))[0]):
         # A key that the user named stands apart from its other spellings.
-        spellings.setdefault(f" {key}" if key in roles.named.values() else plain(key), []).append(
-            key
-        )
+        name = f" {key}" if key in roles.named.values() else bare_name(key)
+        spellings.setdefault(name, []).append(key)
     if not (groups := list(spellings.values())):
         raise WrongTable("The file holds no JSON objects.")
 
@@ -179,12 +178,9 @@ def _json(db: Database, opened: Opener, roles: Roles) -> Source:
         fields = []
         for role, n in picks.items():
             cells = ", ".join(f"cells[{keys.index(key) + 1}]" for key in groups[n])
-            clash = (
-                f"error('An object has two keys for the {role}, which differ only in spelling.')"
-            )
-            fields.append(
-                f'if(least({cells}) <> greatest({cells}), {clash}, coalesce({cells})) AS "{role}"'
-            )
+            clash = f"error('An object has two keys for the {role} that differ only in spelling.')"
+            value = f"if(least({cells}) <> greatest({cells}), {clash}, coalesce({cells}))"
+            fields.append(f'{value} AS "{role}"')
         db.connection.execute(
             f"INSERT INTO log BY NAME SELECT {', '.join(fields)} "
             f"FROM (SELECT json_extract_string(json, $2) AS cells FROM {objects})",
@@ -197,7 +193,7 @@ def _json(db: Database, opened: Opener, roles: Roles) -> Source:
 def _insert_lists(
     db: Database,
     opened: Opener,
-    layout: Layout,
+    layout: TextLayout,
     head: list[str],
     skipped: Counter[str],
     picks: Picks,

@@ -13,7 +13,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ..values import warn
-from .columns import Roles, WrongTable, listed, plain
+from .columns import Roles, WrongTable, bare_name, listed
 from .paths import File
 
 _SEPARATORS = (", ", "; ", ",", ";", "\t", "|", "::", " ")
@@ -25,7 +25,7 @@ _MISSING = ("", "na", "nan", "null", "none")
 _ROWS_COMPARED = 20
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     """``columns`` of None means one line for each user: ``user item item ...``."""
 
     separator: str
@@ -35,25 +35,25 @@ class Layout(NamedTuple):
 
 def find_layout(
     file: File, lines: list[str], roles: Roles, columns: list[str] | None, lists: bool
-) -> Layout:
+) -> TextLayout:
     """The layout of ``file``, from its first ``lines``, of which some are not empty."""
     first = next(line for line in lines if line.strip())
     if lists:
-        return _without_header(Layout(" ", None), lines, roles)
+        return _without_header(TextLayout(" ", None), lines, roles)
     if columns is not None:
         for separator in _SEPARATORS:
             if len(_split(first, separator)) == len(columns):
-                return _without_header(Layout(separator, columns), lines, roles)
+                return _without_header(TextLayout(separator, columns), lines, roles)
         raise WrongTable(f"The first line does not have {len(columns)} fields: {first[:80]!r}.")
     if header := _header(lines, roles, all):
         return header
     tags = file.path.name == "tags.dat" and not file.requested  # as wide as the ratings beside it
     if first.count("::") == len(_MOVIELENS) - 1 and not tags:
-        return _without_header(Layout("::", _MOVIELENS), lines, roles)
+        return _without_header(TextLayout("::", _MOVIELENS), lines, roles)
     if _MOVIELENS_100K.match(file.path.name):
-        return _without_header(Layout("\t", _MOVIELENS), lines, roles)
+        return _without_header(TextLayout("\t", _MOVIELENS), lines, roles)
     if _has_lists(lines):
-        return Layout(" ", None)
+        return TextLayout(" ", None)
     if header := _header(lines, roles, any):
         return header  # choosing its columns will say which one is missing
     seen = _likely_header(lines)
@@ -77,7 +77,7 @@ def records(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[li
     return ([field.replace(unit, separator) for field in row] for row in rows)
 
 
-def _header(lines: list[str], roles: Roles, enough: Callable[..., bool]) -> Layout | None:
+def _header(lines: list[str], roles: Roles, enough: Callable[..., bool]) -> TextLayout | None:
     # Spaces come last for every line, because a title may well say "user item ratings".
     for separators in (_SEPARATORS[:-1], _SEPARATORS[-1:]):
         for number, line in enumerate(lines):
@@ -89,7 +89,7 @@ def _header(lines: list[str], roles: Roles, enough: Callable[..., bool]) -> Layo
                 if len(fields) > 1 and enough(found):
                     names = [columns[0] for columns in found if columns]
                     if not _is_a_row([_split(x, separator) for x in lines], number, names, roles):
-                        return Layout(separator, fields, number + 1)
+                        return TextLayout(separator, fields, number + 1)
     return None
 
 
@@ -116,11 +116,12 @@ def _is_a_row(rows: list[list[str]], number: int, names: list[str], roles: Roles
     """Whether ``names``, such as ``member`` and ``book``, are only values in row ``number``."""
     row, below = rows[number], [other for other in rows[number + 1 :] if any(other)]
     named = any(roles.named[role] for role in roles.ids)
-    if named or any(plain(name).endswith("id") for name in names) or not all(_numbered(row, below)):
+    like_ids = any(bare_name(name).endswith("id") for name in names)
+    if named or like_ids or not all(_numbered(row, below)):
         return False
     width = sum(map(bool, row))
     table_above = list(takewhile(lambda other: sum(map(bool, other)) >= width, rows[:number][::-1]))
-    title_lines = 1 if {plain(name) for name in names} <= {*roles.ids} else 0
+    title_lines = 1 if {bare_name(name) for name in names} <= {*roles.ids} else 0
     places = [row.index(name) for name in names]
     recurs = any(
         other != row and [other[n:][:1] for n in places] == [[x] for x in names] for other in below
@@ -134,11 +135,11 @@ def _numbered(row: list[str], below: list[list[str]]) -> list[bool]:
     return [
         bool(_DIGIT.search(top))
         for top, *cells in columns
-        if plain(top) not in _MISSING and all(map(_DIGIT.search, cells))
+        if bare_name(top) not in _MISSING and all(map(_DIGIT.search, cells))
     ]
 
 
-def _without_header(layout: Layout, lines: list[str], roles: Roles) -> Layout:
+def _without_header(layout: TextLayout, lines: list[str], roles: Roles) -> TextLayout:
     """``layout``, after making sure that the first line is a row or else can be passed over."""
     number = next(n for n, line in enumerate(lines) if line.strip())
     separator = layout.separator if layout.columns else None

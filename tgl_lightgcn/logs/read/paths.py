@@ -14,7 +14,7 @@ from urllib.parse import unquote
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
 
-# What tools and people leave beside data. Each pattern is a whole name, of a file or a folder.
+# Files beside the data that are not data. Each pattern is a whole name, of a file or a folder.
 _NOT_DATA = re.compile(
     r"\..*|_+[a-z][^.]*|.*\.(md|rst|crc)|(readme[^.]*|licen[sc]e)(\.txt|\.html|\.pdf)?"
     r"|thumbs\.db|desktop\.ini",

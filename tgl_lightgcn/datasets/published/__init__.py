@@ -1,1 +1,0 @@
-"""One module for each data set: ``amazon_book.py`` holds ``AmazonBook``, named "amazon-book"."""
