@@ -16,6 +16,8 @@ SYNTHETIC = {  # users, items, and edges of which a fifth are test edges
     "tiny": (240, 180, 3600),
     "gowalla-size": (29_858, 40_981, 1_012_660),
     "amazon-size": (52_643, 91_599, 2_975_912),
+    "2-million": (40_000, 10_000, 2_500_000),
+    "20-million": (400_000, 100_000, 25_000_000),
     "gowalla-x10": (298_580, 409_810, 10_126_600),
 }
 

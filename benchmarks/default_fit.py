@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from tgl_lightgcn import Config, Interactions, Recommender
+from tgl_lightgcn import Interactions, Recommender
 from tgl_lightgcn.serving.terms import Embedding
 
 from .data import load
@@ -22,10 +22,10 @@ def default_fit(options: Namespace) -> dict[str, Any]:
     return apart(_on_data_set, options.datasets[0], options.root, options.rounds, options.burst)
 
 
-def default_tenfold(options: Namespace) -> dict[str, Any]:
-    """One epoch and all the rest of the fit, at Gowalla's size and at ten times that."""
-    names = ("tiny",) if options.quick else ("gowalla-size", "gowalla-x10")
-    return {name: apart(_one_epoch, name) for name in names}
+def large_default(options: Namespace) -> dict[str, Any]:
+    """The whole default fit on 2 and on 20 million synthetic edges."""
+    names = ("tiny",) if options.quick else ("2-million", "20-million")
+    return {name: apart(_on_synthetic, name) for name in names}
 
 
 def _on_data_set(name: str, root: str, rounds: int, burst: float) -> dict[str, Any]:
@@ -43,8 +43,12 @@ def _on_data_set(name: str, root: str, rounds: int, burst: float) -> dict[str, A
     return {**found, "epochs": whole.history[-1]["epoch"], "list ms": race(calls, rounds, burst)}
 
 
-def _one_epoch(name: str) -> dict[str, Any]:
-    data, config, found = load(name, ""), Config.preset("auto", epochs=1), {}
+def _on_synthetic(name: str) -> dict[str, Any]:
+    log, found = Interactions.from_hetero_data(load(name, "")), {}
+    load.cache_clear()
+    Recommender.fit(load("tiny", ""), progress=False)  # loads the kernels
     with added_memory(found):
-        found["seconds"] = timed(partial(Recommender.fit, data, config, progress=False))[0]
-    return found
+        found["seconds"], recommender = timed(partial(Recommender.fit, log))
+    history, metrics = recommender.history, recommender.compare()[_NDCG].round(4).to_dict()
+    training = round(sum(record["seconds"] for record in history))
+    return {**found, "epochs": len(history), "of training": training, "validation": metrics}

@@ -27,7 +27,7 @@ from tgl_lightgcn.datasets import Synthetic
 
 
 def logs(options: Namespace) -> dict[str, Any]:
-    """Each log of ``--logs``: NDCG@20, processor time and file size. ``side/`` uses side data."""
+    """Each log of ``--logs``: NDCG@20, time and file size. ``side/`` uses side data."""
     root = Path(os.environ.get("TGL_LIGHTGCN_DATA", options.root))
     found = sorted(path for name in options.logs for path in root.glob(f"{name}/peers.json"))
     if not found:
@@ -35,12 +35,16 @@ def logs(options: Namespace) -> dict[str, Any]:
     rows, own = {}, Path(__file__).parents[1]
     for path in found:
         peers = {name: row["ndcg"] for name, row in json.loads(path.read_text()).items()}
-        row = {"default": _run(own, path.parent), "peers": peers}
-        if path.parents[1].name == "side":
-            row["with side data"] = _run(own, path.parent, "side")
+        has_side_data, row = path.parents[1].name == "side", {"peers": peers}
+        if options.baseline or not has_side_data:
+            row["default"] = _run(own, path.parent)
         if options.baseline:
             row["baseline"] = _run(options.baseline, path.parent)
-        row["ratio"] = row.get("with side data", row["default"])["ndcg"] / max(peers.values())
+        if has_side_data:
+            row["with side data"] = _run(own, path.parent, "side")
+        row["ratio"] = row["with side data" if has_side_data else "default"]["ndcg"] / max(
+            peers.values()
+        )
         print(path.parent.name, json.dumps(row), flush=True)
         rows[path.parent.name] = row
     return {**rows, "to the best peer": geometric_mean(row["ratio"] for row in rows.values())}
@@ -61,9 +65,9 @@ def _fit(folder: Path, with_side_data: bool) -> dict[str, float]:
         log = Interactions.from_frame(train, event="event", target="buy")
     warm_up = Config.preset("auto", epochs=1)  # loads the compiled kernels
     Recommender.fit(Synthetic(300, 200)[0], warm_up, progress=False)
-    start = time.process_time()
+    start, processor = time.perf_counter(), time.process_time()
     whole = Recommender.fit(log, progress=False, **side)
-    seconds = time.process_time() - start
+    seconds, processor = time.perf_counter() - start, time.process_time() - processor
     alone = Recommender.from_embeddings(whole.embeddings("user"), whole.embeddings(), log)
     held = Interactions.from_frame(test[test.user.isin(targets.user)][["user", "item"]])
     with tempfile.TemporaryDirectory() as scratch:
@@ -73,7 +77,8 @@ def _fit(folder: Path, with_side_data: bool) -> dict[str, float]:
         "ndcg": round(whole.evaluate(held)["ndcg@20"], 4),
         "LightGCN alone": round(alone.evaluate(held)["ndcg@20"], 4),
         "validation": round(whole.compare().loc["model", "ndcg@20"], 4),
-        "CPU seconds": round(seconds, 1),
+        "seconds": round(seconds, 1),
+        "CPU seconds": round(processor, 1),
         "MB": round(megabytes, 1),
     }
 

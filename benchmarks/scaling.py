@@ -36,14 +36,16 @@ def sharding(options: Namespace) -> dict[str, Any]:
 
 
 def large(options: Namespace) -> dict[str, Any]:
-    """100 million edges: from a Parquet file, through an epoch of "fast", to a served list."""
-    size = SYNTHETIC["tiny"] if options.quick else (2_000_000, 500_000, 100_000_000)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "log.parquet")
-        apart(_write_log, path, *size)
-        found = apart(_from_file_to_list, path, options.steps)
-    predicted = training_bytes(Config.preset("fast"), size[:2], size[2])
-    return {**found, "predicted_fit_mb": round(predicted / 1e6)}
+    """10 and 100 million edges: from a Parquet file, through an epoch of "fast", to a list."""
+    found = {}
+    for edges in (5000,) if options.quick else (10**7, 10**8):
+        num_nodes = edges // 50, edges // 200
+        with tempfile.TemporaryDirectory() as folder:
+            apart(_write_log, path := Path(folder, "log.parquet"), *num_nodes, edges)
+            run = apart(_from_file_to_list, path, options.steps)
+        predicted = training_bytes(Config.preset("fast"), num_nodes, edges)
+        found[f"{edges:,} edges"] = {**run, "predicted_fit_mb": round(predicted / 1e6)}
+    return found
 
 
 def edge_bytes(options: Namespace) -> dict[str, Any]:

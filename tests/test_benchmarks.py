@@ -14,6 +14,7 @@ from scipy.sparse import csr_matrix
 from benchmarks import accuracy, amazon_part, composing, peers, results, scaling, serving, timing
 from benchmarks.__main__ import PARTS
 from benchmarks.data import both_ways
+from benchmarks.shelves import ndcg
 from benchmarks.study import plan, report
 from benchmarks.study import run as study
 from tests.support import (
@@ -57,6 +58,11 @@ def test_the_peers_on_amazon_book_are_their_formulas():
     close(amazon_part.ease(rows, 3)(everyone)[unseen], (x @ (-inverse / inverse.diag()))[unseen])
     walk = (x / x.sum(0)).T.sqrt() @ (x / x.sum(1, keepdim=True)).sqrt() / x.sum(0) ** 0.3
     close(amazon_part.rp3beta(rows, 0.5, 0.3, 30)(everyone), x @ walk.fill_diagonal_(0))
+
+
+def test_a_shelf_is_scored_against_the_best_possible_list():
+    assert ndcg(["a", "b"], {"a", "b"}) == 1 and ndcg(["c"], ["a"]) == 0
+    assert ndcg(["c", "b", "a"], ["a"]) == pytest.approx(0.5)
 
 
 def test_each_way_to_compose_is_timed(data):
