@@ -93,6 +93,9 @@ class Pairs:
 
     def take(self, users: Array) -> "Pairs":
         """The rows of ``users``, in that order."""
+        if len(users) == 1:  # the usual request, which needs no copy
+            start, stop = self.rowptr[users[0]], self.rowptr[users[0] + 1]
+            return self._pick(np.array([0, stop - start], np.int64), slice(start, stop))
         starts, degrees = self.rowptr[users], self.rowptr[users + 1] - self.rowptr[users]
         rowptr = np.zeros(len(users) + 1, np.int64)
         np.cumsum(degrees, out=rowptr[1:])
@@ -135,7 +138,7 @@ class Pairs:
         rowptr = self.rowptr + new.where(~known).rowptr
         return Pairs(rowptr, join(self.item, new.item), weight, join(self.time, new.time))
 
-    def _pick(self, rowptr: Array, pairs: Array) -> "Pairs":
+    def _pick(self, rowptr: Array, pairs: Array | slice) -> "Pairs":
         columns = (self.weight, self.time)
         return Pairs(rowptr, self.item[pairs], *(x if x is None else x[pairs] for x in columns))
 

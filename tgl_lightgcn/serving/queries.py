@@ -255,4 +255,4 @@ def _frame(ranked: Ranked, role: str, vocabulary: Vocabulary, **owners: Array) -
     columns = {name: ids[owner] for name, ids in owners.items()}
     columns[role] = vocabulary.ids[found[owner, place]]
     columns |= {"score": best[owner, place], "rank": place + 1}
-    return pd.DataFrame(columns, copy=False)
+    return pd.DataFrame(columns, pd.RangeIndex(len(place)), copy=False)
