@@ -172,6 +172,7 @@ def test_a_budget_ends_training_in_time_for_the_rest(monkeypatch):
     assert 7 <= now[0] <= 10 and rec.history[-1]["phase"] == "refit"
     assert share_in_own_group(rec.recommend(k=5)) > 0.9
     with pytest.warns(UserWarning, match="more than seconds=0.5"):
-        fit(groups(), config, seconds=0.5, callback=tick)
+        rec = fit(groups(), config, seconds=0.5, callback=tick)
+    assert [record["phase"] for record in rec.history] == ["train"] and rec.config.refit
     with pytest.raises(ValueError, match="seconds must be above 0"):
         fit(groups(), seconds=0)

@@ -128,7 +128,8 @@ class _Run:
 
         hooks: Any = {"callback": after_epoch, "after_validation": self._after_validation}
         records = trainer.fit(checkpoint, progress=progress, **hooks)
-        config, model, chosen = trainer.config, trainer.model, trainer.chosen
+        model, chosen = trainer.model, trainer.chosen
+        config = adjust(trainer.config, refit=self.config.refit)  # a budget may have turned it off
         del self.trainer, trainer  # its optimiser is not needed beside the tables
         self.model = None if self.model is None else bare_model(model, config)
         own = config if self.model is None else config_of_model(config, self.model)
@@ -166,12 +167,15 @@ class _Run:
         return Edges.from_pairs(graph, len(self.known.items)), mask
 
     def _keep_to_budget(self, record: Record) -> None:
-        """Stop the phase unless there is time for one more epoch, and for all that must follow."""
+        """Stop the phase unless there is time for one more epoch and all that follows it."""
         config, epochs = self.trainer.config, 1.5
         if record["phase"] == "train" and config.refit:
             epochs += config.refit_epochs or record["epoch"] + 1
-        if time.monotonic() + epochs * record["seconds"] + self.reserved > self.deadline:
+        left = self.deadline - time.monotonic() - self.reserved
+        if left < epochs * record["seconds"]:
             self.trainer.stop()
+        if left < record["seconds"] / 2:  # the embeddings still propagate over all the rows
+            self.trainer.config = adjust(config, refit=False)
 
     def _after_validation(self, train: Edges, held: Edges) -> Record:
         """Weigh the terms and compare the whole, while the model has not seen the held-out rows."""

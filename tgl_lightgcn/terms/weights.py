@@ -72,6 +72,7 @@ def _candidates(
     users = np.random.default_rng(0).permutation(np.flatnonzero(held.degrees()))
     enough = held.degrees()[users].clip(max=8).cumsum().searchsorted(_MOST_PAIRS) + 1
     users, size = users[: min(int(enough), _MOST_USERS)], max(16, _SCORES_AT_ONCE // count)
+    size = size if problem.deadline == math.inf else min(size, 128)  # at least one block runs
     ideal = (1 / np.log2(np.arange(_LIST_LENGTH) + 2)).cumsum()
     unknown = np.where(problem.degrees > 0, np.float32(0), np.float32(-np.inf))
     for rows in (users[start : start + size] for start in range(0, len(users), size)):
