@@ -11,10 +11,11 @@ from scipy.sparse import csr_matrix
 
 from tests.serving.support import dense
 from tests.serving.support import pairs_of as history_of
-from tgl_lightgcn.kernels.cpu.item_tables import dense_product, largest_of_product
+from tgl_lightgcn.kernels.cpu.item_tables import add_product, largest_of_product, largest_of_rows
+from tgl_lightgcn.logs.pairs import Pairs
 from tgl_lightgcn.serving.catalogue import Catalogue
 from tgl_lightgcn.terms import regression, tables
-from tgl_lightgcn.terms.sparse_rows import Work
+from tgl_lightgcn.terms.sparse_rows import Work, arrays_of, to_pairs
 
 
 def item_tables(graph, num_items, width):
@@ -99,16 +100,29 @@ def test_sparse_products_and_their_largest_entries(count, width, density, tied, 
     both = random.normal(size=(2, count, count)) * (random.random((2, count, count)) < density)
     a, b = both.round() if tied else both
     exact, scale, rows = a @ b, random.integers(1, 3, count).astype("f4"), random.permutation(count)
-    np.testing.assert_allclose(dense_product(csr_matrix(a), csr_matrix(b)), exact, atol=1e-4)
+    sparse = arrays_of(csr_matrix(a)), arrays_of(csr_matrix(b))
+    np.testing.assert_allclose(add_product(*sparse, np.ones_like(a, "f4")), exact + 1, atol=1e-4)
     np.fill_diagonal(exact, 0)
-    columns, values = largest_of_product(csr_matrix(a), csr_matrix(b), rows, scale, width)
-    np.testing.assert_allclose(values, exact[rows[:, None], columns] * (values != 0), atol=1e-4)
     largest = np.sort(np.pad(abs(exact[rows]) * scale, [(0, 0), (0, width)]))[:, -width:]
-    np.testing.assert_allclose(np.sort(abs(values) * scale[columns]), largest, atol=1e-4)
-    assert all(
-        len({*own[kept != 0]}) == (kept != 0).sum()
-        for own, kept in zip(columns, values, strict=True)
-    )
+    for columns, values in (
+        largest_of_product(*sparse, rows, scale, width),
+        largest_of_rows(exact[rows].astype("f4"), scale, width),
+    ):
+        np.testing.assert_allclose(values, exact[rows[:, None], columns] * (values != 0), atol=1e-4)
+        np.testing.assert_allclose(np.sort(abs(values) * scale[columns]), largest, atol=1e-4)
+        kept = np.sort(np.where(values != 0, columns, -1 - np.arange(width)))
+        assert np.diff(kept).all()
+
+
+@given(st.integers(1, 80), st.floats(0, 1), st.integers(0, 99))
+def test_a_fitted_table_gives_the_bits_of_a_loaded_one(count, density, seed):
+    random = np.random.default_rng(seed)
+    both = random.normal(size=(2, count, count)) * (random.random((2, count, count)) < density)
+    rows, fitted = (to_pairs(csr_matrix(matrix)) for matrix in both)
+    ours, theirs = random.random((1, count, count), "f4").repeat(2, 0)
+    fitted.add_sums(rows, ours)
+    Pairs(fitted.rowptr, fitted.item, fitted.weight).add_sums(rows, theirs)
+    assert np.array_equal(ours, theirs)
 
 
 @pytest.mark.parametrize(("users", "items"), [(1, 30), (12, 90), (300, 280)])

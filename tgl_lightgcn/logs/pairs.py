@@ -91,6 +91,23 @@ class Pairs:
             out[user] = values[row] @ table[self.item[row]]
         return out
 
+    def add_sums(self, rows: "Pairs", out: Array) -> None:
+        """``out += rows @ self``: add the weighted sum of the rows that each of ``rows`` names."""
+        first, last = self.rowptr[rows.item], self.rowptr[rows.item + 1]
+        if not (width := int((last - first).max(initial=0))):
+            return
+        # Windows of one width are copied fast. Their entries of other rows are set to zero.
+        columns, entries = (_windows(part, width) for part in (self.item, self.weights()))
+        start, weights = np.minimum(first, len(self.item) - width), rows.weights()
+        for sums, own in zip(out, rows.row_slices(), strict=True):
+            values = entries[start[own]]
+            values *= weights[own, None]
+            if len(short := own.start + np.flatnonzero(last[own] - first[own] < width)):
+                place = start[short, None] + np.arange(width)
+                is_own = (place >= first[short, None]) & (place < last[short, None])
+                values[short - own.start] *= is_own
+            np.add.at(sums, columns[start[own]].ravel(), values.ravel())
+
     def take(self, users: Array) -> "Pairs":
         """The rows of ``users``, in that order."""
         if len(users) == 1:  # the usual request, which needs no copy
@@ -184,6 +201,12 @@ def _sort_with_order(keys: Array) -> tuple[Array, Array]:
     keys |= (order := np.arange(len(keys), dtype=np.int64))
     keys.sort()
     return np.bitwise_and(keys, (1 << bits) - 1, order), np.right_shift(keys, bits, keys)
+
+
+def _windows(array: Array, width: int) -> Array:
+    """A view whose row ``n`` is ``array[n : n + width]``."""
+    shape, step = (len(array) - width + 1, width), array.itemsize
+    return np.ndarray(shape, array.dtype, np.ascontiguousarray(array), 0, (step, step))
 
 
 def _rowptr(users: Array, num_users: int) -> Array:

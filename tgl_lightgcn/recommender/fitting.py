@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from .._storage import StrPath
 from ..config import Config, adjust, restore
@@ -192,8 +193,9 @@ class _Run:
         del self._validation_tables
         self.reserved = max(0, self.reserved - seconds)
         past = replace(past, tables=apart)
-        past = choosing.choose_terms(past, self.split, mixed, config.neighbours, 0.7 * seconds)
-        chosen: Record = {"terms": past.chosen, "comparison": self._compare(past, self.split)}
+        with threadpool_limits(1, "blas"):  # NumPy's idle threads would spin beside the kernels'
+            past = choosing.choose_terms(past, self.split, mixed, config.neighbours, 0.7 * seconds)
+            chosen: Record = {"terms": past.chosen, "comparison": self._compare(past, self.split)}
         for key, terms in (("score", past.terms), ("session", past.session_terms)):
             chosen[key] = [split_term(term)[0] for term in terms]
         return chosen

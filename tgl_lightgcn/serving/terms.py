@@ -134,22 +134,8 @@ class ItemTable(Term):
     name = "item table"
 
     def add_to(self, scores: Array, query: Query, model: Model) -> None:
-        table = model.tables[self.table]
         for rows in self._weighted_rows(query.history):
-            first, last = table.rowptr[rows.item], table.rowptr[rows.item + 1]
-            if not (width := int((last - first).max())):
-                continue
-            # Windows of one width are copied fast. Their entries of other rows are set to zero.
-            targets, similarity = (_windows(part, width) for part in (table.item, table.weights()))
-            start, weights = np.minimum(first, len(table.item) - width), rows.weights()
-            for out, own in zip(scores, rows.row_slices(), strict=True):
-                values = similarity[start[own]]
-                values *= weights[own, None]
-                if len(short := own.start + np.flatnonzero(last[own] - first[own] < width)):
-                    place = start[short, None] + np.arange(width)
-                    is_own = (place >= first[short, None]) & (place < last[short, None])
-                    values[short - own.start] *= is_own
-                np.add.at(out, targets[start[own]].ravel(), values.ravel())
+            model.tables[self.table].add_sums(rows, scores)
 
     def explain(self, query: Query, item: int, model: Model) -> Share:
         items, by_item = [Share().items], [Share().by_item]
@@ -257,12 +243,6 @@ class Bias(Term):
     def check(self, model: Model) -> None:
         check("weights", np.array(self.weights, np.float32), np.float32, len(self.signals))
         check("bias", self.values, np.float32, len(model.item_vectors))
-
-
-def _windows(array: Array, width: int) -> Array:
-    """A view whose row ``n`` is ``array[n : n + width]``."""
-    shape, step = (len(array) - width + 1, width), array.itemsize
-    return np.ndarray(shape, array.dtype, np.ascontiguousarray(array), 0, (step, step))
 
 
 def terms_of_settings(chosen: dict[str, Any], has_table: bool) -> tuple[Term, ...]:

@@ -14,11 +14,10 @@ from scipy.linalg import lapack
 from torch import Tensor
 
 from ..kernels import Csr, polynomial
-from ..kernels.cpu.item_tables import dense_product
+from ..kernels.cpu.item_tables import add_product, largest_of_rows
 from ..logs.pairs import Array
-from ..serving.selection import largest_columns
 from .blocks import related_groups
-from .sparse_rows import Table, TableRows, Work, in_chunks, to_pairs
+from .sparse_rows import Table, TableRows, Work, arrays_of, in_chunks, to_pairs
 
 SOLVED_AT_ONCE = 4096  # the most items in one dense solve; more are cut into groups
 FEW_USERS, _MOST_ITEMS = 8192, 32768  # within both, one solve on the users' side is as cheap
@@ -41,7 +40,7 @@ def regression_table(
     penalty = squares * _RIDGE_PER_USER + np.float32(_RIDGE)
     affordable = (max(0, work.deadline - time.monotonic()) * _CUBED_SIDE_A_SECOND) ** (1 / 3)
     size = int(min(SOLVED_AT_ONCE, max(_TILE, affordable)))
-    most_users = 0 if work.rough else min(FEW_USERS, 0.7 * affordable)
+    most_users = min(FEW_USERS, 0.7 * affordable)
     if few_users := num_users <= most_users and size < num_items <= _MOST_ITEMS:
         solved = _through_users(by_user, penalty, sources, work)
     else:
@@ -53,9 +52,8 @@ def regression_table(
             # A group's other items lack their own nearest, so their diagonal is not used.
             known = np.full(len(block), work.rank == 0) if few_users else np.isin(block, items)
             precision[block[known]] = own[known]
-            for some in in_chunks(np.arange(len(items))):
-                columns = largest_columns(abs(rows[some]) / own, min(width, len(block)))
-                yield items[some], block[columns], -rows[some[:, None], columns]
+            columns, values = largest_of_rows(rows, 1 / own, min(width, len(block)))
+            yield items, block[columns], -values
 
     table, precision = work.gather(rows_of_inverse(), num_items, width), work.total(precision)
     table.data /= np.where(precision > 0, precision, 1 / (squares + penalty))[table.indices]
@@ -68,7 +66,7 @@ def _through_users(by_user: Table, penalty: Array, sources: Array, work: Work) -
     .. math:: P = \Lambda^{-1} - W (I + X W)^{-1} W^T
     """
     scaled, everything = (by_user @ sparse.diags(1 / penalty)).T.tocsr(), np.arange(len(penalty))
-    gram = dense_product(by_user, scaled)
+    gram = _dense_product(by_user, scaled)
     np.fill_diagonal(gram, gram.diagonal() + 1)
     inverse = torch.from_numpy(_inverse(gram))
     chunks = (scaled[chunk] for chunk in in_chunks(everything))
@@ -94,12 +92,16 @@ def _in_groups(
         relevance[group] = 0
         nearest = np.argsort(-relevance)[: size - len(group)]
         block = np.append(group, nearest[relevance[nearest] > 0])
-        gram = dense_product(by_item[block], by_item[block].T.tocsr())
+        gram = _dense_product(by_item[block], by_item[block].T.tocsr())
         np.fill_diagonal(gram, diagonal[block])
         inverse = _inverse(gram)
         own = inverse.diagonal().copy()
         np.fill_diagonal(inverse, 0)
         yield group, block, inverse[: len(group)], own
+
+
+def _dense_product(a: Table, b: Table) -> Array:
+    return add_product(arrays_of(a), arrays_of(b), np.zeros((a.shape[0], b.shape[1]), np.float32))
 
 
 def _times(matrix: Table, table: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..kernels.cpu.item_tables import largest_of_product
+from ..kernels.cpu.item_tables import add_product, largest_of_product
 from ..logs.pairs import Array, Pairs
 
 Table = Any  # a SciPy CSR matrix
@@ -50,7 +50,22 @@ def to_scipy(pairs: Pairs, values: Array, num_columns: int) -> Table:
 
 def to_pairs(table: Table) -> Pairs:
     """The entries of ``table``. Columns stay in the order that they have there."""
-    return Pairs(table.indptr.astype("i8"), table.indices.astype("i4"), table.data.astype("f4"))
+    rowptr, col, value = arrays_of(table)
+    return _KernelPairs(rowptr, col.view(np.int32), value)
+
+
+def arrays_of(table: Table) -> tuple[Array, Array, Array]:
+    """``table`` as the kernels take it."""
+    col = table.indices.astype("i4", copy=False).view(np.uint32)
+    return table.indptr.astype("i8", copy=False), col, table.data.astype("f4", copy=False)
+
+
+class _KernelPairs(Pairs):
+    """Gives the same bits as NumPy, several times as fast. Serving alone does not load Numba."""
+
+    def add_sums(self, rows: Pairs, out: Array) -> None:
+        a, b = ((x.rowptr, x.item.view(np.uint32), x.weights()) for x in (rows, self))
+        add_product(a, b, out)
 
 
 def in_chunks(items: Array) -> list[Array]:
@@ -59,9 +74,9 @@ def in_chunks(items: Array) -> list[Array]:
 
 def narrowed(table: Table, width: int) -> Table:
     """Keep each row's ``width`` entries of most magnitude."""
-    items, ones = np.arange(table.shape[0]), np.ones(table.shape[0], np.float32)
-    kept = largest_of_product(sparse.diags(ones).tocsr(), table, items, ones, width)
-    return _to_table(*kept)
+    items, ones = np.arange(table.shape[0], dtype="i8"), np.ones(table.shape[0], np.float32)
+    identity = arrays_of(sparse.diags(ones).tocsr())
+    return _to_table(*largest_of_product(identity, arrays_of(table), items, ones, width))
 
 
 def _to_table(columns: Array, values: Array) -> Table:

@@ -22,7 +22,7 @@ from ..serving.arrays import inverse_power
 from ..serving.catalogue import Catalogue
 from ..serving.selection import largest_columns
 from . import regression
-from .sparse_rows import Table, TableRows, Work, in_chunks, narrowed, to_pairs, to_scipy
+from .sparse_rows import Table, TableRows, Work, arrays_of, in_chunks, narrowed, to_pairs, to_scipy
 
 LONGEST_HISTORY = 2048  # cost grows with the square of a history's length
 WALK_POWERS = 0.6, 0.3  # see _by_degrees
@@ -118,12 +118,11 @@ def _sources(graph: Pairs, num_items: int) -> Array:
 
 def _cooccurrences(by_user: Table, sources: Array, degrees: Array, width: int, work: Work) -> Table:
     """The rows of ``sources`` in the Gram matrix, each cut to the walk's largest entries."""
-    by_item, scale = by_user.T.tocsr(), inverse_power(degrees, WALK_POWERS[1])
+    both = arrays_of(by_user.T.tocsr()), arrays_of(by_user)
+    scale = inverse_power(degrees, WALK_POWERS[1])
     sources = sources[np.argsort(-degrees[sources])]  # a deadline then cuts only the rarest
-    parts = (
-        (items, *largest_of_product(by_item, by_user, items, scale, min(width, len(degrees))))
-        for items in work.own(in_chunks(sources))
-    )
+    chunks, width = work.own(in_chunks(sources)), min(width, len(degrees))
+    parts = ((items, *largest_of_product(*both, items, scale, width)) for items in chunks)
     return work.gather(parts, len(degrees), width)
 
 

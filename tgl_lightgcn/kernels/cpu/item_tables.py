@@ -1,6 +1,6 @@
-"""Products of two sparse matrices, from which the item tables are made. They run on the CPU only.
+"""The loops that make and apply the item tables. They run on the CPU only.
 
-Each takes SciPy CSR matrices of float32, and adds up a row of the product in a dense vector.
+A sparse matrix is ``(rowptr, col, value)``, of int64, uint32 and float32.
 """
 
 from typing import Any
@@ -13,29 +13,27 @@ from .threads import Threaded
 _WORK_OF_ROW = 1 << 12  # a guess, by which a few rows stay on one thread
 
 
-def dense_product(a: Any, b: Any) -> Any:
-    """``a @ b`` as an array."""
-    out = np.zeros((a.shape[0], b.shape[1]), np.float32)
-    _dense_product(len(out), len(out) * _WORK_OF_ROW, (0,), (_arrays(a), _arrays(b), out))
+def add_product(a: Any, b: Any, out: Any) -> Any:
+    """``out += a @ b`` for sparse ``a`` and ``b``."""
+    _add_product(len(out), len(out) * _WORK_OF_ROW, (0,), (a, b, out))
     return out
 
 
 def largest_of_product(a: Any, b: Any, rows: Any, scale: Any, width: int) -> tuple[Any, Any]:
-    """The columns and values of the ``width`` largest entries in these ``rows`` of ``a @ b``.
+    """:func:`largest_of_rows` for these int64 ``rows`` of ``a @ b``, without its diagonal."""
+    out = np.zeros((len(rows), width), np.int32), np.zeros((len(rows), width), np.float32)
+    _largest_of_product(len(rows), len(rows) * _WORK_OF_ROW, (0,), (a, b, rows, scale, out))
+    return out
 
-    Entries compare by their magnitude times their column's ``scale``. The diagonal is left out,
-    and a short row is padded with zeros.
+
+def largest_of_rows(table: Any, scale: Any, width: int) -> tuple[Any, Any]:
+    """The columns and values of each row's ``width`` largest entries, padded with zeros.
+
+    Entries compare by their magnitude times their column's ``scale``.
     """
-    columns, values = (np.zeros((len(rows), width), kind) for kind in (np.int32, np.float32))
-    args = _arrays(a), _arrays(b), rows.astype(np.int64), scale, columns, values
-    _largest_of_product(len(rows), len(rows) * _WORK_OF_ROW, (0,), args)
-    return columns, values
-
-
-def _arrays(matrix: Any) -> tuple[Any, Any, Any]:
-    kinds = (matrix.indptr, "i8"), (matrix.indices, "i4"), (matrix.data, "f4")
-    rowptr, col, value = (array.astype(kind, copy=False) for array, kind in kinds)
-    return rowptr, col.view(np.uint32), value
+    out = np.zeros((len(table), width), np.int32), np.zeros((len(table), width), np.float32)
+    _largest_of_rows(len(table), 16 * table.size, (0,), (table, scale, out))
+    return out
 
 
 @inlined
@@ -44,7 +42,7 @@ def _entries(matrix: Any, row: int) -> Any:
 
 
 @Threaded
-def _dense_product(start: int, stop: int, lanes: Any, args: Any) -> None:
+def _add_product(start: int, stop: int, lanes: Any, args: Any) -> None:
     a, b, out = args
     for row in range(start, stop):
         for first in _entries(a, row):
@@ -55,11 +53,12 @@ def _dense_product(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 @Threaded
 def _largest_of_product(start: int, stop: int, lanes: Any, args: Any) -> None:
-    a, b, rows, scale, columns, values = args
+    """A row is summed in a dense vector, of which only the columns in use are read and cleared."""
+    a, b, rows, scale, (columns, values) = args
     sums, is_used = np.zeros(len(scale), np.float32), np.zeros(len(scale), np.bool_)
     used, sizes = np.empty(len(scale) + 1, np.uint32), np.empty(len(scale), np.float32)
     for n in range(start, stop):
-        count = kept = 0
+        count = 0
         for first in _entries(a, rows[n]):
             factor = a[2][first]
             for second in _entries(b, a[1][first]):
@@ -69,27 +68,42 @@ def _largest_of_product(start: int, stop: int, lanes: Any, args: Any) -> None:
         sums[rows[n]] = 0
         for place in range(count):
             sizes[place] = abs(sums[used[place]]) * scale[used[place]]
-        least, ties = _least_of_largest(sizes[:count].view(np.int32), columns.shape[1])
-        for place, size in enumerate(sizes[:count].view(np.int32)):
-            ties -= size == least
-            if size > least or (size == least and ties >= 0):
-                columns[n, kept], values[n, kept] = used[place], sums[used[place]]
-                kept += 1
+        for place in range(_find_largest(sizes[:count].view(np.int32), columns[n])):
+            columns[n, place] = used[columns[n, place]]
+            values[n, place] = sums[columns[n, place]]
+        for place in range(count):
             sums[used[place]], is_used[used[place]] = 0, False
 
 
-@inlined
-def _least_of_largest(bits: Any, k: int) -> tuple[int, int]:
-    """The k-th largest of floats from 0 on, and how many of the ``k`` equal it.
+@Threaded
+def _largest_of_rows(start: int, stop: int, lanes: Any, args: Any) -> None:
+    table, scale, (columns, values) = args
+    sizes = np.empty(len(scale), np.float32)
+    for n in range(start, stop):
+        for place in range(len(scale)):
+            sizes[place] = abs(table[n, place]) * scale[place]
+        for place in range(_find_largest(sizes.view(np.int32), columns[n])):
+            values[n, place] = table[n, columns[n, place]]
 
-    Their bits order as they do. Bisection counts in vectors, so it is faster than a partition.
+
+@inlined
+def _find_largest(bits: Any, places: Any) -> int:
+    """Fill ``places`` with those of the largest floats, and return how many there are.
+
+    Floats from 0 on order as their ``bits`` do. Bisection on those counts in vectors, so it is
+    faster than a partition.
     """
-    least, above = np.int32(0), len(bits)
+    least, reaching, ties, found = np.int32(0), len(bits), len(places), 0
     for step in range(30, -1, -1):
-        trial, count = np.int32(least | 1 << step), np.int32(0)
-        for place in range(len(bits) if len(bits) > k else 0):
-            count = np.int32(count + (bits[place] >= trial))
-        least = trial if count >= k else least
+        if reaching > len(places):
+            trial, count = np.int32(least | 1 << step), np.int32(0)
+            for place in range(len(bits)):
+                count = np.int32(count + (bits[place] >= trial))
+            if count >= len(places):
+                least, reaching = trial, int(count)
     for place in range(len(bits)):
-        above -= bits[place] <= least
-    return int(least), k - above
+        ties -= bits[place] > least
+    for place in range(len(bits)):
+        if bits[place] > least or (bits[place] == least and ties > 0):
+            places[found], found, ties = place, found + 1, ties - (bits[place] == least)
+    return found
