@@ -24,12 +24,17 @@ def blocks(page):
     return _BLOCK.findall(page.read_text("utf-8"))
 
 
-def write_ratings(data, folder):
-    """MovieLens' columns, with ids from 1."""
+def write_logs(data, folder):
+    """MovieLens' columns and a shop's, with ids from 1."""
     user, item = data[RATES].edge_index.numpy() + 1
     columns = {"userId": user, "movieId": item, "rating": 3 + (user + item) % 3}
     frame = pd.DataFrame(columns).assign(timestamp=1_500_000_000 + 86_400 * item)
     frame.to_csv(folder / "ratings.csv", index=False)
+    events = pd.DataFrame({"user": user, "item": item, "event": "buy"})
+    events["time"] = 1_500_000_000 + 3600 * (7919 * events.index % len(events))
+    views = events[::3].assign(event="view", item=lambda rows: rows.item.to_numpy()[::-1])
+    pd.concat([events, views]).to_csv(folder / "events.csv", index=False)
+    events[:20].assign(item=3, time=1_600_000_000).to_csv(folder / "today.csv", index=False)
 
 
 def runnable(page):
@@ -40,7 +45,7 @@ def runnable(page):
 @pytest.mark.parametrize("machine", MACHINES)
 def test_snippets_run(page, machine, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_ratings(data, tmp_path)
+    write_logs(data, tmp_path)
     names = {"__name__": "__main__"}
     for kind, code in blocks(page):
         if kind == "python":
@@ -55,8 +60,14 @@ def test_snippets_run(page, machine, data, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        assert (target := page.parent / name if name else page).exists()
+        assert not anchor or anchor in anchors(target), (name, anchor)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def public_things():

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT, python
-from tests.test_docs import blocks, write_ratings
+from tests.test_docs import blocks, write_logs
 
 pytestmark = pytest.mark.wheel
 # These need a network or minutes, or never end.
@@ -62,7 +62,7 @@ def test_the_readme_works(source, wheel, full, data, tmp_path):
     home = Path(full.run(tmp_path, "python", "-c", "import tgl_lightgcn as t; print(t.__file__)"))
     assert full.scripts.parent in home.parents and home.with_name("py.typed").exists()
 
-    write_ratings(data, tmp_path)
+    write_logs(data, tmp_path)
     readme = blocks(ROOT / "README.md")
     snippets = [code for kind, code in readme if kind == "python"]
     lines = re.findall(r"^tgl-lightgcn (.*)", "".join(code for _, code in readme), re.MULTILINE)
@@ -75,7 +75,7 @@ def test_the_readme_works(source, wheel, full, data, tmp_path):
 
 
 def test_a_model_is_served_where_torch_is_not_installed(wheel, full, data, tmp_path):
-    write_ratings(data, tmp_path)
+    write_logs(data, tmp_path)
     full.run(tmp_path, "tgl-lightgcn", "train", "ratings.csv", "--out", "model")
     small = Environment(tmp_path / "small", "numpy", "pandas", "safetensors")
     small.install("--no-deps", wheel)

@@ -1,1 +1,1 @@
-"""The paper's experiments, on one ``Trainer`` and one ``evaluate``. See ``docs/study.md``."""
+"""The paper's experiments, on one ``Trainer`` and one ``evaluate``. See ``docs/results.md``."""

@@ -45,7 +45,7 @@ def training_bytes(
 ) -> int:
     """An estimate of the most that a fit adds to one process, or to its GPU.
 
-    ``shared_items`` is the number of items with several users. ``docs/scaling.md`` explains the
+    ``shared_items`` is the number of items with several users. ``docs/performance.md`` explains the
     terms, whose factors were measured.
     """
     negatives = negatives or named_loss(config)[1]
