@@ -62,8 +62,8 @@ def training_bytes(
     held = tables + 22 * num_edges + (16 * num_edges if num_edges <= 1 << 22 else 0)
     held += 2 * whole if config.validation else 0
     rows = num_nodes[1] if shared_items is None else shared_items
-    item_table = 8 * rows * min(config.neighbours, num_nodes[1])
-    return held + max(4 * batch, 8 * item_table + _SOLVER_BYTES if item_table else 0)
+    neighbours = rows * min(config.neighbours, num_nodes[1])
+    return held + max(4 * batch, 52 * neighbours + _SOLVER_BYTES if neighbours else 0)
 
 
 def require_memory(
