@@ -57,6 +57,10 @@ def test_a_list_or_an_object_is_not_an_id(read, tmp_path, cells):
         (["tea milk egg", "egg tea jam", "milk"], "just one item"),
         (["1,2", "3", "4,5"], "may each be a list"),
         (["[1]", "[2]"], "may each be a list"),
+        (["lamp", "LAMP"], "letter case"),
+        (["Ann1@example.org", "ann1@example.org"], "letter case"),
+        (["Caf\u00e9", "Cafe\u0301"], "Unicode form"),
+        (["mug", "\uff4d\uff55\uff47"], "Unicode form"),
         (["-1", "1"], "missing="),
         (["1152921504606846976", "1152921504606847232"], "rounded"),
         (["NULL", "1"], "missing="),
@@ -81,6 +85,7 @@ def test_ids_that_look_like_something_else_warn(read, items, words):
         ["7|12", "7|13"],
         ["1152921504606840000", "1152921504606846977"],
         ["1e3", "12e45"],
+        ["4fQx", "4FqX"],
     ],
 )
 def test_unusual_ids_pass(read, items):

@@ -1,6 +1,7 @@
 """Checks of what was read, whatever the format. Each names the cause and the remedy."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,9 @@ def check_ids(vocabulary: Vocabulary, column: Any, missing_is_named: bool) -> No
         nulls.append("-1")  # the only negative id, as ids are sorted as text
     doubts = {
         "have spaces around them, which are kept.": [x for x in texts if x != x.strip()],
+        "differ only in letter case or Unicode form. If they are one, spell them alike.": (
+            _look_alikes(texts)
+        ),
         "may each be a list. If so, give each id a row of its own.": (
             several * (len(several) > len(sample) / 10)
             or [one for one in closed if mostly_closed and one[0] == "["]
@@ -141,6 +145,17 @@ def check_continues(columns: dict[str, Any], reading: dict[str, Any], earlier: A
             f"The model has kinds of event, from the column {first['event']!r}. This log was "
             "read without target=, so each of its rows counts as a target."
         )
+
+
+def _look_alikes(texts: list[str]) -> list[str]:
+    """Two ids that are spellings of one text, if there are any."""
+    spellings: dict[str, str] = {}
+    for text in texts:
+        if text.isalpha() or not text.isalnum():  # in a key such as 4fQx, case counts
+            other = spellings.setdefault(unicodedata.normalize("NFKC", text).casefold(), text)
+            if other != text:
+                return [other, text]
+    return []
 
 
 def _count_parts(text: str) -> int:
