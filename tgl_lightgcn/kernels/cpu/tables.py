@@ -118,7 +118,10 @@ def prefetch_value(_: Any, vector: Any, index: Any) -> Any:
 def _prefetch(builder: Any, address: Any) -> None:
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT, INT, INT])
     hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(hint, [address, INT(0), INT(2), INT(1)])  # to read, into the second level, data
+    # Zen 5 is faster with rows fetched into the first level of cache (3) than the second (2).
+    processor = cpu_target.target_context.codegen().magic_tuple()[1]
+    locality = 3 if processor == "znver5" else 2
+    builder.call(hint, [address, INT(0), INT(locality), INT(1)])  # 0 is to read, and 1 is data
 
 
 def _halves(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
