@@ -13,6 +13,18 @@ from tgl_lightgcn.logs.checks import check_continues
 from tgl_lightgcn.logs.ids import Vocabulary
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+NULL_MARKERS = [
+    "NULL",
+    "[NULL]",
+    "<NA>",
+    "#N/A",
+    "(not set)",
+    "(blank)",
+    "#REF!",
+    "#DIV/0!",
+    "#NAME?",
+]
+NULL_MARKERS += ["-", "-----", "?", "00000000-0000-0000-0000-000000000000", "[object Object]"]
 FRAME = pd.DataFrame([(u, u + i) for u in range(6) for i in range(3)], columns=["user", "item"])
 
 
@@ -63,8 +75,7 @@ def test_a_list_or_an_object_is_not_an_id(read, tmp_path, cells):
         (["mug", "\uff4d\uff55\uff47"], "Unicode form"),
         (["-1", "1"], "missing="),
         (["1152921504606846976", "1152921504606847232"], "rounded"),
-        (["NULL", "1"], "missing="),
-        (["(not set)", "1"], "missing="),
+        *(([marker, "1", "2"], "missing=") for marker in NULL_MARKERS),
         (["1.15292E+18", "1"], "rounded"),
         (["1.152921504606847E18", "1"], "rounded"),
         (["1152921504606840000", "1152921504616840000"], "rounded"),
@@ -82,6 +93,7 @@ def test_ids_that_look_like_something_else_warn(read, items, words):
         ["[REC]", "Blue mug size 3", "Beatles, The", "[unknown artist]", "Up"],
         ["{3F2504E0-4F89}", "{4F2504E0-4F89}"],
         ["-1", "-2", "3"],
+        ["Nana", "Empty Nest", "#tag", "value", "\N{TEACUP WITHOUT HANDLE}"],
         ["7|12", "7|13"],
         ["1152921504606840000", "1152921504606846977"],
         ["1e3", "12e45"],

@@ -15,8 +15,9 @@ from .values import distinct, spread, warn
 MOST_KINDS = 32  # a column with more values than this does not hold kinds of event
 _EVENT_WORD = re.compile("view|click|cart|buy|purchase|order")
 _TIME_NAME = re.compile(r"(?i:timestamp|(\b|_)(date|time|datetime|day|dt|ts|at)$)|(Date|Time|At)$")
-_NULLS = {"null", "none", "nil", "nan", "nat", "na", "n/a", "undefined", "unknown", "not set", "-"}
-_NULLS |= {"?", "guest", "anonymous", "00000000-0000-0000-0000-000000000000"}
+_NULL_WORDS = "null|none|nil|nan|nat|n/?a|undefined|unknown|not set|blank|empty|guest|anonymous"
+# Such a word in any brackets, a spreadsheet's error, a ruled line, the nil UUID or a script's slip.
+_NULL = re.compile(rf"\W*(?i:{_NULL_WORDS})\W*|#[A-Z/0]+[!?]|[-=_.?]+|0{{8}}-[-0]+|\[object \w+]")
 _ROUNDED = re.compile(r"\d([.,]\d+[eE]\+?|[eE]\+)\d+")
 _JSON = re.compile(r"""[\[{]\s*["'{]|\[-?\d+,|\{\w+=|..$""")
 _SAMPLE = 1000
@@ -43,7 +44,7 @@ def check_ids(vocabulary: Vocabulary, column: Any, missing_is_named: bool) -> No
     # A spreadsheet keeps 15 digits of a number, and a float keeps 53 bits.
     long = [one for one in sample if one.isdecimal() and 15 < len(one) < 40 and int(one) >= 2**53]
     rounded = long if all(x.endswith("000") or float(x) == int(x) for x in long) else []
-    nulls = [one for one in texts if one.lower().strip("#(<>)") in _NULLS]
+    nulls = [*filter(_NULL.fullmatch, texts)]
     if [one for one in map(str, vocabulary.ids[:2]) if one[0] == "-"] == ["-1"]:
         nulls.append("-1")  # the only negative id, as ids are sorted as text
     doubts = {
