@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 import time
+import warnings
 
 import duckdb
 import numpy as np
@@ -249,6 +250,17 @@ def test_running_out_of_memory_is_one_line(run, monkeypatch, allocate):
     monkeypatch.setattr(Recommender, "embeddings", lambda *_: allocate(1 << 59))
     status, _, err = run("export STORED")
     assert status == 1 and len(err.splitlines()) == 1 and "out of memory" in err
+
+
+@pytest.mark.parametrize("category", [UserWarning, DeprecationWarning, FutureWarning])
+def test_a_warning_is_shown_unless_it_is_a_dependencys_deprecation(run, monkeypatch, category):
+    def load(path, *_, real=Recommender.load, **__):
+        warnings.warn("a doubt", category, stacklevel=1)
+        return real(path)
+
+    monkeypatch.setattr(Recommender, "load", load)
+    status, _, err = run("recommend STORED --all")
+    assert status == 0 and err == "tgl-lightgcn: warning: a doubt\n" * (category is UserWarning)
 
 
 def test_a_console_that_lacks_an_ids_letters_shows_their_codes(tmp_path, monkeypatch):

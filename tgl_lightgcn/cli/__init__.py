@@ -70,6 +70,8 @@ def _diagnostics_on_stderr(quiet: bool) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: logger.warning(message)
+            for category in (DeprecationWarning, FutureWarning):  # meant for a caller's code
+                warnings.simplefilter("ignore", category)
             yield
     finally:
         library.removeHandler(handler)
