@@ -14,17 +14,10 @@ from tgl_lightgcn.logs.ids import Vocabulary
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 NULL_MARKERS = [
-    "NULL",
-    "[NULL]",
-    "<NA>",
-    "#N/A",
-    "(not set)",
-    "(blank)",
-    "#REF!",
-    "#DIV/0!",
-    "#NAME?",
+    *("NULL", "[NULL]", "<NA>", "#N/A", "(not set)", "(blank)"),
+    *("-", "(-)", "-----", "?", "<?>", "00000000-0000-0000-0000-000000000000"),
+    *("#REF!", "#DIV/0!", "#NAME?", "[object Object]"),
 ]
-NULL_MARKERS += ["-", "-----", "?", "00000000-0000-0000-0000-000000000000", "[object Object]"]
 FRAME = pd.DataFrame([(u, u + i) for u in range(6) for i in range(3)], columns=["user", "item"])
 
 

@@ -15,9 +15,12 @@ from .values import distinct, spread, warn
 MOST_KINDS = 32  # a column with more values than this does not hold kinds of event
 _EVENT_WORD = re.compile("view|click|cart|buy|purchase|order")
 _TIME_NAME = re.compile(r"(?i:timestamp|(\b|_)(date|time|datetime|day|dt|ts|at)$)|(Date|Time|At)$")
-_NULL_WORDS = "null|none|nil|nan|nat|n/?a|undefined|unknown|not set|blank|empty|guest|anonymous"
-# Such a word in any brackets, a spreadsheet's error, a ruled line, the nil UUID or a script's slip.
-_NULL = re.compile(rf"\W*(?i:{_NULL_WORDS})\W*|#[A-Z/0]+[!?]|[-=_.?]+|0{{8}}-[-0]+|\[object \w+]")
+_NULL = re.compile(
+    r"\W*(?i:null|none|nil|nan|nat|n/?a|undefined|unknown|not set|blank|empty|guest|anonymous)\W*"
+    r"|[#(<>)]*([-=_.?]+|0{8}-[-0]+)[#(<>)]*"  # a dash, a ruled line or the nil UUID
+    r"|#[A-Z/0]+[!?]"  # a spreadsheet's error
+    r"|\[object \w+]"  # a JavaScript object as text
+)
 _ROUNDED = re.compile(r"\d([.,]\d+[eE]\+?|[eE]\+)\d+")
 _JSON = re.compile(r"""[\[{]\s*["'{]|\[-?\d+,|\{\w+=|..$""")
 _SAMPLE = 1000
