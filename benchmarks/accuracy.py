@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from torch_geometric.data import HeteroData
 
 from tgl_lightgcn import Config, LightGCN, Trainer, evaluate
-from tgl_lightgcn.data import train_edges
+from tgl_lightgcn.datasets.edges import train_edges
 from tgl_lightgcn.training import plot_history
 from tgl_lightgcn.training.validation import split_edges, validation_mask
 

@@ -16,9 +16,9 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from tgl_lightgcn import Config, Interactions, Recommender, Trainer, evaluate
-from tgl_lightgcn.data import train_edges
 from tgl_lightgcn.datasets.adjacency_list import parse_edges
-from tgl_lightgcn.logs.hetero import build_data
+from tgl_lightgcn.datasets.edges import train_edges
+from tgl_lightgcn.datasets.hetero_data import build_data
 
 from . import results
 from .accuracy import scores

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from tgl_lightgcn import Interactions, Recommender
-from tgl_lightgcn.serving.terms import Embedding
+from tgl_lightgcn.recsys.model.terms import Embedding
 
 from .data import load
 from .timing import added_memory, apart, race, timed

@@ -7,10 +7,10 @@ from ._lazy import lazy_names
 if TYPE_CHECKING:
     from .config import Config
     from .graph import Graph
-    from .logs.interactions import Interactions
     from .nn import BPRLoss, GraphFilter, HeteroLightGCN, LGConv, LightGCN
     from .ranking import evaluate
-    from .recommender import Recommender
+    from .recsys.logs.interactions import Interactions
+    from .recsys.recommender import Recommender
     from .training import Trainer
 
 __version__ = "0.3.0"
@@ -32,8 +32,8 @@ __all__ = [
 _HOMES = dict.fromkeys(__all__, "nn") | {
     "Config": "config",
     "Graph": "graph",
-    "Interactions": "logs.interactions",
-    "Recommender": "recommender",
+    "Interactions": "recsys.logs.interactions",
+    "Recommender": "recsys.recommender",
     "Trainer": "training",
     "evaluate": "ranking",
 }

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 import torch
 
-from tests.serving.support import random_snapshot
-from tests.serving.test_model_file import STORED
+from tests.recsys.model.support import random_snapshot
+from tests.recsys.model.test_model_file import STORED
 from tests.support import python
 from tgl_lightgcn import Interactions, Recommender
 from tgl_lightgcn.cli import main, make_parser

@@ -12,7 +12,7 @@ import httpx
 import pandas as pd
 import pytest
 
-from tests.serving.support import random_snapshot
+from tests.recsys.model.support import random_snapshot
 from tests.support import ROOT
 from tgl_lightgcn import Recommender
 from tgl_lightgcn.cli.server import WatchedModel

@@ -10,7 +10,7 @@ from torch.nn import Parameter
 from tests.nn.test_hetero import BUYS, COUNTS, KNOWS, TAGS
 from tests.support import close, random_edges, undirected
 from tgl_lightgcn import Graph, GraphFilter, HeteroLightGCN, LGConv, LightGCN, nn
-from tgl_lightgcn.graph.hetero import HeteroGraph
+from tgl_lightgcn.graph.blocks import HeteroGraph
 
 pytestmark = pytest.mark.gpu
 SIZE = (300, 200)

@@ -9,7 +9,7 @@ from torch_geometric.nn import HeteroConv, MessagePassing
 
 from tests.support import adjacency, close, normalized, random_edges, same_gradients, undirected
 from tgl_lightgcn import Graph, HeteroLightGCN, LightGCN, kernels
-from tgl_lightgcn.graph.hetero import HeteroGraph
+from tgl_lightgcn.graph.blocks import HeteroGraph
 from tgl_lightgcn.nn import fast_path
 
 COUNTS = {"user": 8, "item": 6, "tag": 3}

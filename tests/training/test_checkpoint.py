@@ -10,7 +10,7 @@ import torch
 from tests.support import RATES, ROOT, close, python
 from tests.training.test_trainer import SMALL, fitted, table
 from tgl_lightgcn import Config, Recommender, Trainer, baselines
-from tgl_lightgcn.data import Edges
+from tgl_lightgcn.datasets.edges import Edges
 from tgl_lightgcn.nn import bpr_loss
 from tgl_lightgcn.presets import EARLIER
 from tgl_lightgcn.training import Sampler

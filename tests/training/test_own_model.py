@@ -9,7 +9,7 @@ from torch_geometric import nn as pyg
 from tests.support import RATES, close, is_fused, mirrored, normalized, polynomial
 from tests.training.test_trainer import SMALL, fitted, table, validation_split
 from tgl_lightgcn import Config, LightGCN, Trainer, baselines, evaluate
-from tgl_lightgcn.data import train_edges
+from tgl_lightgcn.datasets.edges import train_edges
 from tgl_lightgcn.nn import bpr_loss, l2_penalty
 from tgl_lightgcn.training import Sampler
 

@@ -10,7 +10,7 @@ from torch_geometric import nn as pyg
 
 from tests.support import RATES, close, mirrored, normalized, polynomial
 from tgl_lightgcn import Config, LightGCN, Trainer, evaluate
-from tgl_lightgcn.data import Edges, train_edges
+from tgl_lightgcn.datasets.edges import Edges, train_edges
 from tgl_lightgcn.kernels import index_dtype
 from tgl_lightgcn.ranking import MostPopular
 from tgl_lightgcn.training import Sampler, plot_history, tune

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from tests.support import RATES, close, mirrored, normalized, polynomial
 from tests.training.test_trainer import SMALL, fitted, table, validation_split
 from tgl_lightgcn import Config, Trainer
-from tgl_lightgcn.data import Edges, train_edges
+from tgl_lightgcn.datasets.edges import Edges, train_edges
 from tgl_lightgcn.training.steps import Steps
 
 PLATEAU = Config(lr=0.08, lr_plateau=0.5, validation=0.2, patience=3, refit=True, **SMALL)

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from .._counts import check_count
-from ..data import test_edges, train_edges
+from ..datasets.edges import test_edges, train_edges
 from ..nn import LightGCN
 from ..nn.calling import graph_arguments
 from ..ranking.models import evaluating

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from .._counts import check_count
-from ..data import train_edges
+from ..datasets.edges import train_edges
 from ..graph.autograd import propagate
 from ..graph.checks import check_finite, index_vector
 from ..graph.matrix import Matrix

@@ -9,7 +9,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 from ..config import Config, origin_of
-from ..data import Edges, train_edges
+from ..datasets.edges import Edges, train_edges
 from ..nn import LightGCN
 from ..training.models import (
     build_model,

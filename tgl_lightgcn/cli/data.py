@@ -8,7 +8,7 @@ import tgl_lightgcn as tgl
 
 from .. import datasets
 from ..datasets import PUBLISHED
-from ..logs.read.paths import Paths, as_list, on_disk
+from ..recsys.logs.read.paths import Paths, as_list, on_disk
 from .output import facts_text, show
 from .parser import command, flag, one_of, section, switch, whole
 
@@ -95,7 +95,7 @@ def read_table(path: Path | None, role: str = "item") -> Any:
     """The table in a flag's file, or None if the flag was not given."""
     if path is None:
         return None
-    from ..logs.read import files  # noqa: PLC0415
+    from ..recsys.logs.read import files  # noqa: PLC0415
 
     return files.read_table(path, role)
 
@@ -108,7 +108,7 @@ def given_ids(options: Namespace, name: str, role: str, per_user: bool = False) 
     ids, paths = getattr(options, name), getattr(options, f"{name}_file")
     if paths is None:
         return ids
-    from ..logs.read.files import join_ids  # noqa: PLC0415
+    from ..recsys.logs.read.files import join_ids  # noqa: PLC0415
 
     refuse_overwriting(paths, options.out)
     return join_ids(ids or [], paths, role, per_user)

@@ -22,7 +22,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .._storage import StrPath, editing, identity
-from ..recommender import Recommender
+from ..recsys.recommender import Recommender
 from .output import show
 
 logger = logging.getLogger(__name__)

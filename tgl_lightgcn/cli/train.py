@@ -71,10 +71,10 @@ def _settings(default_preset: str) -> Flag:
 def train(options: Namespace) -> None:
     """Train a model. With no FILE or --dataset, use synthetic data."""
     from .. import baselines, training  # noqa: PLC0415
-    from ..recommender.comparison import HeldOut  # noqa: PLC0415
-    from ..recommender.defaults import config_for  # noqa: PLC0415
-    from ..recommender.devices import DeviceRanker  # noqa: PLC0415
-    from ..recommender.summary import baseline_warning, describe_terms  # noqa: PLC0415
+    from ..recsys.fit.comparison import HeldOut  # noqa: PLC0415
+    from ..recsys.fit.defaults import config_for  # noqa: PLC0415
+    from ..recsys.fit.devices import DeviceRanker  # noqa: PLC0415
+    from ..recsys.model.summary import baseline_warning, describe_terms  # noqa: PLC0415
 
     if options.model not in (None, *baselines.MODELS):
         raise ValueError(f"--model must be one of {', '.join(baselines.MODELS)}.")
@@ -162,7 +162,7 @@ def _split_options(options: Namespace) -> dict[str, Any]:
 
 
 def _default_preset(options: Namespace) -> str:
-    from ..recommender.defaults import default_preset  # noqa: PLC0415
+    from ..recsys.fit.defaults import default_preset  # noqa: PLC0415
 
     if options.model in METHODS:
         return options.model
@@ -184,11 +184,11 @@ def _fit(
     options: Namespace, name: str, config: Config, log: "tgl.Interactions"
 ) -> "tgl.Recommender":
     from .. import baselines  # noqa: PLC0415
-    from ..data import Edges  # noqa: PLC0415
+    from ..recsys.fit.pair_edges import edges_of  # noqa: PLC0415
 
     model = None
     if name != "lightgcn":
-        edges = Edges.from_pairs(log.rows.to_pairs(), len(log.rows.items))
+        edges = edges_of(log.rows.to_pairs(), len(log.rows.items))
         model = baselines.build(name, edges, config, **options.model_settings)
     items, friends = read_table(options.items_file), read_table(options.friends_file, "user")
     how = {"seconds": options.seconds, "checkpoint": options.checkpoint}

@@ -12,10 +12,10 @@ from typing import ClassVar
 from torch_geometric.data import HeteroData, InMemoryDataset
 
 from .._storage import StrPath
-from ..logs.hetero import build_data
 from . import processed
 from .adjacency_list import parse_edges, parse_ids
 from .download import blob_id, fetch
+from .hetero_data import build_data
 
 Transform = Callable[[HeteroData], HeteroData] | None
 _FILES = ("train.txt", "test.txt", "user_list.txt", "item_list.txt")

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch_geometric.data import HeteroData, InMemoryDataset
 
 from .._counts import check_count
-from ..data import Edges
-from ..logs.hetero import build_data
+from .edges import Edges
+from .hetero_data import build_data
 
 GENRES = "jazz rock folk soul punk opera techno blues reggae metal disco salsa".split()  # noqa: SIM905
 _OWN_TASTE, _SECOND_TASTE = 0.7, 0.2  # the rest of a user's items come from anywhere

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
+from ..graph.blocks import EdgeType, HeteroGraph
 from ..graph.cache import prepare
 from ..graph.checks import sides
 from ..graph.graph import Graph, device_of
-from ..graph.hetero import EdgeType, HeteroGraph
 from ..graph.prepared import Prepared
 from . import fast_path
 from .scores import checked_request

@@ -17,8 +17,8 @@ from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import OptTensor
 
 from ..graph import Graph
+from ..graph.blocks import HeteroGraph
 from ..graph.checks import has_tangent, is_recording
-from ..graph.hetero import HeteroGraph
 from ..graph.matrix import Matrix, Powers
 from ..graph.prepared import Prepared
 

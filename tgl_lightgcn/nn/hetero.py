@@ -15,9 +15,7 @@ from torch.nn import Linear, ModuleDict, Parameter, ParameterDict
 from .._counts import check_count
 from ..graph import Graph
 from ..graph.autograd import propagate
-from ..graph.cache import prepare
-from ..graph.checks import check_device, check_tensor, is_eager
-from ..graph.hetero import (
+from ..graph.blocks import (
     Block,
     EdgeType,
     HeteroGraph,
@@ -26,6 +24,8 @@ from ..graph.hetero import (
     first_rows,
     with_reverses,
 )
+from ..graph.cache import prepare
+from ..graph.checks import check_device, check_tensor, is_eager
 from ..graph.matrix import Matrix, Powers
 from . import fast_path
 from .lightgcn import LightGCN

@@ -12,10 +12,11 @@ from torch_geometric.typing import EdgeType
 
 from .. import kernels
 from .._counts import check_count
-from ..data import Edges, Layout, SideData, test_edges, train_edges
+from ..datasets.edges import Edges, test_edges, train_edges
+from ..datasets.hetero_data import find_edge_type
+from ..datasets.side_data import Layout, SideData
 from ..graph import Graph
 from ..graph.checks import check_finite, sides
-from ..logs.hetero import find_edge_type
 from ..nn.calling import SCORED_AT_ONCE, final_embeddings, graph_arguments
 from .metrics import METRICS, user_metrics
 from .models import Scores, check_module, check_num_nodes, evaluating, implements

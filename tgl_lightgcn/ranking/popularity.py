@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..data import Edges
+from ..datasets.edges import Edges
 from ..graph.cache import prepare
 from ..graph.checks import check_sides
 

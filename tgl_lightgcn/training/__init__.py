@@ -6,7 +6,7 @@ from .._lazy import lazy_names
 from ..config import Config
 
 if TYPE_CHECKING:
-    from .history import plot_history
+    from .records import plot_history
     from .sampler import Batch, Negatives, Sampler
     from .trainer import Trainer
     from .tuning import tune
@@ -15,5 +15,5 @@ __all__ = ["Batch", "Config", "Negatives", "Sampler", "Trainer", "plot_history",
 
 # These load on first use, so that reading a Config needs no torch.
 _HOMES = dict.fromkeys(("Batch", "Negatives", "Sampler"), "sampler")
-_HOMES |= {"Trainer": "trainer", "plot_history": "history", "tune": "tuning"}
+_HOMES |= {"Trainer": "trainer", "plot_history": "records", "tune": "tuning"}
 __getattr__, __dir__ = lazy_names(__name__, _HOMES)

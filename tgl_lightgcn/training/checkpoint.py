@@ -13,11 +13,12 @@ from torch import Tensor
 
 from .. import _storage
 from ..config import Config, adjust, origin_of, restore
-from ..data import Edges, SideData
+from ..datasets.edges import Edges
+from ..datasets.side_data import SideData
 from ..presets import EARLIER
 from .fingerprint import fingerprint
-from .history import Progress, write_history
 from .optimizer import State
+from .records import Progress, write_history
 from .sharding import Shard
 
 _GROUPS = ("model", "optimizer", "best", "start")

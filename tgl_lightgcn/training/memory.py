@@ -10,7 +10,7 @@ import psutil
 import torch
 
 from ..config import Config
-from ..data import Edges
+from ..datasets.edges import Edges
 from .objective import named_loss
 from .sampler import Negatives
 from .sharding import Shard

@@ -12,7 +12,7 @@ from torch.nn import Module
 
 from .. import kernels
 from ..config import Config, adjust, group, origin_of
-from ..data import Edges
+from ..datasets.edges import Edges
 from ..graph import Graph
 from ..graph.checks import sides
 from ..nn import Blend, GraphFilter, HeteroLightGCN, LightGCN, sgcn_alpha

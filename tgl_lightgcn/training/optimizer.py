@@ -12,7 +12,7 @@ from torch.nn import Module, Parameter
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from ..config import Config
-from .history import Record
+from .records import Record
 
 State = dict[str, Tensor]
 _LOSS = "loss:"  # starts the names of the loss's weights; no attribute's name has a colon

@@ -5,7 +5,7 @@ import sys
 
 from tqdm import tqdm
 
-from .history import Progress, Record
+from .records import Progress, Record
 
 _log = logging.getLogger(__name__)
 

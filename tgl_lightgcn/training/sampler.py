@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._counts import check_count
-from ..data import Edges
+from ..datasets.edges import Edges
 from ..graph.cache import prepare
 from ..graph.checks import check_finite, check_sides, sides
 from ..graph.graph import Graph, device_of

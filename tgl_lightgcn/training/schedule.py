@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from ..config import Config
-from .history import Progress
+from .records import Progress
 
 _LEAST_GAIN = 1.005  # a smaller one is a plateau
 _WARM_REFIT_RATE = 0.25  # of lr, for a refit that goes on from trained weights

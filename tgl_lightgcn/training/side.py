@@ -12,9 +12,10 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from ..config import Config, group
-from ..data import Edges, Layout, SideData, Source, side_sources
-from ..graph.hetero import EdgeType
-from ..logs.hetero import find_edge_type
+from ..datasets.edges import Edges
+from ..datasets.hetero_data import find_edge_type
+from ..datasets.side_data import Layout, SideData, Source, side_sources
+from ..graph.blocks import EdgeType
 from ..nn import HeteroLightGCN, LightGCN
 from .models import Maker, class_of
 

@@ -15,10 +15,10 @@ from ..nn.calling import embedder, graph_arguments
 from ..ranking.models import Computed, implements
 from .fingerprint import refers_to
 from .fused_step import TABLE, FusedStep, Projection
-from .history import Record
 from .objective import Objective, has_own_loss
 from .optimizer import Optimizer, Recipe, State, named_parameters, state_of
 from .protocols import AddsPenalty, ComputesEpochLosses, PreparesEpochs
+from .records import Record
 from .sampler import Batch, Sampler
 from .sharding import Shard
 

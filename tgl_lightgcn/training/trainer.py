@@ -17,12 +17,11 @@ from torch_geometric.typing import EdgeType
 
 from .._storage import StrPath
 from ..config import Config
-from ..data import Edges, train_edges
+from ..datasets.edges import Edges, train_edges
 from ..nn import LightGCN
 from ..ranking.evaluation import best_items, measure_lists
 from ..ranking.models import check_num_nodes, evaluating
 from .checkpoint import Checkpoint, data_digest, identity
-from .history import Progress, Record, to_plain
 from .memory import batch_size, require_memory
 from .models import (
     Maker,
@@ -37,6 +36,7 @@ from .objective import Objective, choose_loss
 from .optimizer import Recipe, State, load_weights, named_parameters, weights_of
 from .progress_bar import ProgressBar, report
 from .protocols import Loss
+from .records import Progress, Record, to_plain
 from .sampler import derived_seed, sampler_for, seeded
 from .schedule import Schedule
 from .sharding import Shard, choose_device

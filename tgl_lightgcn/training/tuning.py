@@ -11,11 +11,11 @@ import torch
 from torch_geometric.data import HeteroData
 
 from ..config import Config, adjust
-from ..data import Edges, train_edges
-from .history import Record
+from ..datasets.edges import Edges, train_edges
 from .models import Maker, accepted_settings, class_of, with_temperature
 from .objective import has_own_loss
 from .protocols import Loss
+from .records import Record
 from .trainer import Trainer
 
 # (low, high, whether the scale is logarithmic)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..config import Config
-from ..data import Edges
+from ..datasets.edges import Edges
 from .sampler import derived_seed
 
 _RETURNING_SHARE = 0.1  # of the users with two items; with fewer, times cannot tell visits apart

@@ -1,0 +1,1 @@
+"""Fitting a snapshot: LightGCN from the plugin, the item tables, and every term's weights."""

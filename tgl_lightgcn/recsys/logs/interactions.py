@@ -1,0 +1,334 @@
+"""Who used what, in your own ids."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from . import log_checks, splits
+from .filters import Filters, Table, as_texts, frame_table, roles_for, select_rows
+from .ids import checked_ids
+from .read.columns import Roles
+from .read.paths import Paths, as_list
+from .rows import Rows, compact
+from .values import Mask
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+
+
+class Interactions:
+    """A log of user-item pairs. Make one with :meth:`read` or a ``from_`` method.
+
+    ``len(log)`` is the number of distinct pairs. With kinds of event, it counts the targets.
+
+    Attributes:
+        columns: The column that was taken for each of user, item, rating, time, weight and event.
+        left_out: The number of rows left out, by reason.
+
+    Example:
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"user": list("aabb"), "item": list("xyyz"), "day": [1, 2, 1, 3]})
+        >>> log = Interactions.from_frame(frame, time="day")
+        >>> log
+        Interactions(users=2, items=3, pairs=4)
+        >>> train, test = log.split("last")
+        >>> test.to_frame().values.tolist()
+        [['a', 'y'], ['b', 'z']]
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        if not isinstance(rows, Rows):
+            raise TypeError("Use Interactions.read(path) or Interactions.from_frame(frame).")
+        self.rows = rows  # the targets
+        self.events: dict[str, Rows] = {}  # each other kind of event, in the vocabularies of rows
+        self.disliked: Rows | None = None  # the rows below min_rating, in their own vocabularies
+        self.columns: dict[str, Any] = {}
+        self.left_out: dict[str, int] = {}
+        self.split_by: str | None = None  # the kind of split that this log is a half of
+        self.reading: dict[str, Any] = {}  # the options that read the next log alike, as JSON
+
+    @classmethod
+    def read(
+        cls,
+        path: Paths,
+        *,
+        user: str | None = None,
+        item: str | None = None,
+        rating: str | None = None,
+        time: str | None = None,
+        weight: str | None = None,
+        min_rating: float | None = None,
+        count_repeats: bool = False,
+        core: int = 1,
+        format: str | None = None,
+        columns: Sequence[str] | None = None,
+        encoding: str = "utf-8",
+        time_format: str | None = None,
+        event: str | None = None,
+        target: Any = None,
+        missing: Any = None,
+        first_columns: Mapping[str, str] | None = None,
+    ) -> "Interactions":
+        """Read one file or many as one log. Ids are text, as they stand in it.
+
+        Args:
+            path: A file, a folder, a glob, a zip, or a list of these. A file is CSV with any usual
+                separator, Parquet, JSON Lines, ``user item item ...`` lines or MovieLens' ratings,
+                and may be compressed.
+            user: The users' column. This and the next three are found by their usual names.
+            item: The items' column.
+            rating: The column that ``min_rating`` reads.
+            time: The column of times, or ``""`` for none.
+            weight: A column of edge weights.
+            min_rating: Rows with a lower rating are dislikes: not trained on, and not recommended.
+            count_repeats: Whether a repeated pair weighs as the sum of its rows. Otherwise it
+                counts once, with its largest weight.
+            core: Keep only users and items with this many partners among those kept.
+            format: ``"csv"``, ``"parquet"``, ``"jsonl"`` or ``"lists"``, if the file does not show.
+            columns: The names of the columns of a CSV file that has no header.
+            encoding: The encoding of a text file.
+            time_format: The ``strptime`` format of the time column, where it does not show.
+            event: The column with each row's kind of event, such as view, cart or buy.
+            target: The kind to predict, or a list of kinds. The other rows are evidence: they do
+                not count as seen, and ratings, weights and ``core`` do not apply to them.
+            missing: Ids that stand for no id, such as ``["NULL", "-1"]``. Their rows are left out.
+            first_columns: The ``columns`` of an earlier log that this one continues, as
+                ``Recommender.reading`` passes them. They are taken where the file has them, and
+                the log may be empty.
+        """
+        from .read.files import FileOptions, read_log  # noqa: PLC0415
+
+        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
+        filters = Filters(min_rating, count_repeats, core, as_texts(target), as_texts(missing))
+        roles = roles_for({**named, "event": event}, filters, first_columns)
+        paths, names = as_list(path), None if columns is None else list(columns)
+        table = read_log(paths, roles, FileOptions(format, names, encoding, time_format))
+        table = table or frame_table(pd.DataFrame(), roles, time_format)
+        try:
+            return cls._from_table(table, roles, filters, columns=names, time_format=time_format)
+        except ValueError as error:
+            raise ValueError(f"{paths[0]}{' ...' * (len(paths) > 1)}: {error}") from error
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        user: Any = None,
+        item: Any = None,
+        *,
+        rating: Any = None,
+        time: Any = None,
+        weight: Any = None,
+        min_rating: float | None = None,
+        count_repeats: bool = False,
+        core: int = 1,
+        time_format: str | None = None,
+        event: Any = None,
+        target: Any = None,
+        missing: Any = None,
+        first_columns: Mapping[str, str] | None = None,
+    ) -> "Interactions":
+        """As :meth:`read`, from a DataFrame. Integer ids stay integers, and others become text."""
+        if not isinstance(frame, pd.DataFrame):
+            raise TypeError(f"frame must be a pandas DataFrame, not a {type(frame).__name__}.")
+        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
+        filters = Filters(min_rating, count_repeats, core, as_texts(target), as_texts(missing))
+        roles = roles_for({**named, "event": event}, filters, first_columns)
+        table = frame_table(frame, roles, time_format)
+        return cls._from_table(table, roles, filters, time_format=time_format)
+
+    @classmethod
+    def from_scipy(
+        cls,
+        matrix: Any,
+        user_ids: Iterable[Any] | None = None,
+        item_ids: Iterable[Any] | None = None,
+        *,
+        weighted: bool = False,
+    ) -> "Interactions":
+        """From a sparse ``[users, items]`` matrix's non-zero entries. Ids default to positions."""
+        if not hasattr(matrix, "tocoo"):
+            raise TypeError(f"matrix must be a SciPy sparse matrix, not a {type(matrix).__name__}.")
+        coo = matrix.tocsr().tocoo()  # by way of CSR, which sums repeated entries
+        values = coo.data.astype(np.float32)
+        if not (values >= 0).all():
+            raise ValueError("matrix holds negative values or NaN. Keep only what users liked.")
+        pairs, values = np.stack([coo.row, coo.col])[:, values > 0], values[values > 0]
+        users = range(coo.shape[0]) if user_ids is None else user_ids
+        items = range(coo.shape[1]) if item_ids is None else item_ids
+        return cls._from_pairs(pairs, values if weighted else None, coo.shape, users, items)
+
+    @classmethod
+    def from_hetero_data(cls, data: "HeteroData", *, test: bool = False) -> "Interactions":
+        """From a data set's training edges or, with ``test``, from its test edges."""
+        from ...datasets.hetero_data import read_edges, read_ids  # noqa: PLC0415
+
+        pairs, weight, num_nodes = read_edges(data, test=test)
+        weights = None if weight is None else weight.cpu().double().numpy()
+        return cls._from_pairs(pairs.cpu().numpy(), weights, num_nodes, *read_ids(data))
+
+    def to_hetero_data(self, test: "Interactions | None" = None) -> "HeteroData":
+        """These pairs as training edges, and those of ``test`` as test edges.
+
+        ``test`` is the other half of a :meth:`split`, or any other log. Ids that only ``test`` has
+        are added after this log's. Each other kind of event becomes an edge type of its own.
+        """
+        from ...datasets.hetero_data import build_data  # noqa: PLC0415
+
+        users, items, held = self.rows.users, self.rows.items, None
+        if test is not None:
+            users, items = users.extended(test.rows.users), items.extended(test.rows.items)
+            held = test.rows.renumber(users, items).to_pairs().edge_index()
+            if test.rows.users is not self.rows.users:
+                log_checks.check_test_part(self.rows, test.rows)
+        pairs = self.rows.to_pairs()
+        weight = None if pairs.weight is None else pairs.weight.copy()
+        events = {kind: rows.to_pairs().edge_index() for kind, rows in self.events.items()}
+        ids = users.ids.tolist(), items.ids.tolist()
+        return build_data(*ids, pairs.edge_index(), weight, held, events)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The distinct pairs, as ``user``, ``item`` and, if there is one, ``weight``."""
+        pairs = self.rows.to_pairs()
+        (user, item), weight = pairs.edge_index(), pairs.weight
+        frame = pd.DataFrame({"user": self.rows.users.ids[user], "item": self.rows.items.ids[item]})
+        return frame if weight is None else frame.assign(weight=weight.copy())
+
+    def split(
+        self,
+        by: str = "random",
+        *,
+        fraction: float | None = None,
+        at: Any = None,
+        seed: int = 0,
+        time_format: str | None = None,
+        keep_repeats: bool = False,
+        until: Any = None,
+    ) -> tuple["Interactions", "Interactions"]:
+        """``(train, test)``, which share their ids and, by default, no pair.
+
+        Other events and dislikes go to ``train`` unless they may come after what is held out.
+
+        Args:
+            by: ``"random"``: a ``fraction`` of each user's items. ``"last"``: the item that each
+                user came to last. In both, a user keeps at least one. ``"time"``: all from
+                ``at`` on, or else the latest ``fraction`` of the rows.
+            fraction: For ``"random"``, by default 0.2.
+            at: A date, a time, or a number in the manner of the time column.
+            seed: Fixes the random choice, and the choice between equal times.
+            time_format: The ``strptime`` format of the time column and of ``at``. By default,
+                the one that the log was read with.
+            keep_repeats: Whether the test part may hold pairs that were seen in training, as
+                when a customer buys again. ``"last"`` then holds out each user's latest row.
+            until: For ``"time"``, leave out everything from this time on.
+        """
+        if by not in ("random", "last", "time"):
+            raise ValueError(f"by must be 'random', 'last' or 'time', not {by!r}.")
+        if by == "time" and (at is None) == (fraction is None):
+            raise ValueError("by='time' needs at= or fraction=, and not both.")
+        if by != "time" and (at is not None or until is not None):
+            raise ValueError("A split with at= or until= needs by='time'.")
+        if by == "last" and fraction is not None:
+            raise ValueError("A split with fraction= needs by='random' or by='time'.")
+        if keep_repeats and by == "random":
+            raise ValueError("keep_repeats needs a split by time: by='last' or by='time'.")
+        log = copy(self)
+        if time_format is not None:
+            log = self._map(lambda rows: rows.with_time_format(time_format))
+            log.reading = {**self.reading, "time_format": time_format}
+        if by == "time":
+            split = splits.by_time(log.rows, at, fraction, until, keep_repeats)
+        elif by == "last":
+            split = splits.by_last(log.rows, seed, keep_repeats)
+        else:
+            split = splits.at_random(log.rows, 0.2 if fraction is None else fraction, seed)
+        if not split.train.any() or not split.test.any():
+            share = "none" if split.train.any() else "all"
+            raise ValueError(f"This split would hold out {share} of the pairs.")
+        train = log._part(split.train, split.other_train, by)
+        test = log._part(split.test, split.other_test, by)
+        if split.repeats:
+            test.left_out = {"repeat of a training pair": split.repeats}
+        return train, test
+
+    @property
+    def user_ids(self) -> list[Any]:
+        """The users, in the order of their positions in :meth:`to_hetero_data`."""
+        return self.rows.users.ids.tolist()
+
+    @property
+    def item_ids(self) -> list[Any]:
+        """The items, likewise."""
+        return self.rows.items.ids.tolist()
+
+    def __len__(self) -> int:
+        return len(self.rows.to_pairs().item)
+
+    def __repr__(self) -> str:
+        users, items = self.rows.num_nodes
+        left_out = f", left_out={self.left_out}" if self.left_out else ""
+        counts = {kind: len(rows.to_pairs().item) for kind, rows in self.events.items()}
+        events = f", events={counts}" if counts else ""
+        return f"Interactions(users={users}, items={items}, pairs={len(self)}{events}{left_out})"
+
+    def compact(self) -> "Interactions":
+        """This log without the ids that none of its rows has, as after a split."""
+        log = copy(self)
+        log.rows, *others = compact(self.rows, *self.events.values())
+        log.events = dict(zip(self.events, others, strict=True))
+        return log
+
+    def _map(self, change: Callable[[Rows], Rows], targets: Rows | None = None) -> "Interactions":
+        log = copy(self)
+        log.rows = targets or change(self.rows)
+        log.events = {kind: change(rows) for kind, rows in self.events.items()}
+        log.disliked = self.disliked and change(self.disliked)
+        return log
+
+    def _part(self, targets: Mask, others: Callable[[Rows], Mask], by: str) -> "Interactions":
+        part = self._map(lambda rows: rows.where(others(rows)), self.rows.where(targets))
+        part.left_out, part.split_by = {}, by
+        return part
+
+    @classmethod
+    def _from_table(
+        cls, table: Table, roles: Roles, filters: Filters, **spelling: Any
+    ) -> "Interactions":
+        rows, events, disliked = select_rows(table, filters, roles.may_be_empty)
+        log = cls(rows)
+        if not filters.count_repeats:
+            table.left_out["repeated pair"] = len(rows.user) - len(log)
+        log.events, log.disliked = events, disliked
+        log.columns, log.left_out = table.columns, dict(+table.left_out)
+        if not roles.may_be_empty:
+            log_checks.check_degrees(rows, table.columns)
+        if table.times is None and roles.named["time"] is None:
+            log_checks.check_unused_times(table.header)
+        if not len(log) and not roles.may_be_empty:
+            raise ValueError(f"No interactions are left. Rows left out: {log.left_out or 'none'}.")
+        options = {
+            **{role: str(name) for role, name in roles.named.items() if name is not None},
+            **spelling,
+            "min_rating": None if filters.min_rating is None else float(filters.min_rating),
+            "count_repeats": bool(filters.count_repeats) or None,
+            "target": filters.target,
+            "missing": filters.missing,
+            "first_columns": {role: str(name) for role, name in table.columns.items()},
+        }
+        log.reading = {name: value for name, value in options.items() if value is not None}
+        return log
+
+    @classmethod
+    def _from_pairs(
+        cls, pairs: Any, weight: Any, counts: Sequence[int], users: Any, items: Any
+    ) -> "Interactions":
+        if weight is not None:
+            weight = weight.astype(np.float64).reshape(-1)
+            if not (np.isfinite(weight) & (weight >= 0)).all():
+                raise ValueError("edge_weight must be finite, and not negative.")
+        ids = checked_ids(users, counts[0], "user_ids"), checked_ids(items, counts[1], "item_ids")
+        user, item = pairs.astype(np.int64)
+        return cls(Rows(*ids, user, item, weight))

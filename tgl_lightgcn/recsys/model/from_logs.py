@@ -1,0 +1,242 @@
+"""From logs and tables in users' own ids to the parts of a snapshot."""
+
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ..logs.ids import Vocabulary, checked_ids
+from ..logs.interactions import Interactions
+from ..logs.log_checks import check_continues
+from ..logs.pairs import Array, Pairs
+from ..logs.read.columns import candidates, listed
+from ..logs.rows import Rows
+from .fold_in import fold_in
+from .history import TARGET, History, latest_time, sorted_rows
+from .ranker import require_layers
+from .requests import positions
+from .rules import Rules
+from .snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+
+_REMEMBERED_LOGS = 1000
+
+
+def as_log(log: "Interactions | HeteroData") -> Interactions:
+    if isinstance(log, Interactions):
+        return log
+    if not hasattr(log, "edge_types"):
+        raise TypeError(
+            f"log must be Interactions, not a {type(log).__name__}. "
+            "Use Interactions.read(path) or Interactions.from_frame(frame)."
+        )
+    return Interactions.from_hetero_data(log)
+
+
+def untrained(
+    log: Interactions, friends: pd.DataFrame | None = None, keep_rows: bool = False
+) -> Snapshot:
+    """A snapshot that knows all of ``log``, and has vectors of width 0.
+
+    Unless ``keep_rows``, the rows of one pair are merged even if their times differ.
+    """
+    kinds, times, count_repeats = _kinds(log), _times(log), log.rows.count_repeats
+    if not log.rows.user.size:
+        raise ValueError("The log has no rows to fit on.")
+    if times is not None:
+        times = _filled(times, min(np.nanmin(time, initial=np.inf) for time in times.values()))
+    events = {}
+    for name, rows in kinds.items():
+        time = None if times is None else times[name]
+        apart = keep_rows and time is not None
+        events[name] = _sorted(rows, time, count_repeats) if apart else rows.to_pairs(time)
+    users, items = log.rows.users, log.rows.items
+    return Snapshot(
+        users,
+        items,
+        np.zeros((len(users), 0), np.float32),
+        np.zeros((len(items), 0), np.float32),
+        History(events, len(items), count_repeats),
+        friends=None if friends is None else _friend_pairs(friends, users),
+        rules=Rules().with_ratings(log.rows, log.disliked),
+        reading={**log.reading, "count_repeats": count_repeats},
+        counted_logs=(_fingerprint(log.rows),) if count_repeats else (),
+    )
+
+
+def from_vectors(users: Any, items: Any, seen: Interactions | None) -> Snapshot:
+    """A snapshot of vectors that were trained elsewhere."""
+    user_ids, user_vectors = _vectors(users, "users", None if seen is None else seen.rows.users)
+    item_ids, item_vectors = _vectors(items, "items", None if seen is None else seen.rows.items)
+    pairs, rules = Pairs.empty(len(user_ids)), Rules()
+    if seen is not None:
+        rows, advice = seen.rows, "It is in the log and has no vector."
+        positions(user_ids, rows.users.ids[np.unique(rows.user)], "user", advice)
+        positions(item_ids, rows.items.ids[np.unique(rows.item)], "item", advice)
+        pairs = rows.renumber(user_ids, item_ids).to_pairs()
+        rules = rules.with_ratings(rows, seen.disliked)
+    history = History({TARGET: pairs}, len(item_ids))
+    return Snapshot(user_ids, item_ids, user_vectors, item_vectors, history, rules=rules).checked()
+
+
+def add_log(old: Snapshot, log: Interactions, again: bool) -> Snapshot:
+    """``old`` with the rows of ``log``, folded in with no training."""
+    require_layers(old, "be updated")
+    count_repeats, log, counted = _check_reading(log, old.reading), log.compact(), old.counted_logs
+    if count_repeats and log.rows.user.size:
+        if (fingerprint := _fingerprint(log.rows)) in counted and not again:
+            _warn("These very rows were counted before, so they are left out. To count them twice, "
+                  "pass again=True (--again).")  # fmt: skip
+            return old
+        counted = (*counted, fingerprint)[-_REMEMBERED_LOGS:]
+    old = replace(old, rules=old.rules.with_ratings(log.rows, log.disliked), counted_logs=counted)
+    kinds = _kinds(log)
+    if not any(rows.user.size for rows in kinds.values()):
+        return old
+    users, items = old.users.extended(log.rows.users), old.items.extended(log.rows.items)
+    history = replace(old.history, count_repeats=count_repeats)
+    history, times = _common_times(history, kinds, _times(log))
+    events = {
+        name: _sorted(rows.renumber(users, items), times and times[name], count_repeats)
+        for name, rows in kinds.items()
+    }
+    new = History(events, len(items), count_repeats)
+    if count_repeats and not again and old.history.has_times:
+        _warn_of_overlap(history.pairs(), new.pairs())
+    merged, touched = history.merge(new), np.flatnonzero(new.used_nodes()[0])
+    added = sum(len(rows.item) for rows in events.values())
+    if not count_repeats:
+        before = history.take(touched[touched < len(history)])
+        added = _count_pairs(merged.take(touched)) - _count_pairs(before)
+    old = replace(old, untrained_pairs=old.untrained_pairs + added)
+    return fold_in(old, users, items, merged, touched)
+
+
+def untrained_share(snapshot: Snapshot) -> float:
+    """The share of the pairs that were added after the last training."""
+    return snapshot.untrained_pairs / max(1, _count_pairs(snapshot.history))
+
+
+def _count_pairs(history: History) -> int:
+    return sum(len(history.pairs(event).item) for event in history.events)
+
+
+def _kinds(log: Interactions) -> dict[str, Rows]:
+    return {TARGET: log.rows, **log.events}
+
+
+def _sorted(rows: Rows, time: Any, count_repeats: bool) -> Pairs:
+    return sorted_rows(rows.user, rows.item, len(rows.users), rows.weight, time, count_repeats)
+
+
+def _times(log: Interactions) -> dict[str, Array] | None:
+    """The time of each row, or NaN, by kind of event. None if no row has a clear one."""
+    try:
+        times = {name: rows.seconds() for name, rows in _kinds(log).items()}
+    except ValueError as error:
+        _warn(f"The log's times are not used. {error}")
+        return None
+    found = {e: np.where(np.isfinite(t), t, np.nan) for e, t in times.items() if t is not None}
+    return found if any(np.isfinite(time).any() for time in found.values()) else None
+
+
+def _filled(times: dict[str, Array], value: float) -> dict[str, Array]:
+    return {name: np.where(np.isnan(time), value, time) for name, time in times.items()}
+
+
+def _common_times(
+    old: History, kinds: dict[str, Rows], times: dict[str, Array] | None
+) -> tuple[History, dict[str, Array] | None]:
+    """Give times to the old rows or to the new ones, if only the others have them."""
+    if times is None and not old.has_times:
+        return old, None
+    times = times or {name: np.full(len(rows.user), np.nan) for name, rows in kinds.items()}
+    known = np.concatenate([time[~np.isnan(time)] for time in times.values()])
+    if not old.has_times:
+        before = np.nextafter(known.min(), -np.inf)
+        old = old.map(lambda rows: replace(rows, time=np.full(len(rows.item), before)))
+    if len(known) == sum(map(len, times.values())):
+        return old, times
+    latest = max(old.latest_time, latest_time(known, old.has_clock))
+    return old, _filled(times, np.nextafter(latest, np.inf))
+
+
+def _check_reading(log: Interactions, reading: dict[str, Any] | None) -> bool:
+    """Compare how ``log`` was read with how the model's was. Gives whether repeats count."""
+    rows = log.rows
+    if reading is None:  # a file of version 1 does not say
+        return rows.count_repeats
+    least = reading.get("min_rating")
+    if least is not None and "rating" in log.columns and "min_rating" not in log.reading:
+        raise ValueError(
+            f"The model took only ratings from {least:g} on, and this log has all of them. "
+            f"Read it with min_rating={least:g}, or with **recommender.reading."
+        )
+    check_continues(log.columns, log.reading, reading)
+    if reading.get("weight") is not None and rows.weight is None:
+        _warn(f"The model's weights are from the column {reading['weight']!r}. This log was read "
+              "without weight=, so each of its rows weighs 1.")  # fmt: skip
+    if rows.count_repeats and not reading["count_repeats"]:
+        _warn("The model does not count repeats, so those of this log count once.")
+    return bool(reading["count_repeats"])
+
+
+def _warn_of_overlap(old: Pairs, new: Pairs) -> None:
+    assert old.time is not None and new.time is not None
+    place, known = old.search(new)
+    if overlap := int((new.time[known] <= old.time[place[known]]).sum()):
+        _warn(f"{overlap:,} pairs are no later than rows of them that were counted before. "
+              "If the two logs overlap, those rows now count twice.")  # fmt: skip
+
+
+def _fingerprint(rows: Rows) -> str:
+    """A hash of the rows, in whatever order they stand."""
+    ends = ("user", rows.users.ids, rows.user), ("item", rows.items.ids, rows.item)
+    cells = {key: pd.util.hash_array(ids.astype(str).astype(object))[at] for key, ids, at in ends}
+    cells["weight"] = np.ones(len(rows.user)) if rows.weight is None else rows.weight
+    if rows.times is not None:
+        try:
+            cells["time"] = rows.seconds()
+        except ValueError:
+            cells["time"] = np.asarray(rows.times.written())
+    return f"{pd.util.hash_pandas_object(pd.DataFrame(cells), index=False).to_numpy().sum():016x}"
+
+
+def _friend_pairs(frame: pd.DataFrame, users: Vocabulary) -> Pairs:
+    """``[users, users]``, in which each friendship goes both ways."""
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"friends must be a pandas DataFrame, not a {type(frame).__name__}.")
+    names = columns = list(frame.columns)
+    if len(columns) != 2:
+        names = candidates(columns, "user", None) + candidates(columns, "user", "friend")
+    if len(names) != 2:
+        raise ValueError(f"friends needs the columns user and friend, and has {listed(columns)}.")
+    coded = (pd.factorize(frame[name], use_na_sentinel=False) for name in names)
+    ends = np.stack([users.find(ids.tolist())[codes] for codes, ids in coded])
+    ends = ends[:, (ends >= 0).all(0) & (ends[0] != ends[1])]
+    if not ends.size:
+        raise ValueError("No row of friends names two users of the log. Check the ids.")
+    return Pairs.from_rows(ends.ravel(), ends[::-1].ravel(), (len(users), len(users)))
+
+
+def _vectors(table: Any, name: str, of_log: Vocabulary | None) -> tuple[Vocabulary, Array]:
+    values = table.detach().cpu().float().numpy() if hasattr(table, "detach") else table
+    vectors = np.array(values, np.float32, order="C")
+    if vectors.ndim != 2 or not vectors.size:
+        raise ValueError(f"{name} must be a table with a row for each, not {list(vectors.shape)}.")
+    if isinstance(table, pd.DataFrame):
+        return checked_ids(table.index, len(table), f"The index of {name}"), vectors
+    if of_log is not None and len(of_log) != len(vectors):
+        raise ValueError(
+            f"{name} has {len(vectors):,} rows, and the log has {len(of_log):,} {name}. "
+            "Give a DataFrame with the ids as its index."
+        )
+    return Vocabulary(range(len(vectors))) if of_log is None else of_log, vectors
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=5)

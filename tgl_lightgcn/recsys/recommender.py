@@ -1,0 +1,507 @@
+"""From a log in your own ids to recommendations in them."""
+
+import math
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import pandas as pd
+
+from .._counts import check_count
+from .._storage import StrPath
+from ..config import Config, adjust, restore
+from .fit.defaults import config_for, default_preset, splits_rows
+from .fit.devices import DeviceRanker, has_torch, require_torch, usable_device
+from .logs.ids import Vocabulary
+from .logs.interactions import Interactions
+from .model import from_logs, model_file, queries
+from .model.catalogue import Catalogue, parse_item_table
+from .model.new_items import add_items
+from .model.queries import Options
+from .model.requests import Ids, allows_unknown, as_id_list, positions, warn_of_unknown
+from .model.rules import mask_without
+from .model.snapshot import Snapshot
+from .model.summary import baseline_warning
+
+if TYPE_CHECKING:
+    import torch
+    from torch_geometric.data import HeteroData
+
+Record = dict[str, Any]
+# Kept apart from the recommenders, so that those can be copied. A forked child drops them, because
+# the thread that held one does not exist there.
+_WRITE_LOCKS: "WeakKeyDictionary[Recommender, threading.Lock]" = WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_WRITE_LOCKS.clear)
+
+
+class Recommender:
+    """A trained model with its ids and its graph. Make one with :meth:`fit` or :meth:`load`.
+
+    Methods take one id or several, and match ids as text. Lists come best first, with ranks from 1,
+    and are shorter than ``k`` where too few items are left. An unknown id is a ``KeyError``.
+    Any number of threads may call any method. A method that changes the model returns it.
+
+    Attributes:
+        history: What ``Trainer.fit`` returned. A loaded recommender has none.
+
+    >>> rec = Recommender.from_embeddings([[1.0, 0.0]], [[0.5, 0.0], [0.0, 1.0], [2.0, 0.0]])
+    >>> rec.recommend(0, k=2)
+       user  item  score  rank
+    0     0     2    2.0     1
+    1     0     0    0.5     2
+    """
+
+    def __init__(self, snapshot: Snapshot, device: str | None = None) -> None:
+        if not isinstance(snapshot, Snapshot):
+            raise TypeError("Use Recommender.fit(log) or Recommender.load(path).")
+        self._ranker = DeviceRanker(snapshot, device)  # a query reads this once; a change swaps it
+        self._user_model: Any = None
+        self.history: list[Record] = []
+
+    @classmethod
+    def fit(
+        cls,
+        log: "Interactions | HeteroData",
+        config: Config | None = None,
+        *,
+        model: "torch.nn.Module | Callable[..., torch.nn.Module] | None" = None,
+        items: pd.DataFrame | None = None,
+        friends: pd.DataFrame | None = None,
+        seconds: float | None = None,
+        checkpoint: StrPath | None = None,
+        callback: Callable[[Record], object] | None = None,
+        progress: bool = True,
+    ) -> "Recommender":
+        """Train on ``log``. See :meth:`Trainer.fit` for the last three arguments.
+
+        Args:
+            log: The rows to learn from.
+            config: By default the preset ``"auto"``; or ``"fast"`` with a ``model``, or with a
+                ``checkpoint`` of a run that had it.
+            model: Any model with ``get_embedding``, built for ``log.to_hetero_data()``, or its
+                class. Unless it is a plain :class:`LightGCN`, only its final embeddings are kept,
+                so :meth:`explain`, :meth:`recommend_for` and :meth:`update` refuse it.
+            items: A table as for :meth:`add_items`. The default model learns from it too.
+            friends: A table of ``user`` and ``friend``, from which the default model learns.
+            seconds: A time budget. Training and the item tables are cut short to keep to it.
+        """
+        require_torch("Training")
+        from .fit import fitting, torch_models  # noqa: PLC0415
+
+        log = from_logs.as_log(log)
+        if seconds is not None and not 0 < seconds < math.inf:
+            raise ValueError(f"seconds must be above 0, not {seconds!r}.")
+        if config is None:
+            config = config_for(log, Config.preset(default_preset(model is not None, checkpoint)))
+        torch_models.check_servable(config, model)
+        content = None if items is None else parse_item_table(items)
+        known = from_logs.untrained(log, friends, keep_rows=splits_rows(config, checkpoint))
+        options: Any = {"checkpoint": checkpoint, "callback": callback, "progress": progress}
+        on_device = adjust(config, device=usable_device(config.device))
+        snapshot, records, model = fitting.fit(known, on_device, model, content, seconds, **options)
+        recommender = cls(snapshot, config.device)
+        recommender.history, recommender._user_model = records, model
+        return recommender
+
+    @classmethod
+    def from_embeddings(
+        cls, users: Any, items: Any, seen: "Interactions | HeteroData | None" = None
+    ) -> "Recommender":
+        """Serve vectors that were trained elsewhere, by their inner product.
+
+        Args:
+            users: ``[users, F]``: a DataFrame indexed by id, as :meth:`embeddings` gives, or an
+                array or tensor in the order of ``seen.user_ids``. With neither, ids count from 0.
+            items: ``[items, F]``, likewise.
+            seen: The pairs that lists leave out.
+        """
+        log = None if seen is None else from_logs.as_log(seen)
+        return cls(from_logs.from_vectors(users, items, log))
+
+    @classmethod
+    def load(cls, path: StrPath, device: "str | torch.device | None" = None) -> "Recommender":
+        """Open a saved recommender. This runs no code, and on a CPU it needs no torch.
+
+        ``device`` computes the embeddings' part of every score. By default the CPU does, and CUDA,
+        where present, takes only the largest requests and any training.
+        """
+        device = Config(device=device).device  # type: ignore[arg-type]
+
+        def from_version_1(*parts: Any) -> Snapshot:
+            require_torch(f"{path}, of format version 1,")
+            from .fit import torch_models  # noqa: PLC0415
+
+            return torch_models.from_version_1(*parts)
+
+        return cls(model_file.read(path, from_version_1), device)
+
+    def save(self, path: StrPath) -> None:
+        """Write all that serving needs as one safetensors file, whole or not at all."""
+        model_file.write(path, self.snapshot)
+
+    def recommend(
+        self,
+        users: Ids = None,
+        k: int = 10,
+        *,
+        session: Ids = None,
+        allow: Ids = None,
+        deny: Ids = None,
+        tags: Ids = None,
+        max_per_tag: int | None = None,
+        exclude_seen: bool = True,
+        unknown: str = "error",
+    ) -> pd.DataFrame:
+        """The best items of each of ``users``, or of all: ``user``, ``item``, ``score``, ``rank``.
+
+        ``session``, ``allow`` and ``deny`` each take one list for all the users, or a list for
+        each: a table of ``user`` and ``item``, or a dict from users to lists.
+
+        Args:
+            users: One user or several.
+            k: The length of each list.
+            session: The items in the user's cart or present visit, oldest first. They lead the
+                list, the user's history adds to it, and they are not listed themselves.
+            allow: The only items to choose from. Unknown ones are passed over, with a warning.
+            deny: Items never to choose, likewise.
+            tags: Choose only items that have one of these tags.
+            max_per_tag: The most items with the same tag in one list.
+            exclude_seen: Whether to leave out each user's own targets.
+            unknown: ``"error"``; or, for an unknown user with no session, ``"popular"`` for the
+                items with the most users, or ``"trending"`` for those with the most of late. Both
+                also pass over unknown items in a session.
+        """
+        options = Options(k, allow, deny, tags, max_per_tag, unknown)
+        return queries.recommend(self._ranker, users, session, exclude_seen, options)
+
+    def recommend_for(
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        allow: Ids = None,
+        deny: Ids = None,
+        tags: Ids = None,
+        max_per_tag: int | None = None,
+        exclude_seen: bool = True,
+        unknown: str = "error",
+    ) -> pd.DataFrame:
+        """The best items for someone new who has ``items``: ``item``, ``score``, ``rank``.
+
+        Give the items oldest first, as a list or as a dict of their weights. Nothing is trained.
+        ``unknown="ignore"`` passes over unknown items, so long as one is known. ``"trending"``
+        gives the trending items if none is. The other arguments are those of :meth:`recommend`.
+        """
+        options = Options(k, allow, deny, tags, max_per_tag, unknown)
+        return queries.recommend_for(self._ranker, items, exclude_seen, options)
+
+    def related_items(
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        allow: Ids = None,
+        deny: Ids = None,
+        tags: Ids = None,
+        max_per_tag: int | None = None,
+        unknown: str = "error",
+    ) -> pd.DataFrame:
+        """What goes with each of ``items``: ``query``, ``item``, ``score``, ``rank``.
+
+        This is the whole score of a session of that one item. ``unknown="trending"`` gives the
+        trending items for an unknown one. The other arguments are those of :meth:`recommend`.
+        """
+        options = Options(k, allow, deny, tags, max_per_tag, unknown)
+        return queries.items_like(self._ranker, items, False, options)
+
+    def similar_items(
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        allow: Ids = None,
+        deny: Ids = None,
+        tags: Ids = None,
+        max_per_tag: int | None = None,
+        unknown: str = "error",
+    ) -> pd.DataFrame:
+        """The other items nearest by cosine. For a "goes with" shelf, use :meth:`related_items`."""
+        options = Options(k, allow, deny, tags, max_per_tag, unknown)
+        return queries.items_like(self._ranker, items, True, options)
+
+    def similar_users(self, users: Ids, k: int = 10) -> pd.DataFrame:
+        """The other users nearest by cosine: ``query``, ``user``, ``score``, ``rank``."""
+        return queries.similar_users(self._ranker, users, k)
+
+    def score(self, pairs: pd.DataFrame, *, unknown: str = "error") -> pd.DataFrame:
+        """A copy of ``pairs``, a table of ``user`` and ``item``, with a column ``score``.
+
+        Seen and blocked items are scored too. With ``unknown="ignore"``, an unknown id gives NaN.
+        """
+        return queries.score(self._ranker, pairs, unknown)
+
+    def explain(self, user: Any, item: Any) -> pd.DataFrame:
+        """The parts that sum to the score, largest first: ``item``, ``contribution``, ``term``.
+
+        There is one for each of the user's items, whose ``term`` is ``"item"``. In the others,
+        ``item`` is None and ``term`` says what it is, such as ``"own embedding"`` or ``"trend"``.
+        """
+        return queries.explain(self._ranker, user, item)
+
+    def seen(self, users: Ids = None) -> pd.DataFrame:
+        """The targets of ``users``, or of all: ``user``, ``item``, and any latest ``time``."""
+        return queries.seen(self._ranker, users)
+
+    def embeddings(self, of: str = "item") -> pd.DataFrame:
+        """The final embedding of each ``"item"`` or ``"user"``, by id: ``e0``, ``e1``, ...
+
+        Their inner product is LightGCN's score. In a blend, or a model with :attr:`terms` such as
+        the default one, that is only one term of the score that :meth:`recommend` ranks by. With
+        ``scoring="cosine"`` they have unit length, and one more column holds the popularity.
+        """
+        return queries.embeddings(self._ranker, of)
+
+    def evaluate(
+        self,
+        test: Interactions,
+        k: int | Sequence[int] = 20,
+        *,
+        group: Any = None,
+        exclude_seen: bool = True,
+        popularity: bool = False,
+    ) -> dict[str, float]:
+        """The metrics of :func:`evaluate` on held-out pairs, with its options.
+
+        An unknown item counts as a miss. Pairs of unknown users are left out, with a warning, and
+        so are pairs that were trained on unless ``exclude_seen=False``.
+        """
+        require_torch("Evaluation")
+        from .fit.comparison import HeldOut  # noqa: PLC0415
+
+        return HeldOut.of_log(self._ranker, test, exclude_seen, group).evaluate(k, popularity)
+
+    def compare(
+        self,
+        test: Interactions | None = None,
+        k: int | Sequence[int] = 20,
+        *,
+        lists: Mapping[str, pd.DataFrame] | None = None,
+        exclude_seen: bool = True,
+        group: Any = None,
+    ) -> pd.DataFrame:
+        """A row of metrics for the ``"model"`` and for each baseline. Warns if one has more NDCG.
+
+        The baselines are ``"most popular"``; with times, ``"recently popular"``; with
+        ``exclude_seen=False``, ``"buy again"``; and, if the model has one, its ``"item table
+        alone"``. The columns are those of :meth:`evaluate`, with coverage and mean popularity.
+
+        Args:
+            test: Held-out pairs. Without them, the result is that of the fit's validation, which
+                also chose the model's settings and so flatters it a little.
+            k: One list length or several.
+            lists: By name, other tools' lists to score too: frames of ``user``, ``item``, and
+                ``rank`` or ``score``.
+            exclude_seen: Whether every list leaves out its user's own items.
+            group: As in :meth:`evaluate`.
+        """
+        if test is not None:
+            require_torch("Evaluation")
+            from .fit.comparison import HeldOut  # noqa: PLC0415
+
+            table = HeldOut.of_log(self._ranker, test, exclude_seen, group).compare(k, lists)
+        elif lists is not None or k != 20 or not exclude_seen:
+            raise ValueError("k, lists and exclude_seen need held-out pairs. Give test.")
+        elif not (table := self.snapshot.validation or {}):
+            raise ValueError("This model was not validated. Give held-out pairs as test.")
+        if message := baseline_warning(table):
+            warnings.warn(message, stacklevel=2)
+        return pd.DataFrame.from_dict(table, orient="index")
+
+    def update(
+        self,
+        log: "Interactions | HeteroData",
+        *,
+        epochs: int | None = None,
+        refit_after: float | None = 0.03,
+        again: bool = False,
+        progress: bool = True,
+    ) -> "Recommender":
+        """Add interactions, with any new users and items.
+
+        By default nothing is trained: the users in ``log`` get new embeddings, and the trends are
+        counted again. Queries see the old model until the new one is whole, and a failure changes
+        nothing.
+
+        Args:
+            log: The new rows. Repeats count if they did in the first log.
+            epochs: Train the present model for this many epochs on all pairs. With 0, only
+                propagate over them.
+            refit_after: Without ``epochs``, fit from the start once this share of the pairs has
+                never been trained on. None never does.
+            again: Where repeats count, add a log although the same rows were added before.
+            progress: Whether training shows its progress.
+        """
+        epochs = None if epochs is None else check_count(epochs, "epochs")
+        if refit_after is not None and not 0 <= refit_after <= 1:
+            raise ValueError(f"refit_after must be from 0 to 1, or None, not {refit_after!r}.")
+        log, device = from_logs.as_log(log), usable_device(self._ranker.device)
+        records: list[Record] = []
+        with self._changing() as old:
+            new = from_logs.add_log(old, log, again)
+            share = from_logs.untrained_share(new)
+            is_due = refit_after is not None and share >= refit_after
+            if epochs is not None or (is_due and has_torch()):
+                require_torch("An update with epochs")
+                from .fit import fitting  # noqa: PLC0415
+
+                if epochs is not None:
+                    new, records = fitting.train_on(new, epochs, device, progress)
+                else:
+                    config = restore(new.config or {}, device=device)
+                    new, records, _ = fitting.fit(new, config, progress=progress)
+            elif is_due:
+                warnings.warn(
+                    f"{share:.0%} of the pairs were never trained on. Make the next update "
+                    "where torch is installed, and it will fit the model again.",
+                    stacklevel=2,
+                )
+            self.history, self._user_model = records, None
+            return self._switch_to(new)
+
+    def add_items(self, items: pd.DataFrame) -> "Recommender":
+        """Describe items, and add those that nobody has used yet.
+
+        A new item is placed among the used items whose content is most like its own, so describe
+        those too. It scores low until it has users: name it in ``allow`` to rank it.
+
+        Args:
+            items: A column ``item``, and any of ``title``, ``tags`` (a list, or joined by ``|``)
+                and ``vector`` (from any model of the content, such as a text embedding).
+        """
+        content = parse_item_table(items)
+        with self._changing() as old:
+            return self._switch_to(add_items(old, *content))
+
+    def block(self, items: Ids) -> "Recommender":
+        """Keep ``items`` out of every list, through saves, updates and refits, until unblocked."""
+        ids = Vocabulary(dict.fromkeys(as_id_list(items, "item")))
+        with self._changing() as old:
+            warn_of_unknown(int((old.items.find(ids.ids) < 0).sum()), "blocked items", 3)
+            rules = replace(old.rules, blocked=old.rules.blocked.extended(ids))
+            return self._switch_to(replace(old, rules=rules))
+
+    def unblock(self, items: Ids) -> "Recommender":
+        """Take ``items`` off the block list. Those that are not on it are passed over."""
+        with self._changing() as old:
+            blocked = old.rules.blocked
+            blocked = Vocabulary(blocked.ids[mask_without(blocked, as_id_list(items, "item"))])
+            return self._switch_to(replace(old, rules=replace(old.rules, blocked=blocked)))
+
+    def forget(
+        self, users: Ids = None, items: Ids = None, *, unknown: str = "error"
+    ) -> "Recommender":
+        """Remove users and items, with their ids, vectors and rows.
+
+        What they taught the others' embeddings stays until the next fit. ``unknown="ignore"``
+        passes over unknown ids; otherwise one is a ``KeyError``, and nothing is removed.
+        """
+        if users is None and items is None:
+            raise ValueError("Give the users or the items to forget.")
+        advice = "Leave it out, or pass unknown='ignore' (--unknown)."
+        lenient = allows_unknown(unknown, "ignore")
+        users = [] if users is None else as_id_list(users, "user")
+        items = [] if items is None else as_id_list(items, "item")
+        with self._changing() as old:
+            kept = mask_without(old.users, users), mask_without(old.items, items)
+            for role, known, rated, ids, mask in (
+                ("user", old.users, old.rules.users, users, kept[0]),
+                ("item", old.items, old.rules.items, items, kept[1]),
+            ):
+                unrated = [one for one in ids if rated.index(one) < 0]
+                positions(known, unrated, role, None if lenient else advice)
+                if not mask.any():
+                    raise ValueError(f"This would forget every {role}. Delete the model instead.")
+            self._user_model = None
+            rules = old.rules.without(users, items)
+            return self._switch_to(replace(old.subset(*kept), rules=rules))
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The present model as a value, for this package's own use. Its parts may change."""
+        return self._ranker.snapshot
+
+    @property
+    def user_ids(self) -> list[Any]:
+        """The known users."""
+        return self.snapshot.users.ids.tolist()
+
+    @property
+    def item_ids(self) -> list[Any]:
+        """The known items."""
+        return self.snapshot.items.ids.tolist()
+
+    @property
+    def blocked(self) -> list[Any]:
+        """The items on the block list."""
+        return self.snapshot.rules.blocked.ids.tolist()
+
+    @property
+    def titles(self) -> dict[Any, str]:
+        """The title of each item that has one."""
+        snapshot = self.snapshot
+        titles = (snapshot.catalogue or Catalogue.blank(0)).titles
+        return {item: t for item, t in zip(snapshot.items.ids.tolist(), titles, strict=False) if t}
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """What validation chose for the terms beside the embeddings'. Empty if there are none."""
+        return deepcopy(self.snapshot.chosen)
+
+    @property
+    def config(self) -> Config:
+        """The settings that it was trained with."""
+        if (settings := self.snapshot.config) is None:
+            raise AttributeError("This recommender was made from embeddings, and has no config.")
+        return restore(settings, device=self._ranker.device)
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """How its log was read, as arguments for :meth:`Interactions.read`."""
+        return deepcopy(self.snapshot.reading or {})
+
+    @property
+    def model(self) -> "torch.nn.Module":
+        """The ``model`` given to :meth:`fit`, or else a :class:`LightGCN` on a copy of the weights.
+
+        The latter is on the CPU, and counts along :attr:`user_ids` and :attr:`item_ids`. With
+        ``scoring="cosine"`` it is wrapped to rank by that score, and its ``model`` is the bare one.
+        """
+        if self._user_model is not None:
+            return self._user_model
+        if (snapshot := self.snapshot).layers is None:
+            raise AttributeError("This recommender has only the vectors of its model.")
+        require_torch("The model")
+        from .fit import torch_models  # noqa: PLC0415
+
+        return torch_models.scoring_model(snapshot)
+
+    def __repr__(self) -> str:
+        users, items = self.snapshot.num_nodes
+        return f"Recommender(users={users}, items={items})"
+
+    @contextmanager
+    def _changing(self) -> Iterator[Snapshot]:
+        """The present snapshot, which no other thread replaces until the block ends."""
+        with _WRITE_LOCKS.setdefault(self, threading.Lock()):
+            yield self.snapshot
+
+    def _switch_to(self, snapshot: Snapshot) -> "Recommender":
+        self._ranker = DeviceRanker(snapshot, self._ranker.device)
+        return self

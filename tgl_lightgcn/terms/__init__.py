@@ -1,1 +1,0 @@
-"""Fitting the terms that stand beside LightGCN's: the item tables, and every term's weights."""
