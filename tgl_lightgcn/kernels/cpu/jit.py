@@ -13,6 +13,7 @@ from numba.core.caching import FunctionCache
 # Numba would miss an edit to a function or a constant that a kernel takes from another file.
 _FILES = sorted(Path(__file__).parent.parent.rglob("*.py"))
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES))
+_DAMAGE = (EOFError, UnpicklingError)  # a cache file is empty or cut short, as after a power cut
 
 _Decorator = Callable[[Callable[..., Any]], Any]
 # For helpers that make no array. Counting references to their arguments would slow each row.
@@ -25,17 +26,22 @@ def compiled(function: Callable[..., Any]) -> Any:
     """``function`` as machine code that releases the GIL, cached on disk where that can be."""
     function.__qualname__ += f"_{_SOURCES:08x}"
     kernel = numba.njit(function, nogil=True, error_model="numpy")
-    with suppress(RuntimeError):  # neither the package nor the home folder can be written
-        kernel._cache = _RepairingCache(function)  # what cache=True does, with our class
+    with suppress(RuntimeError, OSError):  # neither the package nor the home folder can be written
+        kernel._cache = _ForgivingCache(function)  # what cache=True does, with our class
     return kernel
 
 
-class _RepairingCache(FunctionCache):
-    """Compiles again where a file is empty or cut short, as after a power cut or a full disk."""
+class _ForgivingCache(FunctionCache):
+    """A cache that only saves time: where it cannot be read or written, the kernel is compiled."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except (EOFError, UnpicklingError):
-            self.flush()
-            return None
+        with suppress(OSError):
+            try:
+                return super().load_overload(signature, context)
+            except _DAMAGE:
+                self.flush()
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError, *_DAMAGE):  # a save reads the index too
+            super().save_overload(signature, result)
