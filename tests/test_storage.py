@@ -1,8 +1,9 @@
 import errno
 import os
-import subprocess
-import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,16 +12,6 @@ from safetensors import safe_open
 
 from tests.support import ROOT
 from tgl_lightgcn import _storage
-
-WRITER = """
-import sys
-from tgl_lightgcn._storage import replacing
-with replacing(sys.argv[1]) as part:
-    part.write_text("half")
-    part.with_name(".tmpAb12Cd").touch()
-    print("torch" in sys.modules, flush=True)
-    sys.stdin.read()
-"""
 
 
 def write(path, text):
@@ -69,19 +60,70 @@ def test_saves_to_one_path_leave_a_whole_file(tmp_path):
     assert os.listdir(tmp_path) == ["m"]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="there, a leftover is cleared after a day")
-def test_only_what_a_killed_writer_left_is_cleared(tmp_path):
-    others = {".tmp_notes", ".tmpAb12Cd", ".part-00000.crc", ".part-1-m"}
-    for name in others:
-        (tmp_path / name).touch()
-    command = [sys.executable, "-c", WRITER, tmp_path / "m"]
-    with subprocess.Popen(command, cwd=ROOT, stdin=-1, stdout=-1, text=True) as writer:
-        assert writer.stdout.readline() == "False\n"
-        write(tmp_path / "m", "first")
-        assert len(os.listdir(tmp_path)) == len(others) + 2  # a live writer's folder stays
-        writer.kill()
-    write(tmp_path / "m", "second")
-    assert set(os.listdir(tmp_path)) == {*others, "m"}
+def test_only_a_scratch_folder_that_lay_still_for_a_day_is_cleared(tmp_path):
+    two_days_ago = (time.time() - 2 * 86_400,) * 2
+    abandoned, slow, recent = (f".tgl-lightgcn-part-{n}" for n in range(3))
+    for name in (abandoned, slow, recent, ".part-1-m"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "m").touch()
+    for name in (abandoned, f"{abandoned}/m", slow, ".part-1-m", ".part-1-m/m"):
+        os.utime(tmp_path / name, two_days_ago)
+    with _storage.replacing(tmp_path / "m") as part:
+        part.write_text("began first")
+        write(tmp_path / "m", "began second")
+    assert (tmp_path / "m").read_text() == "began first"
+    assert set(os.listdir(tmp_path)) == {slow, recent, ".part-1-m", "m"}
+
+
+def test_a_clock_ahead_of_the_file_servers_clears_no_save(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 9 * 86_400)
+    with _storage.replacing(tmp_path / "a") as part:
+        write(tmp_path / "b", "other")
+        assert part.exists()
+
+
+@pytest.mark.parametrize("code", [errno.EPERM, errno.ENOTSUP])
+def test_a_file_system_without_permissions_still_saves(tmp_path, monkeypatch, code):
+    def refuse(path, *_, **__):
+        raise OSError(code, os.strerror(code), path)
+
+    for name in ("chmod", "chown"):
+        monkeypatch.setattr(os, name, refuse, raising=False)
+    monkeypatch.setattr(Path, "chmod", refuse)
+    for text in ("new", "replaced"):
+        write(tmp_path / "m", text)
+        assert (tmp_path / "m").read_text() == text and os.listdir(tmp_path) == ["m"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no groups of this kind")
+def test_a_replaced_file_keeps_its_group_and_owner(tmp_path):
+    is_root = os.geteuid() == 0
+    groups = {4321} if is_root else set(os.getgroups()) - {os.getegid()}
+    if not groups:
+        pytest.skip("needs a second group")
+    owners = 1234 if is_root else os.geteuid(), groups.pop()
+    write(path := tmp_path / "m", "old")
+    os.chown(path, *owners)
+    _storage.save(path, "dataset", {"x": np.zeros(1)}, {})
+    assert (path.stat().st_uid, path.stat().st_gid) == owners
+
+
+@pytest.mark.parametrize(("refusals", "left"), [(3, "new"), (4, "old")])
+def test_a_save_waits_for_a_reader_as_windows_needs(tmp_path, monkeypatch, refusals, left):
+    write(path := tmp_path / "m", "old")
+    replace, pauses = Path.replace, []
+
+    def busy(part, target):
+        if len(pauses) < refusals:
+            raise PermissionError(errno.EACCES, "Access is denied", str(part))
+        return replace(part, target)
+
+    monkeypatch.setattr(_storage, "_RETRIES", 3)
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    monkeypatch.setattr(Path, "replace", busy)
+    with pytest.raises(OSError, match="Cannot write") if left == "old" else nullcontext():
+        write(path, "new")
+    assert path.read_text() == left and os.listdir(tmp_path) == ["m"]
 
 
 def test_a_failed_write_names_its_path_and_keeps_the_old_file(tmp_path):

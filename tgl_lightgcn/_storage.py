@@ -6,10 +6,8 @@ Nothing here loads torch, unless it is given tensors or asked for them.
 import errno
 import hashlib
 import json
-import logging
 import os
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -21,18 +19,16 @@ from typing import Any, Literal
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-if sys.platform != "win32":
-    import fcntl
-
-logger = logging.getLogger(__name__)
-
 StrPath = str | os.PathLike[str]
 Array = Any  # a NumPy array or a torch tensor
 VERSIONS = {"recommender": 3, "checkpoint": 3, "dataset": 1}  # the newest; all older ones open
 _CONTENT = "content.json"  # a tensor of UTF-8, because safetensors limits the size of its header
 _SCRATCH = ".tgl-lightgcn-part-"
 _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)  # these name no file
+_WRITE_FAILURE = "Cannot write {}, which is left as it was: {}"
 _DAY = 86_400
+# Windows cannot replace a file that is open, so a save tries for a minute while a server reads it.
+_RETRIES = 600 if os.name == "nt" else 0
 
 
 @contextmanager
@@ -40,72 +36,64 @@ def replacing(path: StrPath) -> Iterator[Path]:
     """A temporary path that takes the place of ``path`` if the block ends without an error.
 
     Writers to one path do not disturb each other, and the last to finish wins. What killed writers
-    left in the same folder is removed. A symbolic link is followed, and stays a link.
+    left in the same folder a day ago is removed. A symbolic link is followed, and stays a link.
     """
-    name, path = Path(path).name, Path(os.path.realpath(path) if os.path.islink(path) else path)
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")
+    target = real_file(path)
     try:
-        with _scratch_folder(path.parent) as folder:
-            part = folder / name
+        # A folder, and not a file, so that it also catches the temporary files that libraries make.
+        with tempfile.TemporaryDirectory(
+            prefix=_SCRATCH, dir=target.parent, ignore_cleanup_errors=True
+        ) as folder:
+            part = Path(folder, Path(path).name)
             part.touch()
-            mode = (path if path.is_file() else part).stat().st_mode
+            _remove_abandoned(target.parent, part.stat().st_mtime)
+            # Read now, because some writers put a private file of their own in the place of `part`.
+            wanted = (target if target.is_file() else part).stat()
             yield part
             with part.open("rb+") as file:
                 os.fsync(file.fileno())
-            part.chmod(mode)  # some writers put a private file of their own in its place
-            part.replace(path)
+            for owner in (-1, wanted.st_uid):  # the group alone, since only root may set the owner
+                with suppress(OSError, AttributeError):  # the second: Windows has no chown
+                    os.chown(part, owner, wanted.st_gid)
+            with suppress(OSError):  # some file systems have no permissions
+                part.chmod(wanted.st_mode)
+            _rename(part, target)
     except OSError as error:
         if error.errno in _WRITE_FAULTS or _SCRATCH in str(error.filename):
-            raise OSError(error.errno, _write_failure(path, error.strerror)) from error
+            raise OSError(error.errno, _WRITE_FAILURE.format(path, error.strerror)) from error
         raise
 
 
-@contextmanager
-def editing(path: StrPath) -> Iterator[None]:
-    """Hold the lock of ``path``, so that no other edit comes between a load and the next save."""
-    from filelock import FileLock, Timeout  # noqa: PLC0415  (a model that only answers needs none)
-
-    path = Path(os.path.realpath(path))
-    if not path.parent.is_dir():  # which FileLock would create
-        raise FileNotFoundError(errno.ENOENT, "No such folder", str(path.parent))
-    lock = FileLock(path.with_name(f".{path.name}.lock"), mode=0o666)
-    try:
-        lock.acquire(timeout=1)
-    except Timeout:
-        logger.info("Waiting for another command that is changing %s.", path)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def identity(path: Path) -> tuple[int, ...] | None:
-    """A value that changes when the file is written or replaced, or None if it is missing."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def real_file(path: StrPath) -> Path:
+    """The file that a write to ``path`` changes, in a folder that exists."""
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
+    return target
 
 
 def save(path: StrPath, kind: str, arrays: Mapping[str, Array], content: dict[str, Any]) -> None:
     """Write NumPy arrays, or else torch tensors, and JSON-compatible ``content`` as one file."""
     text = np.frombuffer(bytearray(json.dumps(content).encode()), np.uint8)
     if all(isinstance(array, np.ndarray) for array in arrays.values()):
+        writer = import_module("safetensors.numpy")
         stored = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-        stored[_CONTENT], writer = text, "safetensors.numpy"
+        stored[_CONTENT] = text
     else:
+        writer = import_module("safetensors.torch")
         # Copies, because safetensors refuses tensors that share memory.
         stored = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in arrays.items()}
-        stored[_CONTENT], writer = import_module("torch").from_numpy(text), "safetensors.torch"
-    header = {"format": f"tgl_lightgcn.{kind}", "version": str(VERSIONS[kind])}
+        stored[_CONTENT] = import_module("torch").from_numpy(text)
+    header = {
+        "format": f"tgl_lightgcn.{kind}",
+        "version": str(VERSIONS[kind]),
+        "sha256": digest(stored),
+    }
     with replacing(path) as part:
         try:
-            import_module(writer).save_file(stored, part, {**header, "sha256": digest(stored)})
+            writer.save_file(stored, part, header)
         except SafetensorError as error:
-            raise OSError(_write_failure(path, error)) from error
+            raise OSError(_WRITE_FAILURE.format(path, error)) from error
 
 
 def load(
@@ -119,7 +107,8 @@ def load(
         raise FileNotFoundError(errno.ENOENT, f"No such {kind} file", str(path))
     try:
         with safe_open(path, framework) as file:
-            version = _checked_version(path, kind, header := file.metadata() or {})
+            header = file.metadata() or {}
+            version = _checked_version(path, kind, header)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             if framework == "torch":  # whose tensors are mapped to a file that may be overwritten
                 arrays = {name: tensor.clone() for name, tensor in arrays.items()}
@@ -154,46 +143,31 @@ def _bytes_of(array: Array) -> np.ndarray:
 
 
 def _checked_version(path: StrPath, kind: str, header: dict[str, str]) -> int:
-    found, version = header.get("format"), header.get("version")
-    if found != f"tgl_lightgcn.{kind}":
+    if (found := header.get("format")) != f"tgl_lightgcn.{kind}":
         raise ValueError(f"{path} is not a {kind} file of tgl_lightgcn: its format is {found}.")
-    if version not in [str(number) for number in range(1, VERSIONS[kind] + 1)]:
+    if (version := header.get("version", "")) not in map(str, range(1, VERSIONS[kind] + 1)):
         raise ValueError(
             f"{path} has format version {version}, and this release reads up to version "
             f"{VERSIONS[kind]}. Upgrade tgl_lightgcn."
         )
-    return int(str(version))
+    return int(version)
 
 
-def _write_failure(path: StrPath, cause: object) -> str:
-    return f"Cannot write {path}, which is left as it was: {cause}"
+def _remove_abandoned(parent: Path, now: float) -> None:
+    """Remove the scratch folders in which nothing has changed for a day.
 
-
-@contextmanager
-def _scratch_folder(parent: Path) -> Iterator[Path]:
-    """A private folder, which also catches the temporary files that libraries make."""
-    for other in parent.glob(f"{_SCRATCH}*"):
-        # An empty folder may belong to a writer that has not locked it yet.
+    Age tells what a lock cannot: on NFS, a lock on a folder does not reach other machines. ``now``
+    is the time of a new file there, because a file server's clock may differ from ours.
+    """
+    for folder in parent.glob(f"{_SCRATCH}*"):
         with suppress(OSError):
-            if any(other.iterdir()):
-                with _locked(other) as unused:
-                    if unused:
-                        shutil.rmtree(other)
-    with tempfile.TemporaryDirectory(None, _SCRATCH, parent) as name, _locked(Path(name)):
-        yield Path(name)
+            if all(path.stat().st_mtime < now - _DAY for path in (folder, *folder.iterdir())):
+                shutil.rmtree(folder)
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[bool]:
-    """Hold a lock that ends with the process, and tell whether nobody else held it."""
-    if sys.platform == "win32":  # which cannot lock a folder
-        yield time.time() - folder.stat().st_mtime > _DAY
-        return
-    descriptor, taken = os.open(folder, os.O_RDONLY), False
-    try:
-        with suppress(OSError):  # held by another, or a file system without locks
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            taken = True
-        yield taken
-    finally:
-        os.close(descriptor)
+def _rename(part: Path, target: Path) -> Path:
+    for _ in range(_RETRIES):
+        with suppress(PermissionError):
+            return part.replace(target)
+        time.sleep(0.1)
+    return part.replace(target)

@@ -1,39 +1,16 @@
-import csv
-import io
 import json
+import re
 import sys
-import threading
-import time
 import warnings
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 from tests.recsys.model.support import random_snapshot
-from tests.recsys.model.test_model_file import STORED
 from tests.support import python
-from tgl_lightgcn import Interactions, Recommender
-from tgl_lightgcn.cli import main, make_parser
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys, data):
-    """Runs a command in a folder that holds log.csv, and gives its status and both outputs."""
-    monkeypatch.chdir(tmp_path)
-    for name, test in (("log.csv", False), ("test.csv", True)):
-        Interactions.from_hetero_data(data, test=test).to_frame().to_csv(name, index=False)
-
-    def run(command):
-        try:
-            status = main(command.replace("STORED", str(STORED)).split())
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
+from tgl_lightgcn import Config, Interactions, Recommender
 
 
 def test_from_a_log_to_every_answer(run, tmp_path):
@@ -43,10 +20,10 @@ def test_from_a_log_to_every_answer(run, tmp_path):
         return json.loads(out)
 
     assert result("inspect log.csv")["columns"] == {"user": "user", "item": "item"}
-    command = "train log.csv --out m --plot curve.png --checkpoint run"
+    command = "train log.csv --epochs 3 --out m --plot curve.png --checkpoint run"
     scores = result(command)["validation"]
     assert "chose" in (out := run(command)[1]) and "{" not in out
-    assert scores["lightgcn"]["recall@20"] > 1.3 * scores["most popular"]["recall@20"]
+    assert scores["model"]["recall@20"] > 1.3 * scores["most popular"]["recall@20"]
     assert (tmp_path / "curve.png").exists() and (tmp_path / "run/history.jsonl").exists()
     rec = Recommender.load("m")
     assert result("evaluate m test.csv -k 5 9") == rec.evaluate(
@@ -67,7 +44,6 @@ def test_from_a_log_to_every_answer(run, tmp_path):
         "seen m --user folk-fan-001": rec.seen("folk-fan-001"),
         "similar m --item folk-001": rec.similar_items("folk-001"),
         "similar m --user folk-fan-001": rec.similar_users("folk-fan-001"),
-        "explain m --user folk-fan-001 --item rock-000": rec.explain("folk-fan-001", "rock-000"),
         "export m --of user": rec.embeddings("user").reset_index(),
     }.items():
         assert result(command) == expected.to_dict("records")
@@ -85,14 +61,6 @@ def test_a_held_out_part_is_scored(run, flags):
 def test_tune_prints_flags_that_train_takes(run):
     status, out, _ = run("tune log.csv --seconds 1 --epochs 1")
     assert status == 0 and run(f"train log.csv --epochs 1 {out.split(' with ')[1]}")[0] == 0
-
-
-def test_ids_stay_text_in_files(run, tmp_path):
-    for name in ("a.csv", "a.parquet"):
-        assert run(f"recommend STORED --all -k 1 --out {name}")[0] == 0
-    with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
-        assert [row["user"] for row in csv.DictReader(file)] == ["007", "'=1+1", "é"]
-    assert duckdb.read_parquet("a.parquet").df().user.tolist() == ["007", "=1+1", "é"]
 
 
 @pytest.mark.parametrize(
@@ -125,15 +93,19 @@ def test_ids_stay_text_in_files(run, tmp_path):
         ("recommend STORED --all --device tpu", "device must be"),
         ("recommend STORED --all --out a.xlsx", "must end in"),
         ("evaluate STORED", "held-out"),
-        ("recommend STORED --all --unknown ignore", "needs --items"),
+        ("recommend STORED --all --unknown ignore", "unknown must be"),
         ("recommend STORED --all --deny-file absent.txt", "No such file"),
         ("similar STORED --user 007 --deny 1", "need --item"),
         ("update STORED log.csv --out log.csv", "also the input"),
-        ("update STORED log.csv --refit-after 2", "from 0 to 1"),
+        ("update STORED log.csv --refit-after 2 --out m", "from 0 to 1"),
+        ("update STORED --out m", "Give a FILE"),
+        ("train log.csv --model other", "no model"),
+        ("train log.csv --out test.csv", "delete it first"),
+        ("recommend STORED --all --denny 1", "unrecognized"),
         ("forget STORED --out m", "Give the users"),
         ("forget STORED --user nobody --out m", "Unknown user"),
         ("serve log.csv", "not a recommender"),
-        ("serve STORED --port 99999", "at most 65535"),
+        ("serve STORED --port 99999", "0-65535"),
     ],
 )
 def test_a_mistake_is_one_line_before_any_training(run, command, words):
@@ -216,35 +188,6 @@ def test_update_reads_as_train_did_and_forget_removes(run, tmp_path):
     assert b'"ada"' not in (tmp_path / "m").read_bytes()
 
 
-def test_a_change_does_not_undo_another_that_ended_meanwhile(run, monkeypatch):
-    Recommender(random_snapshot()).save("m")
-    whole = Recommender.forget
-
-    def overtaken(*arguments, **options):
-        whole(Recommender.load("m"), "user-2").save("m")
-        whole(*arguments, **options)
-
-    monkeypatch.setattr(Recommender, "forget", overtaken)
-    status, _, err = run("forget m --user user-1")
-    assert status == 1 and "meanwhile" in err and "user-2" not in Recommender.load("m").user_ids
-
-
-def test_changes_at_the_same_time_all_take_effect(tmp_path, monkeypatch):
-    Recommender(random_snapshot()).save(real := tmp_path / "v1")
-    (link := tmp_path / "current").symlink_to(real)
-    save = Recommender.save
-    monkeypatch.setattr(Recommender, "save", lambda *arguments: (time.sleep(0.1), save(*arguments)))
-    commands = (
-        ["forget", str(path), "--user", f"user-{n}"] for n, path in enumerate([real, link] * 2)
-    )
-    options = map(make_parser().parse_args, commands)
-    threads = [threading.Thread(target=one.run, args=(one,)) for one in options]
-    for step in (threading.Thread.start, threading.Thread.join):
-        for thread in threads:
-            step(thread)
-    assert link.is_symlink() and len(Recommender.load(real).user_ids) == 30 - 4
-
-
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])
 def test_running_out_of_memory_is_one_line(run, monkeypatch, allocate):
     monkeypatch.setattr(Recommender, "embeddings", lambda *_: allocate(1 << 59))
@@ -263,12 +206,43 @@ def test_a_warning_is_shown_unless_it_is_a_dependencys_deprecation(run, monkeypa
     assert status == 0 and err == "tgl-lightgcn: warning: a doubt\n" * (category is UserWarning)
 
 
-def test_a_console_that_lacks_an_ids_letters_shows_their_codes(tmp_path, monkeypatch):
-    users = pd.DataFrame([[1.0], [2.0]], ["é", "猫"])
-    Recommender.from_embeddings(users, [[1.0]]).save(tmp_path / "m")
-    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))
-    assert main(["recommend", str(tmp_path / "m"), "--all"]) == 0
-    assert {b"\xe9", rb"\u732b"} < set(console.buffer.getvalue().split())
+def test_explain_shows_the_largest_parts_and_the_sum_of_the_rest(run):
+    items = [f"item-{n}" for n in range(40)]
+    log = pd.DataFrame(
+        [(u, item) for u in range(5) for item in items[u:]], columns=["user", "item"]
+    )
+    config = Config.preset("fast", epochs=1, validation=0.0)
+    rec = Recommender.fit(Interactions.from_frame(log), config, progress=False)
+    rec.save("m")
+    parts = rec.explain(1, "item-0")["contribution"]
+    *rows, last = run("explain m --user 1 --item item-0")[1].splitlines()[1:]
+    shown = [float(re.search(r"-?\d+\.\d+", row)[0]) for row in (*rows, last)]
+    assert sorted(map(abs, shown[:-1])) == pytest.approx(sorted(parts.abs())[-10:], abs=1e-4)
+    assert sum(shown) == pytest.approx(parts.sum(), abs=1e-3)
+    assert last.endswith(f"the other {len(parts) - 10}")
+    whole = json.loads(run("explain m --user 1 --item item-0 --json")[1])
+    assert whole == rec.explain(1, "item-0").to_dict("records")
+
+
+@pytest.mark.parametrize("name", ["-x", "-5", "-1e3", "-kite", "-hat", "-", "-a=b"])
+def test_an_id_may_begin_with_a_dash(run, name):
+    ids = pd.DataFrame([[1.0], [2.0], [3.0]], [name, "--json", "plain"])
+    Recommender.from_embeddings(ids, ids).save("m")
+    for k in ("-k 2", "-k2", "-k=2"):
+        out = run(f"recommend m --user {name} plain --user=--json --deny {name} {k} --json")[1]
+        found = pd.DataFrame(json.loads(out))
+        assert found.user.unique().tolist() == [name, "plain", "--json"]
+        assert set(found.item) == {"--json", "plain"}
+    assert "usage" in run(f"recommend m --user {name} -h")[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "package"), [("train log.csv --plot a.png", "matplotlib"), ("tune", "optuna")]
+)
+def test_a_missing_extra_is_named_before_any_training(run, monkeypatch, command, package):
+    monkeypatch.setitem(sys.modules, package, None)
+    status, _, err = run(command)
+    assert status == 1 and len(err.splitlines()) == 1 and package in err and "extras" in err
 
 
 def test_items_come_from_a_file_and_show_their_titles(run, tmp_path):

@@ -6,19 +6,20 @@ Modules that load pandas or torch are imported on use, so that ``--help`` answer
 import io
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from . import data, model, train  # noqa: F401  (importing them declares their commands)
+from . import answers, changes, data, train  # noqa: F401  (an import declares their commands)
+from .output import printable
 from .parser import PROGRAM, make_parser
 
 logger = logging.getLogger(__name__)
 
-_MISTAKES = (ValueError, KeyError, OSError, FloatingPointError)
 # torch reports a failed allocation as a RuntimeError, in words that depend on the device.
-_NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+_NO_MEMORY = "out of memory|can't allocate memory|not enough memory|bad_alloc"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -38,12 +39,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
             resume = " With --checkpoint, the same command resumes a run."
             logger.warning("stopped by Ctrl-C.%s", resume if options.command == "train" else "")
             return 130
-        except _MISTAKES as error:
+        except (ValueError, KeyError, OSError, FloatingPointError, OverflowError) as error:
             logger.error(error.args[0] if isinstance(error, KeyError) else error)
-        except ModuleNotFoundError as error:  # in the small install for serving
-            logger.error("this needs %s. Install tgl_lightgcn with its dependencies.", error.name)
+        except ModuleNotFoundError as error:
+            logger.error(
+                "this needs %s. Install tgl_lightgcn with its dependencies, and with the extras "
+                "that you use: plot, serve or tune.",
+                error.name,
+            )
         except (MemoryError, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and not any(x in str(error) for x in _NO_MEMORY):
+            if isinstance(error, RuntimeError) and not re.search(_NO_MEMORY, str(error)):
                 raise
             logger.error("out of memory. Use less data, or a smaller model or batch. %s", error)
         return 1
@@ -53,7 +58,7 @@ class _Formatter(logging.Formatter):
     """Progress as it is. A warning or an error as one line, after the program's name."""
 
     def format(self, record: logging.LogRecord) -> str:
-        text = record.getMessage()
+        text = printable(record.getMessage())
         if record.levelno < logging.WARNING:
             return text
         return f"{PROGRAM}: {record.levelname.lower()}: {' '.join(text.splitlines())}"
@@ -62,8 +67,9 @@ class _Formatter(logging.Formatter):
 @contextmanager
 def _diagnostics_on_stderr(quiet: bool) -> Iterator[None]:
     """Show the library's log records and Python's warnings while a command runs."""
-    library, handler = logging.getLogger("tgl_lightgcn"), logging.StreamHandler()
+    library = logging.getLogger("tgl_lightgcn")
     level = library.level
+    handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     library.addHandler(handler)
     library.setLevel(logging.WARNING if quiet else logging.INFO)

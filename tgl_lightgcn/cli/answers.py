@@ -76,7 +76,8 @@ def _query(*flags: Flag) -> Callable[[Ask], Command]:
 )
 def recommend(recommender: "tgl.Recommender", options: Namespace) -> "pd.DataFrame":
     """List the best unseen items."""
-    rules = _rules(options) | {"exclude_seen": not options.include_seen}
+    rules = _rules(options)
+    rules["exclude_seen"] = not options.include_seen
     session = data.given_ids(options, "session", "item", per_user=True)
     if not options.items:
         return recommender.recommend(options.user, options.k, session=session, **rules)

@@ -1,6 +1,7 @@
 """How a command declares its flags, and the checks of single values."""
 
 import os
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -35,7 +36,7 @@ def make_parser() -> ArgumentParser:
     return parser
 
 
-def flag(name: str, metavar: str | None, help: str | None, **options: Any) -> Flag:
+def flag(name: str, metavar: str | None = None, help: str | None = None, **options: Any) -> Flag:
     return lambda parser: parser.add_argument(name, metavar=metavar, help=help, **options)
 
 
@@ -52,6 +53,12 @@ def many(name: str, help: str, metavar: str = "ID", **options: Any) -> Flag:
     return flag(name, metavar, help, nargs="+", action="extend", **options)
 
 
+def ids_or_file(name: str, help: str) -> tuple[Flag, Flag]:
+    from_file = "likewise, from a table or a file of one id a line"
+    files = flag(f"--{name}-file", "FILE", from_file, type=Path, action="append")
+    return many(f"--{name}", help), files
+
+
 def one_of(*flags: Flag, required: bool = False) -> Flag:
     return lambda parser: _add(parser.add_mutually_exclusive_group(required=required), flags)
 
@@ -60,12 +67,10 @@ def section(title: str, *flags: Flag) -> Flag:
     return lambda parser: _add(parser.add_argument_group(title), flags)
 
 
-def whole(least: int, most: int | None = None) -> Callable[[str], int]:
+def whole(least: int) -> Callable[[str], int]:
     def check(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
             raise ArgumentTypeError(f"must be a whole number from {least} on, not {text!r}")
-        if most is not None and int(text) > most:
-            raise ArgumentTypeError(f"must be at most {most}, not {text}")
         return int(text)
 
     return check
@@ -76,9 +81,9 @@ def writable(*suffixes: str) -> Callable[[str], Path]:
         path = Path(text)
         if suffixes and path.suffix.lower() not in suffixes:
             raise ArgumentTypeError(f"{text} must end in {' or '.join(suffixes)}")
-        if path.is_dir():
-            raise ArgumentTypeError(f"{text} is a folder; name a file in it")
-        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        if os.path.exists(path) and not path.is_file():
+            raise ArgumentTypeError(f"{text} is a folder or a device; name a file")
+        if not os.access(path.parent, os.W_OK | os.X_OK):
             raise ArgumentTypeError(f"the folder {path.parent} is missing or read-only")
         return path
 
@@ -99,6 +104,11 @@ class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
 
+    def _parse_optional(self, word: str) -> Any:
+        """An id may begin with a dash, so of the words with one dash only -h and -k are flags."""
+        return super()._parse_optional(word) if re.match(r"--|-h$|-k=?\d*$", word) else None
+
 
 DEVICE = flag("--device", None, "cpu, cuda or cuda:N (default: CUDA where present)")
 QUIET = switch("--quiet", "show no progress")
+MODEL = flag("model_file", "MODEL", "a file from train --out", type=Path), DEVICE

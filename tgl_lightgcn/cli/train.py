@@ -6,19 +6,19 @@ import os
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
+from copy import copy
 from pathlib import Path
 from typing import Any
 
 import tgl_lightgcn as tgl
 
-from .._storage import editing
 from ..config import Config
 from ..datasets import PUBLISHED
 from ..presets import METHODS, PRESETS
 from .data import DATA, ITEMS_FILE, describe, load, read_table, refuse_overwriting
 from .output import facts_text, metrics_text, show
 from .parser import DEVICE, QUIET, Flag, command, flag, section, switch, whole, writable
+from .shared_file import block_list, locked, try_saving
 
 logger = logging.getLogger(__name__)
 
@@ -35,19 +35,13 @@ def _parse_setting(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def _plot_file(text: str) -> Path:
-    if find_spec("matplotlib") is None:
-        raise ArgumentTypeError("needs matplotlib; install the extra 'plot'")
-    return writable(".png", ".svg", ".pdf")(text)
-
-
 def _settings(default_preset: str) -> Flag:
     any_setting = "any field of Config, or a setting of --model"
     return section(
         "settings",
         flag("--preset", None, f"(default: {default_preset})", choices=PRESETS),
-        flag("--epochs", None, None, type=whole(1)),
-        flag("--seed", None, None, type=int),
+        flag("--epochs", type=whole(1)),
+        flag("--seed", type=int),
         flag("--set", "NAME=VALUE", any_setting, type=_parse_setting, action="append", default=[]),
         DEVICE,
         QUIET,
@@ -66,58 +60,73 @@ def _settings(default_preset: str) -> Flag:
     flag("--friends-file", "FILE", "a table with the columns user and friend", type=Path),
     flag("--seconds", None, "train the best model that fits this time", type=whole(1)),
     flag("--checkpoint", "DIR", "save to, and resume from", type=Path),
-    flag("--plot", "PNG", "draw the learning curve", type=_plot_file),
+    flag("--plot", "PNG", "draw the learning curve", type=writable(".png", ".svg", ".pdf")),
 )
 def train(options: Namespace) -> None:
     """Train a model. With no FILE or --dataset, use synthetic data."""
     from .. import baselines, training  # noqa: PLC0415
-    from ..recsys.fit.comparison import HeldOut  # noqa: PLC0415
     from ..recsys.fit.defaults import config_for  # noqa: PLC0415
-    from ..recsys.fit.devices import DeviceRanker  # noqa: PLC0415
-    from ..recsys.model.summary import baseline_warning, describe_terms  # noqa: PLC0415
+    from ..recsys.model.summary import describe_terms  # noqa: PLC0415
 
-    if options.model not in (None, *baselines.MODELS):
-        raise ValueError(f"--model must be one of {', '.join(baselines.MODELS)}.")
+    if options.plot:
+        import matplotlib  # noqa: F401, PLC0415  (if it is missing, say so before the fit)
     split = _split_options(options)
-    for source in (options.file, options.items_file, options.friends_file):
-        refuse_overwriting(source, options.out, options.plot)
-    preset = options.preset or _default_preset(options)
-    name = options.model or (PRESETS[preset] | dict(options.set)).get("model", "lightgcn")
-    own = baselines.settings_of(name) if name != "lightgcn" else {}
-    options.model_settings = {key: value for key, value in options.set if key in own}
-    options.set = [(key, value) for key, value in options.set if key not in own]
-    config = _config(options, preset)
+    refuse_overwriting(options.file, options.out)
+    settings = dict(options.set)
+    preset = options.preset or _default_preset(options.model, settings)
+    name = options.model or (PRESETS[preset] | settings).get("model", "lightgcn")
+    own = {} if name == "lightgcn" else baselines.settings_of(name)
+    own = {key: settings.pop(key) for key in own if key in settings}
+    config = _config(options, preset, settings)
     with _process_group(config) as (first, group):
-        options.quiet |= not first
+        out = options.out if first else None
+        if out:
+            block_list(out)  # fails now if it cannot be read
+            try_saving(out)
         log, test = load(options)
         result = describe(options, log)
         if first:
             logger.info(facts_text(result))
-        if split:
+        if options.hold_out:
             log, test = log.split(**split, seed=config.seed, keep_repeats=options.keep_repeats)
-        if "use_times" not in dict(options.set):
+        if "use_times" not in settings:
             config = config_for(log, config)
-        recommender = _fit(options, name, config, log)
-        if options.out and first:
-            with editing(options.out):
-                recommender.save(options.out)
-        snapshot, history, terms = recommender.snapshot, recommender.history, recommender.terms
-        comparison = snapshot.validation or {}
-        if test is not None:
-            ranker = DeviceRanker(snapshot, config.device)
-            comparison = HeldOut.of_log(ranker, test, not options.keep_repeats, group).compare()
+        model = None
+        if name != "lightgcn":
+            model = baselines.build(name, log.to_hetero_data(), config, **own)
+        recommender = tgl.Recommender.fit(
+            log,
+            config,
+            model=model,
+            items=read_table(options.items_file),
+            friends=read_table(options.friends_file, "user"),
+            seconds=options.seconds,
+            checkpoint=options.checkpoint,
+            progress=first and not options.quiet,
+        )
+        if out:
+            # Items may have been blocked during the fit. The copy keeps them out of the scores.
+            with locked(out):
+                copy(recommender).block(block_list(out)).save(out)
+        scores = {}
+        if test is not None or recommender.snapshot.validation:
+            table = recommender.compare(test, exclude_seen=not options.keep_repeats, group=group)
+            scores = table.to_dict("index")
     if not first:
         return
     if options.plot:
-        training.plot_history(history, options.plot)
+        training.plot_history(recommender.history, options.plot)
     part = "validation" if test is None else "test"
-    label = f"{name} + filter" if config.filter_weight and test is not None else name
-    scores = {label if row == "model" else row: metrics for row, metrics in comparison.items()}
-    lines = [metrics_text(part, scores), baseline_warning(comparison)] if scores else []
-    lines += describe_terms(terms)
-    lines += [f"Saved {options.out}" if options.out else "Not saved: there is no --out."]
-    result |= {"epochs": history[-1]["epoch"], "out": options.out and str(options.out)}
-    show(options, {**result, "terms": terms, part: scores}, "\n".join(filter(None, lines)))
+    lines = [metrics_text(part, scores)] if scores else []
+    lines += describe_terms(recommender.terms)
+    lines.append(f"Saved {out}" if out else "Not saved: there is no --out.")
+    result |= {
+        "epochs": recommender.history[-1]["epoch"],
+        "out": out and str(out),
+        "terms": recommender.terms,
+        part: scores,
+    }
+    show(options, result, "\n".join(lines))
 
 
 @command(
@@ -127,8 +136,6 @@ def train(options: Namespace) -> None:
 )
 def tune(options: Namespace) -> None:
     """Search for settings on validation data."""
-    if find_spec("optuna") is None:
-        raise ValueError("tune needs Optuna. Install the extra 'tune'.")
     import optuna  # noqa: PLC0415
 
     from .. import training  # noqa: PLC0415
@@ -141,7 +148,8 @@ def tune(options: Namespace) -> None:
         return f"validation {config.metric} {score:.4f} with --preset {preset} {flags}"
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    config, data = _config(options, preset), load(options)[0].to_hetero_data()
+    config = _config(options, preset, dict(options.set))
+    data = load(options)[0].to_hetero_data()
     trials = training.tune(data, config, options.seconds, lambda trial: logger.info(line(trial)))
     show(options, trials, f"Best of {len(trials)} trials: {line(trials[0])}")
 
@@ -156,44 +164,24 @@ def _split_options(options: Namespace) -> dict[str, Any]:
     if how in (None, "random", "last"):
         if options.until:
             raise ValueError("--until needs --hold-out with a date or a percentage.")
-        return {"by": how} if how else {}
+        return {"by": how}
     start = {"fraction": float(how[:-1]) / 100} if how.endswith("%") else {"at": how}
     return {"by": "time", **start, "until": options.until}
 
 
-def _default_preset(options: Namespace) -> str:
-    from ..recsys.fit.defaults import default_preset  # noqa: PLC0415
-
-    if options.model in METHODS:
-        return options.model
-    if _NOT_FOR_AUTO & dict(options.set).keys():
-        return "fast"
-    return default_preset(options.model not in (None, "lightgcn"), options.checkpoint)
+def _default_preset(model: str | None, settings: dict[str, Any]) -> str:
+    if model in METHODS:
+        return model
+    return "auto" if model in (None, "lightgcn") and _NOT_FOR_AUTO.isdisjoint(settings) else "fast"
 
 
-def _config(options: Namespace, preset: str) -> Config:
+def _config(options: Namespace, preset: str, settings: dict[str, Any]) -> Config:
     flags = {name: getattr(options, name) for name in ("epochs", "seed", "device")}
-    changes = dict(options.set) | {name: x for name, x in flags.items() if x is not None}
+    changes = settings | {name: x for name, x in flags.items() if x is not None}
     if reserved := changes.keys() & {"name", "dataset"}:
         raise ValueError(f"There is no setting {reserved.pop()!r}. See --preset and --dataset.")
     dataset = options.dataset if options.dataset in PUBLISHED else None
     return Config.preset(preset, dataset, **changes)
-
-
-def _fit(
-    options: Namespace, name: str, config: Config, log: "tgl.Interactions"
-) -> "tgl.Recommender":
-    from .. import baselines  # noqa: PLC0415
-    from ..recsys.fit.pair_edges import edges_of  # noqa: PLC0415
-
-    model = None
-    if name != "lightgcn":
-        edges = edges_of(log.rows.to_pairs(), len(log.rows.items))
-        model = baselines.build(name, edges, config, **options.model_settings)
-    items, friends = read_table(options.items_file), read_table(options.friends_file, "user")
-    how = {"seconds": options.seconds, "checkpoint": options.checkpoint}
-    how["progress"] = not options.quiet
-    return tgl.Recommender.fit(log, config, model=model, items=items, friends=friends, **how)
 
 
 @contextmanager
