@@ -2,6 +2,7 @@
 
 For each release, ``released.json`` has the entries of :func:`describe` that it added or changed,
 less ``--help`` and the two constructors that take private objects. Never change an entry.
+A break is allowed only where ``docs/upgrading.md`` has its upgrade step: see ``BREAKS``.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from tgl_lightgcn.cli.parser import make_parser
 
 RELEASES = json.loads(Path(__file__).with_name("released.json").read_text("utf-8"))
@@ -21,6 +23,10 @@ MODULES = ("", ".datasets", ".nn", ".training", ".ranking", ".baselines", ".anal
 # these flags unset, as each one's default follows from the other, and tests/cli tests the outcome.
 CHANGED_DEFAULTS = dict.fromkeys(("train --preset", "train --model", "tune --preset"), "None")
 CHANGED_ARGUMENTS = {("tgl_lightgcn:Recommender.update", "epochs=3"): "epochs=None"}
+# Each name or flag that was broken on purpose, and words of its step in docs/upgrading.md.
+BREAKS = {
+    "tgl_lightgcn.training:Config": "`tgl_lightgcn.training.Config`",
+}
 # The counts of values that a flag may come to take, beside its own.
 WIDER = {None: ("?", "+", "*"), "?": ("*",), "+": ("*",)}
 
@@ -90,7 +96,21 @@ def broken_calls(old, new):
 
 @pytest.fixture(params=RELEASES)
 def released(request):
-    return RELEASES[request.param]
+    """A release's entries, less the ``BREAKS`` and the members of a name that is one."""
+    return {
+        kind: {
+            key: old
+            for key, old in entries.items()
+            if key not in BREAKS and key.rpartition(".")[0] not in BREAKS
+        }
+        for kind, entries in RELEASES[request.param].items()
+    }
+
+
+@pytest.mark.parametrize("key", BREAKS)
+def test_a_break_has_its_upgrade_step(key):
+    assert any(key in entries for release in RELEASES.values() for entries in release.values())
+    assert BREAKS[key] in (ROOT / "docs/upgrading.md").read_text("utf-8")
 
 
 def test_names_and_arguments_are_kept(released):

@@ -1,8 +1,7 @@
 """LightGCN for PyTorch Geometric."""
 
-from typing import TYPE_CHECKING
-
-from ._lazy import lazy_names
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .config import Config
@@ -29,12 +28,21 @@ __all__ = [
 ]
 
 # Names load on first use: `--help` needs no torch, and a layer needs no pandas.
-_HOMES = dict.fromkeys(__all__, "nn") | {
-    "Config": "config",
-    "Graph": "graph",
-    "Interactions": "recsys.logs.interactions",
-    "Recommender": "recsys.recommender",
-    "Trainer": "training",
-    "evaluate": "ranking",
+_HOMES = {
+    "Config": ".config",
+    "Graph": ".graph",
+    "Interactions": ".recsys.logs.interactions",
+    "Recommender": ".recsys.recommender",
+    "Trainer": ".training",
+    "evaluate": ".ranking",
 }
-__getattr__, __dir__ = lazy_names(__name__, _HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'tgl_lightgcn' has no attribute {name!r}")
+    return getattr(import_module(_HOMES.get(name, ".nn"), __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

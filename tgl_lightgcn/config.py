@@ -5,31 +5,30 @@ import difflib
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import InitVar, asdict, dataclass, field, fields
-from functools import wraps
-from numbers import Integral, Real
-from typing import Any, NamedTuple
+from dataclasses import InitVar, asdict, dataclass, fields
+from types import NoneType
+from typing import Annotated, Any, NamedTuple, get_args
 
-from .datasets import PUBLISHED
-from .presets import DATASETS, METHODS, PRESETS
+from .presets import DATASETS, METHODS, PRESETS, Settings
 
 
 class Rule(NamedTuple):
     """The values that a setting may take, in words and as a test."""
 
     words: str
-    allows: Callable[[Any], bool]
+    allows: Callable[[Any], object]
 
-    def or_none(self) -> "Rule":
-        return Rule(f"{self.words}, or None", lambda value: value is None or self.allows(value))
+    def __repr__(self) -> str:
+        return self.words
 
 
-def _number(words: str, allows: Callable[[Any], bool], kind: type = Real) -> Rule:
-    return Rule(words, lambda v: isinstance(v, kind) and not isinstance(v, bool) and allows(v))
+def _number(words: str, allows: Callable[[float], bool]) -> Rule:
+    return Rule(words, lambda v: type(v) in (int, float) and allows(v))
 
 
 def _whole(least: int, most: int) -> Rule:
-    return _number(f"a whole number from {least} to {most}", lambda v: least <= v <= most, Integral)
+    words = f"a whole number from {least} to {most}"
+    return Rule(words, lambda v: type(v) is int and least <= v <= most)
 
 
 def _one_of(*names: str) -> Rule:
@@ -37,175 +36,145 @@ def _one_of(*names: str) -> Rule:
 
 
 def _text(words: str, pattern: str) -> Rule:
-    return Rule(words, lambda value: isinstance(value, str) and bool(re.fullmatch(pattern, value)))
+    return Rule(words, lambda value: re.fullmatch(pattern, str(value)))
 
 
-def _fits_float32(values: Any) -> bool:
-    if isinstance(values, tuple):
-        return all(map(_fits_float32, values))
-    return isinstance(values, Real) and abs(float(values)) < 3.4e38
+def _are_finite(values: object) -> bool:
+    return isinstance(values, tuple) and all(map(FINITE.allows, values))
 
 
-COUNT, SEED = _whole(1, 2**31 - 1), _whole(0, 2**63 - 1)
+COUNT = _whole(1, 2**31 - 1)
+SEED = _whole(0, 2**63 - 1)
 POSITIVE = _number("a number above 0 and below 1e30", lambda v: 0 < v < 1e30)
 NOT_NEGATIVE = _number("a number from 0 on", lambda v: 0 <= v < math.inf)
 SHARE = _number("from 0 to below 1", lambda v: 0 <= v < 1)
-FINITE = _number("a finite number", math.isfinite)
+FACTOR = _number("in (0, 1]", lambda v: 0 < v <= 1)
+WEIGHT = _number("from 0 to 1", lambda v: 0 <= v <= 1)
+FINITE = _number("a finite number", lambda v: abs(v) < 3.4e38)  # in float32
 FLAG = Rule("True or False", lambda value: isinstance(value, bool))
 ALPHAS = ("single", "learned", "per-node")
 ALPHA = Rule(
-    f"finite numbers or one of {', '.join(ALPHAS)}", lambda v: v in ALPHAS or _fits_float32(v)
+    f"finite numbers or one of {ALPHAS}",
+    lambda v: v in ALPHAS or FINITE.allows(v) or _are_finite(v),
 )
 NORMS = ("sym", "left", "right", "l1", "l1-left", "l1-right")
 NORM = Rule(
-    f"one of {', '.join(NORMS)} or two exponents",
-    lambda v: v in NORMS or (isinstance(v, tuple) and len(v) == 2 and all(map(FINITE.allows, v))),
+    f"one of {NORMS} or two exponents", lambda v: v in NORMS or (_are_finite(v) and len(v) == 2)
 )
 METRIC = _text(
     "recall, ndcg, precision, hit_rate, map or mrr at a list length, such as 'recall@20'",
     r"(recall|ndcg|precision|hit_rate|map|mrr)@[1-9][0-9]{0,5}",
 )
 DEVICE = _text("'cpu', 'cuda' or 'cuda:N'", r"(cpu|cuda)(:(0|[1-9][0-9]*))?")
+_NAMED = ...  # in place of a preset's value, for a setting that the user named: no value equals it
 
 
-def _setting(group: str, default: Any, rule: Rule) -> Any:
-    return field(default=default, metadata={"group": group, "rule": rule})
-
-
-class Origin(NamedTuple):
-    """Where a :class:`Config` comes from: its preset, and the settings that the user gave."""
-
-    preset: str | None = None
-    dataset: str | None = None
-    given: tuple[str, ...] = ()
-    values: Mapping[str, Any] = {}  # lets a copy made by dataclasses.replace see what was changed
-
-
-def _record_given(cls: Any) -> Any:
-    """Let a dataclass see which arguments it was called with, even those equal to a default."""
-    init, defaults = cls.__init__, {one.name: one.default for one in fields(cls)}
-
-    @wraps(init)
-    def __init__(self: Any, *, origin: Origin | None = None, **settings: Any) -> None:
-        # A full copy of another Config's values does not say which of them the user gave.
-        from_copy = Origin(values=defaults) if settings.keys() == defaults.keys() else None
-        init(self, origin=origin or from_copy or Origin(given=tuple(settings)), **settings)
-
-    cls.__init__ = __init__
-    return cls
-
-
-@_record_given
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """The settings of a run. The defaults are the authors' recipe; start from :meth:`preset`.
 
-    Each setting is declared below with its group, default, rule and description.
+    Each setting is declared below with its type, rule, group, default and description.
 
     >>> Config.preset("fast", dataset="gowalla", embedding_dim=32).num_layers
     4
     """
 
-    model: str = _setting("run", "lightgcn", _one_of("lightgcn", *METHODS))
+    model: Annotated[str, _one_of("lightgcn", *METHODS), "run"] = "lightgcn"
     """The model that the settings are for. Give any but "lightgcn" to Trainer as ``model``."""
-    embedding_dim: int = _setting("model", 64, COUNT)
+    embedding_dim: Annotated[int, COUNT, "shape"] = 64
     """The width of the embeddings."""
-    num_layers: int = _setting("model", 3, _whole(0, 1000))
+    num_layers: Annotated[int, _whole(0, 1000), "shape"] = 3
     """The number of layers; 0 is matrix factorisation."""
-    alpha: float | str | tuple[float, ...] | None = _setting("model", None, ALPHA.or_none())
+    alpha: Annotated[float | str | tuple[float, ...] | None, ALPHA, "shape"] = None
     """The layer weights, as :class:`LightGCN` takes them."""
-    norm: str | tuple[float, float] = _setting("model", "sym", NORM)
+    norm: Annotated[str | tuple[float, float], NORM, "shape"] = "sym"
     """The normalisation, as :class:`LGConv` takes it."""
-    edge_dropout: float = _setting("model", 0.0, SHARE)
+    edge_dropout: Annotated[float, SHARE, "shape"] = 0.0
     """The share of the edges that each step leaves out."""
-    init: str = _setting("init", "normal", _one_of("normal", "smooth", "xavier"))
+    init: Annotated[str, _one_of("normal", "smooth", "xavier"), "init"] = "normal"
     """The first table. "smooth" is noise averaged over the graph, so neighbours start close."""
-    init_scale: float = _setting("init", 0.1, POSITIVE)
+    init_scale: Annotated[float, POSITIVE, "init"] = 0.1
     """The root mean square of the first table, unless it is Xavier's."""
 
-    loss: str = _setting("objective", "bpr", _one_of("bpr", "softmax"))
+    loss: Annotated[str, _one_of("bpr", "softmax"), "objective"] = "bpr"
     """The ranking loss. The group of the same name has its settings."""
-    l2: float = _setting("objective", 1e-4, NOT_NEGATIVE)
+    l2: Annotated[float, NOT_NEGATIVE, "objective"] = 1e-4
     """The weight of the L2 term on the batch's layer-0 embeddings."""
-    sample_by: str = _setting("objective", "user", _one_of("user", "edge", "weight"))
+    sample_by: Annotated[str, _one_of("user", "edge", "weight"), "objective"] = "user"
     """Draw positives by "user", visit every "edge" once an epoch, or draw edges by "weight"."""
-    candidates: int = _setting("bpr", 1, COUNT)
+    candidates: Annotated[int, COUNT, "bpr"] = 1
     """The negative is the highest-scoring of this many unseen items."""
-    negatives: int = _setting("softmax", 256, COUNT)
+    negatives: Annotated[int, COUNT, "softmax"] = 256
     """Each run of this many edges shares this many negatives."""
-    negative_power: float = _setting("softmax", 0.5, NOT_NEGATIVE)
+    negative_power: Annotated[float, NOT_NEGATIVE, "softmax"] = 0.5
     """Negatives are drawn by their degree to this power."""
-    temperature: float | None = _setting("softmax", 0.1, POSITIVE.or_none())
+    temperature: Annotated[float | None, POSITIVE, "softmax"] = 0.1
     """Divides the cosines, also in a contrastive method. None is lower for more items."""
-    scoring: str = _setting("objective", "inner", _one_of("inner", "cosine"))
+    scoring: Annotated[str, _one_of("inner", "cosine"), "objective"] = "inner"
     """Rank by inner product, or by cosine + temperature * negative_power * log(item degree)."""
 
-    lr: float = _setting("schedule", 1e-3, POSITIVE)
+    lr: Annotated[float, POSITIVE, "schedule"] = 1e-3
     """The learning rate."""
-    lr_decay: float = _setting("schedule", 0.0, SHARE)
+    lr_decay: Annotated[float, SHARE, "schedule"] = 0.0
     """The share by which the rate falls, linearly, over ``epochs``."""
-    clip_norm: float | None = _setting("schedule", None, POSITIVE.or_none())
+    clip_norm: Annotated[float | None, POSITIVE, "schedule"] = None
     """Gradients are scaled down to at most this total norm."""
-    batch_size: int | None = _setting("schedule", 2048, COUNT.or_none())
+    batch_size: Annotated[int | None, COUNT, "schedule"] = 2048
     """Edges in a step. None scales it with the data."""
-    steps_per_epoch: int = _setting("schedule", 100, COUNT)
+    steps_per_epoch: Annotated[int, COUNT, "schedule"] = 100
     """With ``batch_size=None``, about how many steps an epoch has."""
-    epochs: int = _setting("schedule", 1000, COUNT)
+    epochs: Annotated[int, COUNT, "schedule"] = 1000
     """The most epochs to train."""
 
-    validation: float = _setting("validation", 0.0, SHARE)
+    validation: Annotated[float, SHARE, "validation"] = 0.0
     """The share of each user's items to validate on. ``fit`` then keeps the best epoch."""
-    split_seed: int | None = _setting("validation", None, SEED.or_none())
+    split_seed: Annotated[int | None, SEED, "validation"] = None
     """Fixes the validation split apart from the run. None follows ``seed``."""
-    validation_users: int = _setting("validation", 65_536, COUNT)
+    validation_users: Annotated[int, COUNT, "validation"] = 65_536
     """The most users to validate on."""
-    metric: str = _setting("validation", "ndcg@20", METRIC)
+    metric: Annotated[str, METRIC, "validation"] = "ndcg@20"
     """The validation metric that chooses the epoch."""
-    eval_every: int = _setting("validation", 1, COUNT)
+    eval_every: Annotated[int, COUNT, "validation"] = 1
     """Epochs between validations."""
-    patience: int | None = _setting("validation", None, COUNT.or_none())
+    patience: Annotated[int | None, COUNT, "validation"] = None
     """Stop after this many validations with no new best, or this many cuts by ``lr_plateau``."""
-    lr_plateau: float = _setting("validation", 1.0, _number("in (0, 1]", lambda v: 0 < v <= 1))
+    lr_plateau: Annotated[float, FACTOR, "validation"] = 1.0
     """Multiplies the rate after each validation that gains less than half a percent."""
-    refit: bool = _setting("validation", False, FLAG)
+    refit: Annotated[bool, FLAG, "validation"] = False
     """After validation has chosen the epoch, train again on all the training edges."""
-    refit_epochs: int | None = _setting("validation", None, COUNT.or_none())
+    refit_epochs: Annotated[int | None, COUNT, "validation"] = None
     """If set, a refit goes on from the best weights for this many epochs, and does not restart."""
 
-    use_times: bool = _setting("recommender", False, FLAG)
+    use_times: Annotated[bool, FLAG, "recommender"] = False
     """Whether ``Recommender.fit`` uses a log's times, for validation, recency and trend."""
-    neighbours: int = _setting("recommender", 0, _whole(0, 2048))
+    neighbours: Annotated[int, _whole(0, 2048), "recommender"] = 0
     """The width of the item-to-item table that ``Recommender.fit`` adds. With 0 it adds none."""
 
-    filter_weight: float = _setting("filter", 0.0, _number("from 0 to 1", lambda v: 0 <= v <= 1))
+    filter_weight: Annotated[float, WEIGHT, "filter"] = 0.0
     """The weight of a :class:`GraphFilter` that is blended into the scores."""
-    filter_order: int = _setting("filter", 8, _whole(1, 1000))
+    filter_order: Annotated[int, _whole(1, 1000), "filter"] = 8
     """The filter's ``order``."""
-    filter_flatness: float = _setting("filter", 1.5, POSITIVE)
+    filter_flatness: Annotated[float, POSITIVE, "filter"] = 1.5
     """The filter's ``flatness``."""
-    filter_beta: float = _setting("filter", 0.4, FINITE)
+    filter_beta: Annotated[float, FINITE, "filter"] = 0.4
     """The filter's ``beta``."""
 
-    seed: int = _setting("run", 0, SEED)
+    seed: Annotated[int, SEED, "run"] = 0
     """Fixes the first table and every sample."""
-    precision: str = _setting("run", "float32", _one_of("float32", "mixed"))
+    precision: Annotated[str, _one_of("float32", "mixed"), "run"] = "float32"
     """With "mixed", products read 16-bit rows and sum in float32."""
-    device: str | None = _setting("run", None, DEVICE.or_none())
+    device: Annotated[str | None, DEVICE, "run"] = None
     """Where to train. None is CUDA where present."""
 
-    origin: InitVar[Origin | None] = None  # no setting; dataclasses.replace carries it along
+    origin: InitVar[Settings | None] = None
+    """No setting: the preset's values, which a copy keeps. What differs from them is the user's."""
 
-    def __post_init__(self, origin: Origin | None) -> None:
-        assert origin is not None
-        for one in fields(self):
-            value, rule = _to_plain(getattr(self, one.name)), one.metadata["rule"]
-            object.__setattr__(self, one.name, value)
-            if not rule.allows(value):
-                raise ValueError(f"{one.name} must be {rule.words}, not {value!r}.")
-        values = asdict(self)
-        changed = (name for name, value in origin.values.items() if values[name] != value)
-        given = tuple(dict.fromkeys((*origin.given, *changed)))
-        object.__setattr__(self, "origin", origin._replace(given=given, values=values))
+    def __post_init__(self, origin: Settings | None) -> None:
+        vars(self)["origin"] = origin or {}
+        for name, (kind, rule, _) in _DECLARED.items():
+            value = vars(self)[name] = _to_plain(getattr(self, name))
+            if not (rule.allows(value) or (value is None and NoneType in get_args(kind))):
+                raise ValueError(f"{name} must be {rule}, not {value!r}.")
         if isinstance(self.alpha, tuple) and len(self.alpha) != self.num_layers + 1:
             raise ValueError(
                 f"alpha has {len(self.alpha)} weights, and {self.num_layers} layers need "
@@ -229,45 +198,50 @@ class Config:
         """
         if name not in PRESETS:
             raise ValueError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
-        if dataset is not None and dataset not in PUBLISHED:
-            raise ValueError(f"dataset must be one of {', '.join(PUBLISHED)}, not {dataset!r}.")
-        known = [one.name for one in fields(cls)]
-        for key in changes.keys() - known:
-            near = difflib.get_close_matches(key, known) or known
+        if dataset not in (None, *DATASETS):
+            raise ValueError(f"dataset must be one of {', '.join(DATASETS)}, not {dataset!r}.")
+        for key in changes.keys() - _DECLARED:
+            near = difflib.get_close_matches(key, _DECLARED) or _DECLARED
             raise ValueError(f"There is no setting {key!r}. Did you mean {' or '.join(near)}?")
-        chosen = DATASETS.get(dataset or "", {}).get(name, {})
-        depth = chosen.get("num_layers", cls.num_layers)
-        if changes.get("num_layers", depth) != depth:
-            chosen = {**chosen, "alpha": None}  # the chosen weights are for the chosen depth
-        settings = {**PRESETS[name], **chosen, **changes}
-        return cls(**settings, origin=Origin(name, dataset, tuple(changes)))
+        preset = restore(PRESETS[name] | DATASETS.get(dataset or "", {}).get(name, {}))
+        if changes.get("num_layers", preset.num_layers) != preset.num_layers:
+            preset = adjust(preset, alpha=None)  # its weights are for its own depth
+        return preset.replace(**changes)
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with these settings changed."""
-        origin = origin_of(self)
-        origin = origin._replace(given=(*origin.given, *changes))
+        origin = vars(self)["origin"] | dict.fromkeys(changes, _NAMED)
         return dataclasses.replace(self, origin=origin, **changes)
 
 
-def origin_of(config: Config) -> Origin:
-    """The preset that ``config`` comes from, and the names of the settings that the user gave."""
-    return vars(config)["origin"]
+_DECLARED = {one.name: get_args(one.type) for one in fields(Config)}
 
 
-def group(config: Config, *names: str) -> dict[str, Any]:
+def given_settings(config: Config) -> Settings:
+    """The settings that are the user's: those that differ from the preset, or that they named."""
+    preset = asdict(Config()) | vars(config)["origin"]
+    return {name: value for name, value in asdict(config).items() if value != preset[name]}
+
+
+def group_of(name: str) -> str:
+    """The group of a setting."""
+    return _DECLARED[name][2]
+
+
+def group(config: Config, *names: str) -> Settings:
     """The settings of these groups, by name."""
-    chosen = (one.name for one in fields(config) if one.metadata["group"] in names)
-    return {name: getattr(config, name) for name in chosen}
-
-
-def restore(settings: Mapping[str, Any], **changes: Any) -> Config:
-    """The ``Config`` of stored settings. None of them counts as given by the user."""
-    return Config(**{**settings, **changes}, origin=Origin())
+    return {name: value for name, value in asdict(config).items() if group_of(name) in names}
 
 
 def adjust(config: Config, **changes: Any) -> Config:
     """A copy with changes that the library makes. They do not count as given by the user."""
-    return dataclasses.replace(config, origin=origin_of(config)._replace(values={}), **changes)
+    origin = vars(config)["origin"] | {name: _to_plain(value) for name, value in changes.items()}
+    return dataclasses.replace(config, origin=origin, **changes)
+
+
+def restore(settings: Mapping[str, Any], **changes: Any) -> Config:
+    """The ``Config`` of stored settings. None of them counts as given by the user."""
+    return adjust(Config(), **{**settings, **changes})
 
 
 def _to_plain(value: Any) -> Any:

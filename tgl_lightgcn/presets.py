@@ -108,32 +108,3 @@ DATASETS: dict[str, dict[str, Settings]] = {
         },
     },
 }
-
-# What a (preset, data set) had otherwise in earlier releases. A run that began so resumes so.
-_UNTUNED = {**_FAST, "negative_power": 0.5, "steps_per_epoch": 100, "precision": "float32"}
-EARLIER: dict[tuple[str, str | None], list[Settings]] = {
-    ("fast", "amazon-book"): [_UNTUNED],
-    ("best", "amazon-book"): [
-        {**_UNTUNED, "filter_weight": 0.2, "filter_flatness": 10.0, "filter_beta": 0.0}
-    ],
-    ("auto", None): [
-        {
-            "embedding_dim": 128,
-            "num_layers": 3,
-            "sample_by": "edge",
-            "lr_plateau": 0.5,
-            "patience": 5,
-            "refit_epochs": None,
-        }
-    ],
-    ("fast", "gowalla"): [
-        {
-            "epochs": 12,
-            "negative_power": 0.75,
-            "l2": 0.01,
-            "lr": 0.015,
-            "lr_decay": 0.9,
-            "precision": "float32",
-        }
-    ],
-}

@@ -154,7 +154,7 @@ def test_a_temperature_is_the_users_or_else_the_methods_own(data):
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_uses_public_names_only(name):
     tree = ast.parse(inspect.getsource(getattr(baselines, name)))
-    public = {*tgl_lightgcn.__all__, *nn.__all__, *training.__all__}
+    public = {*tgl_lightgcn.__all__, *nn.__all__, *training.__all__, *baselines.__all__}
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.level:
             assert {alias.name for alias in node.names} <= public

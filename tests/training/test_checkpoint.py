@@ -1,7 +1,9 @@
 import json
+import re
 import resource
 import shutil
 import signal
+import warnings
 from dataclasses import replace
 
 import pytest
@@ -9,10 +11,9 @@ import torch
 
 from tests.support import RATES, ROOT, close, python
 from tests.training.test_trainer import SMALL, fitted, table
-from tgl_lightgcn import Config, Recommender, Trainer, baselines
+from tgl_lightgcn import Config, Trainer, baselines
 from tgl_lightgcn.datasets.edges import Edges
 from tgl_lightgcn.nn import bpr_loss
-from tgl_lightgcn.presets import EARLIER
 from tgl_lightgcn.training import Sampler
 
 CONFIG = Config.preset("fast", epochs=3, **SMALL)
@@ -39,27 +40,28 @@ def without_times(history):
 
 
 @pytest.mark.parametrize("name", [None, "renumbered", "ngcf", "mult-vae", "sgl", "xsimgcl"])
-@pytest.mark.parametrize("epochs_done", [1, 3, 4])
 @pytest.mark.filterwarnings("ignore:embedding_dim=16 cannot apply")
-def test_a_resumed_run_is_the_run_never_stopped(data, tmp_path, monkeypatch, name, epochs_done):
+def test_a_resumed_run_is_the_run_never_stopped(data, tmp_path, monkeypatch, name):
     if name == "renumbered":
         monkeypatch.setattr("tgl_lightgcn.kernels.backends._CACHE_BYTES", 0)
         name = None
+    options = {"hidden": 32, "latent": 8} if name == "mult-vae" else {}
 
     def trainer():
-        return Trainer(data, CONFIG, name and baselines.build(name, data, CONFIG))
+        return Trainer(data, CONFIG, name and baselines.build(name, data, CONFIG, **options))
 
-    def stop(record, seen=[]):  # noqa: B006
-        seen.append(record)
-        if len(seen) == epochs_done:
+    def stop(record):
+        new.append(record)
+        if len(new) in (1, 3, 4):  # inside the first phase, at its end, and inside the refit
             raise KeyboardInterrupt
 
     whole, resumed, new = trainer(), trainer(), []
     expected = whole.fit(progress=False)
-    with pytest.raises(KeyboardInterrupt):
-        trainer().fit(tmp_path, callback=stop, progress=False)
-    history = resumed.fit(tmp_path, callback=new.append, progress=False)
-    assert without_times(history) == without_times(expected) and new == history[epochs_done:]
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            trainer().fit(tmp_path, callback=stop, progress=False)
+    history = resumed.fit(tmp_path, callback=stop, progress=False)
+    assert without_times(history) == without_times(expected) and new == history
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
     assert list(map(json.loads, (tmp_path / "history.jsonl").read_text().splitlines())) == history
 
@@ -168,53 +170,16 @@ def test_a_stored_checkpoint_resumes(tmp_path, name):
     close(table(trainer), table(fitted(*stored_run(name))[0]))
 
 
-@pytest.mark.parametrize("changes", [{}, {"lr": 0.02}, {"epochs": 5}])
-def test_a_run_that_began_with_gowallas_earlier_preset_resumes_with_it(data, tmp_path, changes):
-    earlier = {"epochs": 12, "negative_power": 0.75, "l2": 0.01, "lr": 0.015, "lr_decay": 0.9}
-    began = Config.preset("fast", "gowalla", **earlier | changes, precision="float32", **SMALL)
-
-    def stop(record):
-        if record["epoch"] == 2:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        Trainer(data, began).fit(tmp_path, callback=stop, progress=False)
-    resumed = Trainer(data, Config.preset("fast", "gowalla", **changes, **SMALL))
-    with pytest.warns(UserWarning, match="earlier version of its preset"):
-        history = resumed.fit(tmp_path, progress=False)
-    assert resumed.config == began
-    assert without_times(history) == without_times(Trainer(data, began).fit(progress=False))
-    with pytest.raises(ValueError, match=r"another run, with l2=0\.01"):
-        Trainer(data, replace(began, l2=0.02)).fit(tmp_path)
-
-
-def test_a_recommender_keeps_the_settings_that_its_run_resumed_with(data, tmp_path):
-    present = Config.preset("fast", "gowalla", epochs=1, **SMALL)
-    began = replace(present, **EARLIER["fast", "gowalla"][0] | {"epochs": 1})
-    Recommender.fit(data, began, checkpoint=tmp_path, progress=False)
-    with pytest.warns(UserWarning, match="earlier version of its preset"):
-        resumed = Recommender.fit(data, present, checkpoint=tmp_path, progress=False)
-    assert (resumed.config.l2, resumed.config.lr) == (0.01, 0.015)
-
-
-@pytest.mark.parametrize("preset", [("paper",), ("fast",), ("fast", "gowalla")])
-def test_given_settings_are_never_taken_for_an_earlier_preset(data, tmp_path, preset):
-    (earlier,) = EARLIER["fast", "gowalla"]
-    present = {name: getattr(Config.preset("fast", "gowalla"), name) for name in earlier}
-    began, changed = (
-        Config.preset(*preset, **own | SMALL | {"epochs": 1, "loss": "softmax"})
-        for own in (earlier, present)
+@pytest.mark.parametrize("preset", [("paper",), ("fast", "gowalla"), ("best",), ("auto",)])
+def test_a_refusal_has_the_config_that_resumes_the_run(data, tmp_path, preset):
+    began, history = fitted(
+        data, Config.preset(*preset, epochs=1, l2=0.3, **SMALL), checkpoint=tmp_path
     )
-    fitted(data, began, checkpoint=tmp_path)
-    with pytest.raises(ValueError, match="another run"):
-        fitted(data, changed, checkpoint=tmp_path)
-
-
-@pytest.mark.parametrize("preset", EARLIER, ids=str)
-def test_a_run_that_began_with_any_earlier_preset_resumes_with_it(data, tmp_path, preset):
-    old = Config.preset(*preset, **EARLIER[preset][0] | {"epochs": 1})
-    began = fitted(data, old, checkpoint=tmp_path)[0]
-    with pytest.warns(UserWarning, match="earlier version of its preset"):
-        resumed = fitted(data, Config.preset(*preset, epochs=1), checkpoint=tmp_path)[0]
+    with pytest.raises(ValueError, match=r"another run, with .*l2=0\.3") as refusal:
+        fitted(data, Config.preset(*preset, **SMALL), checkpoint=tmp_path)
+    pasted = eval(re.search(r"Config\(.*\)", str(refusal.value))[0]).replace(device="cpu")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* cannot apply")
+        resumed, kept = fitted(data, pasted, checkpoint=tmp_path)
     assert resumed.config == began.config
-    torch.testing.assert_close(resumed.model.state_dict(), began.model.state_dict(), rtol=0, atol=0)
+    assert kept == history

@@ -1,6 +1,6 @@
-import copy
 import dataclasses
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ import torch
 from tests.support import python
 from tgl_lightgcn import Config
 from tgl_lightgcn import config as config_module
+from tgl_lightgcn.datasets import PUBLISHED
 from tgl_lightgcn.graph.matrix import NORMS
 from tgl_lightgcn.nn import alpha
 from tgl_lightgcn.presets import DATASETS, PRESETS
@@ -70,16 +71,27 @@ def test_it_takes_what_the_model_takes():
 
 @pytest.mark.parametrize("name", PRESETS)
 @pytest.mark.parametrize("dataset", [None, *DATASETS])
-def test_a_config_remembers_what_the_user_gave(name, dataset):
+def test_a_config_tells_what_the_user_gave(name, dataset):
     def given(config):
-        return set(config_module.origin_of(config).given)
+        return set(config_module.given_settings(config))
 
     preset = Config.preset(name, dataset)
-    assert given(preset) == set() and config_module.origin_of(preset)[:2] == (name, dataset)
+    assert given(preset) == set()
     same = Config.preset(name, dataset, lr=preset.lr)
-    assert same == preset and given(same) == given(copy.deepcopy(same)) == {"lr"}
+    assert same == preset
+    assert given(same) == given(pickle.loads(pickle.dumps(same))) == {"lr"}
     assert given(same.replace(seed=0)) == given(dataclasses.replace(same, seed=1)) == {"lr", "seed"}
-    assert given(config_module.adjust(same, seed=1)) == {"lr"}
-    assert given(config_module.restore(dataclasses.asdict(same))) == set()
-    assert given(Config(temperature=0.1)) == {"temperature"}
+    assert given(config_module.adjust(same, seed=1, norm=[1, 0])) == {"lr"}
+    assert given(config_module.restore(json.loads(json.dumps(dataclasses.asdict(same))))) == set()
     assert given(Config(**dataclasses.asdict(Config(l2=0.5)))) == {"l2"}
+
+
+def test_only_an_optional_setting_may_be_none():
+    assert Config(patience=None, batch_size=None, temperature=None).batch_size is None
+    for name in ("epochs", "lr", "metric", "norm", "refit"):
+        with pytest.raises(ValueError, match=name):
+            Config(**{name: None})
+
+
+def test_each_published_data_set_has_settings():
+    assert DATASETS.keys() == PUBLISHED.keys()

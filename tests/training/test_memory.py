@@ -9,7 +9,7 @@ from tests.support import RATES, random_edges
 from tgl_lightgcn import Config, Trainer
 from tgl_lightgcn.training import Sampler, memory
 
-WIDE = Config(embedding_dim=10_000, device="cpu")  # about a gigabyte
+WIDE = Config(embedding_dim=10_000, device="cpu")  # at least 0.56 GB
 
 
 @pytest.mark.parametrize(
@@ -17,28 +17,16 @@ WIDE = Config(embedding_dim=10_000, device="cpu")  # about a gigabyte
     [{"embedding_dim": 2**30}, {"candidates": 2**28}, {"loss": "softmax", "negatives": 2**30}],
 )
 def test_what_cannot_fit_is_refused_at_once(data, settings):
-    with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GB"):
+    with pytest.raises(MemoryError, match=r"needs at least [\d,.]+ GB"):
         Trainer(data, Config(**settings))
 
 
-@pytest.mark.parametrize(
-    ("groups", "file"),
-    [
-        ("0::/", "memory.max"),
-        ("0::/jobs/7", "jobs/7/memory.max"),
-        ("0::/jobs/7", "jobs/memory.max"),
-        ("5:cpu,cpuacct:/a\n4:memory:/docker/7", "memory/memory.limit_in_bytes"),
-    ],
-)
-def test_a_containers_limit_counts(data, tmp_path, monkeypatch, groups, file):
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
-    (tmp_path / "own").write_text(groups)
-    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
-    (tmp_path / file).write_text("200000000\n")
+def test_a_containers_limit_counts(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_LIMIT_FILES", [tmp_path / "missing", file := tmp_path / "limit"])
+    file.write_text("200000000\n")
     with pytest.raises(MemoryError, match=r"the container allows 0\.2 GB"):
         Trainer(data, WIDE)
-    (tmp_path / file).write_text("max\n")
+    file.write_text("max\n")
     assert Trainer(data, WIDE).model.embedding_dim == 10_000
 
 
@@ -60,18 +48,10 @@ def test_what_ulimit_leaves_counts(data):
         resource.setrlimit(resource.RLIMIT_AS, before)
 
 
-def test_the_item_tables_count(data, monkeypatch):
-    limit = memory.training_bytes(Config(), (240, 180), 3600)
-    monkeypatch.setattr(memory, "_host_limits", lambda: [(limit, "the test allows")])
-    Trainer(data, Config(device="cpu"))
-    with pytest.raises(MemoryError, match="neighbours"):
-        Trainer(data, Config(device="cpu", neighbours=64))
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("preset", ["paper", "fast", "best"])
 @pytest.mark.parametrize("size", [(1500, 2000, 40_000), (1000, 500, 150_000)], ids=str)
-def test_the_estimate_is_within_a_fifth_of_a_gpus_peak(gpu, preset, size, monkeypatch):
+def test_the_bound_is_below_a_gpus_peak_and_not_far(gpu, preset, size, monkeypatch):
     if gpu is None:
         pytest.skip("a real GPU's peak also holds its libraries' work space")
     data, epoch = HeteroData(), Sampler.epoch
@@ -80,8 +60,8 @@ def test_the_estimate_is_within_a_fifth_of_a_gpus_peak(gpu, preset, size, monkey
     monkeypatch.setattr(Sampler, "epoch", lambda *arguments: islice(epoch(*arguments), 2))
     config = Config.preset(preset, epochs=1, device="cuda")
     Trainer(data, config).fit(progress=False)
-    estimate = memory.training_bytes(config, size[:2], size[2], on_gpu=True)
-    assert estimate == pytest.approx(gpu.peak_bytes, rel=0.2)
-    gpu.free_bytes = estimate - 1
-    with pytest.raises(MemoryError, match="free memory of cuda:0"):
+    least = memory.training_bytes(config, size[:2], size[2])
+    assert gpu.peak_bytes / 10 < least < gpu.peak_bytes
+    gpu.total_bytes = least - 1
+    with pytest.raises(MemoryError, match="cuda:0 has"):
         Trainer(data, config)

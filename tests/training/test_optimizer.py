@@ -4,14 +4,14 @@ from functools import partial
 
 import pytest
 import torch
-from torch.optim import SGD, Adagrad, AdamW, RMSprop
+from torch.optim import LBFGS, SGD, Adagrad, Adam, AdamW, RMSprop, SparseAdam
 from torch.optim.lr_scheduler import ReduceLROnPlateau, StepLR
 
 from tests.support import RATES, close, mirrored, normalized, polynomial
-from tests.training.losses import hinge
+from tests.training.losses import Learned, hinge
 from tests.training.test_own_model import Terms
 from tests.training.test_trainer import SMALL, fitted, table
-from tgl_lightgcn import Config, LightGCN, Trainer
+from tgl_lightgcn import Config, LightGCN, Trainer, baselines
 from tgl_lightgcn.nn import bpr_loss
 from tgl_lightgcn.training import Sampler, tune
 
@@ -69,6 +69,93 @@ def test_a_resumed_run_keeps_the_optimizers_and_the_schedulers_state(data, tmp_p
     assert whole._steps.step.optimizer._optimizer.param_groups[0]["lr"] not in (0.01, 5.0)
     with pytest.raises(ValueError, match="other optimizer"):
         Trainer(data, config, **parts | {"optimizer": AdamW}).fit(tmp_path)
+
+
+class Biased(LightGCN):
+    """Has one dense gradient, and one that may be sparse."""
+
+    def __init__(self, num_nodes, sparse=True, **options):
+        super().__init__(num_nodes, **options)
+        self.bias = torch.nn.Embedding(sum(num_nodes), 1, sparse=sparse)
+
+    def initial_embedding(self):
+        return self.embedding.weight + 0.1 * self.bias(torch.arange(420))
+
+
+KINDS = [
+    kind for kind in torch.optim.Optimizer.__subclasses__() if kind in vars(torch.optim).values()
+]
+
+
+@pytest.mark.parametrize("kind", [*KINDS, AdamW], ids=lambda kind: kind.__name__)
+def test_each_of_torchs_optimizers_learns_with_sparse_gradients_and_resumes(data, tmp_path, kind):
+    def run(epochs, folder):
+        config = CONFIG.replace(epochs=epochs, batch_size=4096)
+        optimizer = partial(kind, max_iter=3) if kind is LBFGS else kind
+        trainer = Trainer(data, config, Biased, optimizer=optimizer)
+        before = [parameter.detach().clone() for parameter in trainer.model.parameters()]
+        trainer.fit(folder, progress=False)
+        assert not any(map(torch.equal, before, trainer.model.parameters()))
+        return trainer.model.state_dict()
+
+    run(1, tmp_path)
+    torch.testing.assert_close(run(3, tmp_path), run(3, None), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "clip", "stays_sparse"),
+    [
+        (partial(SGD, lr=5.0, momentum=0.9), None, True),
+        (Adagrad, None, True),
+        (SparseAdam, 1e-3, True),
+        (partial(SGD, lr=5.0, weight_decay=0.01), None, False),
+        (partial(SGD, lr=5.0, fused=True), None, False),
+        (partial(SGD, lr=5.0), 1e-3, False),
+        (Adam, None, False),
+        (None, None, False),
+    ],
+)
+def test_a_sparse_gradient_trains_as_a_dense_one(data, optimizer, clip, stays_sparse):
+    config = CONFIG.replace(epochs=1, clip_norm=clip)
+    sparse, dense = (
+        Trainer(data, config, partial(Biased, sparse=flag), optimizer=optimizer)
+        for flag in (True, False)
+    )
+    for trainer in (sparse, dense):
+        trainer.train_epoch()
+    assert sparse.model.bias.weight.grad.is_sparse == stays_sparse
+    close(sparse.model.bias.weight, dense.model.bias.weight)
+    close(table(sparse), table(dense))
+
+
+def test_sparse_adam_takes_a_parameter_of_no_dimensions(data):
+    before = (loss := Learned()).margin.item()
+    Trainer(data, CONFIG, loss=loss, optimizer=SparseAdam).train_epoch()
+    assert loss.margin.item() != before
+
+
+def test_lbfgs_follows_a_plain_loop_and_counts_each_term_once(data):
+    make, index = partial(LBFGS, lr=1.0, max_iter=3), data[RATES].edge_index
+    trainer = Trainer(data, CONFIG.replace(epochs=1, batch_size=4096), Terms, optimizer=make)
+    x, a = table(trainer).double().requires_grad_(), normalized(mirrored(index, None, 240, 180))
+    (batch,), own = Sampler(index, (240, 180), 4096), make([x])
+
+    def closure():
+        own.zero_grad()
+        loss = bpr_loss(*polynomial(a, x, [0.25] * 4)[torch.stack(batch.rows(240))])
+        loss.backward()
+        return loss
+
+    own.step(closure)
+    (record,) = trainer.fit(progress=False)
+    close(table(trainer), x, 1e-2 * x.abs().max().item())
+    assert record["constant"] == 2 and record["loss"] == pytest.approx(record["bpr"] + 2)
+
+
+@pytest.mark.filterwarnings("ignore:.* cannot apply")
+def test_a_closure_cannot_repeat_a_models_own_batches(data):
+    with pytest.raises(ValueError, match="several times"):
+        Trainer(data, CONFIG, baselines.MultVAE((240, 180), 8, 4), optimizer=LBFGS).train_epoch()
 
 
 def test_a_decay_beside_a_scheduler_is_warned_of(data):

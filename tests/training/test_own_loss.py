@@ -1,3 +1,4 @@
+import weakref
 from functools import partial
 
 import pytest
@@ -119,7 +120,7 @@ def test_a_loss_that_reads_the_table_gives_it_a_gradient(data, way):
 
 def test_a_path_to_the_table_that_cannot_be_seen_is_refused(data):
     model = LightGCN((240, 180), 16)
-    read = iter([model.embedding.weight] * 9).__next__
+    read = weakref.ref(model.embedding.weight)
     with pytest.raises(ValueError, match="reads the model's table"):
         fitted(data, CONFIG, model, lambda *parts: hinge(*parts) + read().sum())
 

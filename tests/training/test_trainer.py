@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import weakref
 from dataclasses import replace
 
@@ -237,8 +238,14 @@ def test_what_cannot_work_is_refused_at_once(data):
 def test_progress_goes_to_standard_error_and_history_to_a_picture(data, capsys, tmp_path):
     plot_history(Trainer(data, Config.preset("fast", epochs=2, **SMALL)).fit(), tmp_path / "a.png")
     out, err = capsys.readouterr()
-    assert not out and "train epoch 2/2: loss" in err and "\r" not in err
+    assert not out and "train epoch 2: loss" in err and "refit epoch 1/" in err and "\r" not in err
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("patience", "totals"), [(None, {"/4"}), (2, {""})])
+def test_progress_shows_a_total_only_if_it_is_fixed(data, capsys, patience, totals):
+    Trainer(data, Config(epochs=4, lr=0.01, validation=0.2, patience=patience, **SMALL)).fit()
+    assert set(re.findall(r"train epoch \d(.*?):", capsys.readouterr().err)) == totals
 
 
 def test_tuning_starts_from_the_config_and_keeps_its_budget(data, monkeypatch):

@@ -31,7 +31,6 @@ def warned(data, config, model=None, loss=None):
         ("fast", {"num_layers": 0}, {"model": LightGCN((240, 180))}),
         ("fast", {"alpha": 0.5}, {"model": LightGCN((240, 180))}),
         ("fast", {"norm": "left"}, {"model": LightGCN((240, 180))}),
-        ("fast", {"edge_dropout": 0.1, "num_layers": 0}, {}),
         ("fast", {"precision": "mixed"}, {"model": "ngcf"}),
         ("paper", {"init": "smooth"}, {"model": "ngcf"}),
         ("paper", {"num_layers": 2}, {"model": "mf"}),
@@ -67,8 +66,9 @@ def test_one_that_applies_or_that_the_preset_chose_is_not(data, preset, settings
 
 
 def test_a_presets_depth_and_width_are_not_dropped_in_silence(data):
-    (message,) = warned(data, Config.preset("best", "gowalla"), LightGCN((240, 180)))
-    assert message.startswith("embedding_dim=128, alpha=(0.4, 0.25, 0.2, 0.15) cannot apply")
+    width, alpha = warned(data, Config.preset("best", "gowalla"), LightGCN((240, 180)))
+    assert width.startswith("embedding_dim=128 cannot apply")
+    assert alpha.startswith("alpha=(0.4, 0.25, 0.2, 0.15) cannot apply")
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch_geometric.data import HeteroData
 
-from ..config import Config, origin_of
+from ..config import Config, given_settings
 from ..datasets.edges import Edges, train_edges
 from ..nn import LightGCN
 from ..training.models import (
     build_model,
     construct,
     first_table,
-    note_settings,
     settings_for,
     xavier_,
 )
+from ..training.sampler import seeded
 from ..training.sharding import Shard
 from ..training.validation import split_edges, validation_mask
 from .directau import DirectAU
@@ -66,21 +66,19 @@ def build(name: str, data: HeteroData | Edges, config: Config, **options: Any) -
         table = first_table(config, graph, Shard(config.embedding_dim, alone=True))
         return build_model(config, edges.num_nodes, table, make)
     # What one of LightGCN's presets chose for it is not meant for the other models.
-    chosen = {"embedding_dim", "num_layers", "precision", *origin_of(config).given}
+    chosen = {"embedding_dim", "num_layers", "precision", *given_settings(config)}
     settings = settings_for(config, make)
     settings = {k: value for k, value in settings.items() if k in chosen or config.model == name}
-    with torch.random.fork_rng([]), torch.no_grad():
-        torch.default_generator.manual_seed(config.seed)
-        model, taken = construct(make, edges.num_nodes, settings)
+    with seeded(config.seed, torch.device("cpu")), torch.no_grad():
+        model = construct(make, edges.num_nodes, config, settings)
         if hasattr(model, "embedding"):
             table = model.embedding.weight
             if config.init == "xavier":
                 xavier_(table.uniform_(), edges.num_nodes, table.size(1))
-                taken.append("init")
+                model.built_with["init"] = config.init
             else:
                 table.normal_(std=config.init_scale)
-                taken.append("init_scale")
-    note_settings(model, config, *taken)
+                model.built_with["init_scale"] = config.init_scale
     return model
 
 

@@ -60,6 +60,3 @@ class GRMF(TableModel):
             ends = ends * inverse_power(degree, 0.5, table.dtype)
         of_user, of_item = ends.chunk(2)
         return self.strength * (of_user - of_item).square().sum(1).mean()
-
-    def extra_repr(self) -> str:
-        return f"strength={self.strength}, normalize={self.normalize}"

@@ -99,9 +99,6 @@ class MultVAE(torch.nn.Module):
             hidden.append(F.pad(self.decoder[:-1](mean), (0, 1), value=1))
         return torch.cat([*hidden, torch.column_stack([*self.decoder[-1].parameters()])])
 
-    def extra_repr(self) -> str:
-        return f"beta={self.beta}, anneal_steps={self.anneal_steps}, batch_size={self.batch_size}"
-
     def _rows(self, edge_index: Adjacency, edge_weight: OptTensor) -> Callable[[Tensor], Tensor]:
         like = next(self.parameters())
         seen = prepare(edge_index, edge_weight, self.num_nodes, like.device).by_source()

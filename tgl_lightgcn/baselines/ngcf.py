@@ -101,9 +101,11 @@ class NGCF(TableModel):
         super().__init__(num_nodes, embedding_dim)
         if combine not in ("concat", "sum"):
             raise ValueError(f"combine must be 'concat' or 'sum', not {combine!r}.")
-        self.combine, self._options = combine, {"message_dropout": message_dropout, **kwargs}
-        layers = range(check_count(num_layers, "num_layers", 1))
-        self.convs = ModuleList(NGCFConv(embedding_dim, **self._options) for _ in layers)
+        self.combine = combine
+        self.convs = ModuleList(
+            NGCFConv(embedding_dim, message_dropout=message_dropout, **kwargs)
+            for _ in range(check_count(num_layers, "num_layers", 1))
+        )
 
     def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """``[users + items, F]``. Concatenating makes ``F = (layers + 1) * embedding_dim``."""
@@ -113,6 +115,3 @@ class NGCF(TableModel):
             x = conv(x, graph)
             layers.append(F.normalize(x))
         return torch.cat(layers, 1) if self.combine == "concat" else sum(layers[1:], layers[0])
-
-    def extra_repr(self) -> str:
-        return f"combine={self.combine!r}, options={self._options}"

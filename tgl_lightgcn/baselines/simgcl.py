@@ -49,7 +49,7 @@ class SimGCL(LightGCN):
         **kwargs: Any,
     ) -> None:
         if num_layers < 1 or not strength >= 0:
-            raise ValueError("SimGCL needs num_layers from 1 on, and strength from 0 on.")
+            raise ValueError("num_layers must be from 1 on, and strength from 0 on.")
         kwargs.setdefault("alpha", [0] + [1 / num_layers] * num_layers)
         super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
         self.num_users, self.strength, self.noise = num_nodes[0], strength, noise

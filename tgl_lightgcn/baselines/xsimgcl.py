@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from ..graph import Graph
-from ..nn import LightGCN, bpr_loss, info_nce
-from ..training import Batch, Negatives
+from ..nn import bpr_loss, info_nce
+from ..training import Batch
+from .simgcl import SimGCL
 
 
-class XSimGCL(LightGCN):
+class XSimGCL(SimGCL):
     r"""`XSimGCL <https://arxiv.org/abs/2209.02544>`_ (Yu et al., 2023).
 
     .. math::
@@ -37,8 +38,6 @@ class XSimGCL(LightGCN):
         XSimGCL((100, 50), 64, num_layers=3)
     """
 
-    negatives = Negatives(1)
-
     def __init__(
         self,
         num_nodes: tuple[int, int],
@@ -51,12 +50,10 @@ class XSimGCL(LightGCN):
         precision: str = "float32",
         **kwargs: Any,
     ) -> None:
-        if num_layers < 1 or not strength >= 0:
-            raise ValueError("XSimGCL needs num_layers from 1 on, and strength from 0 on.")
-        kwargs.setdefault("alpha", [0] + [1 / num_layers] * num_layers)
-        super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
-        self.num_users, self.strength, self.noise = num_nodes[0], strength, noise
-        self.temperature, self.layer, self.precision = temperature, layer, precision
+        super().__init__(
+            num_nodes, embedding_dim, num_layers, strength, noise, temperature, precision, **kwargs
+        )
+        self.layer = layer
 
     def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
         """The loss of one batch."""

@@ -1,5 +1,6 @@
 """A run's state between two epochs, as one file, with its history beside it."""
 
+import inspect
 import json
 import math
 import warnings
@@ -10,19 +11,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 
 from .. import _storage
-from ..config import Config, adjust, origin_of, restore
+from ..config import Config, restore
 from ..datasets.edges import Edges
 from ..datasets.side_data import SideData
-from ..presets import EARLIER
-from .fingerprint import fingerprint
 from .optimizer import State
-from .records import Progress, write_history
+from .records import Progress
 from .sharding import Shard
 
 _GROUPS = ("model", "optimizer", "best", "start")
-_NAMED = 3  # the most differences that a warning lists
 _SPARSE_PARTS = ("#indices", "#values", "#shape")
 # The parts of an identity that must match. An older format lacks some, which are then empty.
 _REQUIRED = "data", "validation edges", "side data", "model", "loss", "optimizer", "scheduler"
@@ -49,7 +48,7 @@ def identity(
         "validation edges": "" if held is None else data_digest(held),
         "side data": side_digest if side.num_nodes else "",
         **{name: "" if value is None else _name_of(value) for name, value in given.items()},
-        "parts": fingerprint(**given),
+        "parts": dict(_settings(given)),
         "first weights": _storage.digest(_packed(start)),
     }
 
@@ -62,14 +61,13 @@ def data_digest(edges: Edges) -> str:
 
 
 class Checkpoint:
-    """The file in ``folder`` for the run with these settings and this :func:`identity`.
+    """The file in ``folder`` for the run with these settings and this :func:`identity`."""
 
-    After :meth:`load`, ``config`` has the settings to go on with.
-    """
-
-    def __init__(self, folder: Path, config: Config, run: dict[str, Any]) -> None:
-        self._path, self._history = folder / "checkpoint.safetensors", folder / "history.jsonl"
-        self.config, self._identity, self._shard = config, run, Shard(config.embedding_dim)
+    def __init__(self, folder: Path, config: Config, run: dict[str, Any], shard: Shard) -> None:
+        self._path = folder / "checkpoint.safetensors"
+        self._config = config
+        self._identity = run
+        self._shard = shard
         folder.mkdir(parents=True, exist_ok=True)
 
     def save(self, progress: Progress, states: dict[str, State]) -> None:
@@ -79,87 +77,90 @@ class Checkpoint:
             for group, state in states.items()
             for name, value in self._shard.collect(state).items()
         }
-        content = {"config": asdict(self.config), "progress": asdict(progress)} | self._identity
+        content = {"config": asdict(self._config), "progress": asdict(progress)} | self._identity
         if self._shard.rank == 0:
             _storage.save(self._path, "checkpoint", _packed(tensors), content)
-            write_history(progress.history, self._history)
+            self._write_history(progress)
 
     def load(self, parameters: State) -> tuple[Progress, dict[str, State]] | None:
         """What was saved for a model of these ``parameters``, cut to this shard's columns."""
         if not self._path.exists():
             return None
         tensors, content = _storage.load(self._path, "checkpoint")
+        progress = Progress(**content["progress"])
+        self._require_settings(restore(content["config"]), progress)
+        self._require_identity(content)
         states: dict[str, State] = {group: {} for group in _GROUPS}
         for key, value in _unpacked(tensors):
             group, name = key.split("/", 1)
-            states[group][name] = value
-        progress, saved = Progress(**content["progress"]), restore(content["config"])
-        given = self.config
-        fitting = (c for c in _versions_of(given) if not self._other_settings(c, saved, progress))
-        self.config = next(fitting, given)
-        if differences := self._other_settings(self.config, saved, progress):
-            raise self._refusal(differences)
-        if content["format_version"] == 1:  # it has a user's model as its repr and a digest
-            content["model"] = content["model"].rpartition(" ")[0].partition("(")[0]
-        if names := [name for name in _REQUIRED if content.get(name, "") != self._identity[name]]:
-            raise self._refusal([f"other {name}" for name in names])
-        self._shard = Shard(self.config.embedding_dim)
-        states = {group: self._shard.cut(state) for group, state in states.items()}
+            states[group] |= self._shard.cut({name: value})
         shapes = {name: value.shape for name, value in states["model"].items()}
-        if self.config != given:  # the model is then built again, with that version's shapes
-            self._warn("began with an earlier version of its preset, and resumes with that")
-        elif names := [k for k, value in parameters.items() if shapes.get(k) != value.shape]:
-            raise self._refusal([f"another shape of {name}" for name in names[:_NAMED]])
-        self._compare_details(content)
+        for name, value in parameters.items():
+            if shapes.get(name) != value.shape:
+                raise self._refusal(f"another shape of {name}")
         if self._shard.rank == 0:
-            write_history(progress.history, self._history)
+            self._write_history(progress)
         return progress, states
 
-    def _compare_details(self, saved: dict[str, Any]) -> None:
-        """Warn of differences that may be harmless, such as a start time or an unseeded start."""
-        own = self._identity
-        # Format 2 hashed tensors in another way, and wrote such a hash in angle brackets.
-        parts = (part for part in saved.get("parts", {}).items() if not part[1].startswith("<"))
-        changed = [f"{path}={text}" for path, text in parts if own["parts"].get(path, text) != text]
-        if changed:
-            self._warn(f"had {', '.join(changed[:_NAMED])}, and resumes with the present values")
-        if (first := saved.get("first weights", own["first weights"])) != own["first weights"]:
-            self._warn(
-                "began from other weights or buffers than those given, as happens without a seed. "
-                "It resumes from its own"
-            )
-            own["first weights"] = first
-
-    def _other_settings(self, config: Config, saved: Config, progress: Progress) -> list[str]:
-        ours, theirs = asdict(config), asdict(saved)
+    def _require_settings(self, saved: Config, progress: Progress) -> None:
+        config = self._config
         free = {"device"}
         if progress.phase == "train":  # a longer run may then begin as the shorter one did
             if (config.patience or math.inf) >= (saved.patience or math.inf):
                 free.add("patience")
-            validates = ours["validation"] or self._identity["validation edges"]
-            depends_on_end = ours["lr_decay"] or (validates and ours["eval_every"] > 1)
-            if not depends_on_end and progress.epoch <= ours["epochs"]:
+            validates = config.validation or self._identity["validation edges"]
+            depends_on_end = config.lr_decay or (validates and config.eval_every > 1)
+            if not depends_on_end and progress.epoch <= config.epochs:
                 free.add("epochs")
-        return [f"{k}={theirs[k]!r}" for k in ours if k not in free and ours[k] != theirs[k]]
+        if differences := _differences(saved, config, free):
+            resuming = f"Config({_differences(saved, Config(), {'device'})})"
+            raise self._refusal(differences, f"To resume it, pass {resuming}")
 
-    def _refusal(self, differences: list[str]) -> ValueError:
+    def _require_identity(self, saved: dict[str, Any]) -> None:
+        own = self._identity
+        if saved["format_version"] == 1:  # it has a user's model as its repr and a digest
+            saved["model"] = saved["model"].rpartition(" ")[0].partition("(")[0]
+        for name in _REQUIRED:
+            if saved.get(name, "") != own[name]:
+                raise self._refusal(f"other {name}")
+        for path, text in saved.get("parts", {}).items():
+            if own["parts"].get(path, text) != text:
+                raise self._refusal(f"{path}={text}")
+        # An unseeded script starts elsewhere each time, and its run must still resume.
+        if (first := saved.get("first weights", own["first weights"])) != own["first weights"]:
+            warnings.warn(
+                f"The run in {self._path} began from other weights or buffers than those given, as "
+                "happens without a seed. It resumes from its own. To start anew, use another "
+                "folder.",
+                stacklevel=5,
+            )
+            own["first weights"] = first
+
+    def _refusal(self, difference: str, remedy: str = "Use the same to resume it") -> ValueError:
         return ValueError(
-            f"{self._path} belongs to another run, with {', '.join(differences)}. "
-            "Use that run's data and settings, or another folder."
+            f"{self._path} belongs to another run, with {difference}. {remedy}, or else use "
+            "another folder."
         )
 
-    def _warn(self, what: str) -> None:
-        warnings.warn(
-            f"The run in {self._path} {what}. To start anew, use another folder.", stacklevel=5
-        )
+    def _write_history(self, progress: Progress) -> None:
+        with _storage.replacing(self._path.with_name("history.jsonl")) as part:
+            part.write_text("".join(json.dumps(record) + "\n" for record in progress.history))
 
 
-def _versions_of(config: Config) -> list[Config]:
-    """``config``, and what the same call would have given in earlier releases."""
-    preset, dataset, given, _ = origin_of(config)
-    earlier = EARLIER.get((preset or "", dataset), [])
-    kept = ({name: value for name, value in old.items() if name not in given} for old in earlier)
-    return [config, *(adjust(config, **settings) for settings in kept)]
+def _differences(config: Config, other: Config, free: set[str]) -> str:
+    """The settings in which ``config`` differs from ``other``, as the arguments of a call."""
+    settings = asdict(config).items()
+    return ", ".join(f"{k}={v!r}" for k, v in settings if k not in free and v != getattr(other, k))
+
+
+def _settings(given: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """The numbers and words that a ``partial`` binds, or that a module keeps of its arguments."""
+    for root, value in given.items():
+        found = {f"{root}.{name}": own for name, own in getattr(value, "keywords", {}).items()}
+        for path, part in value.named_modules(prefix=root) if isinstance(value, Module) else ():
+            for name in inspect.signature(type(part)).parameters:
+                found[f"{path}.{name}"] = vars(part).get(name)
+        yield from ((k, repr(v)) for k, v in found.items() if isinstance(v, (int, float, str)))
 
 
 def _name_of(value: Any) -> str:

@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.nn import Module
 
 from .. import kernels
-from ..config import Config, adjust, group, origin_of
+from ..config import Config, adjust, given_settings, group
 from ..datasets.edges import Edges
 from ..graph import Graph
 from ..graph.checks import sides
 from ..nn import Blend, GraphFilter, HeteroLightGCN, LightGCN, sgcn_alpha
+from ..presets import Settings
 from ..ranking.cosine import CosineScore
 from .sampler import derived_seed, seeded
 from .sharding import Shard
@@ -28,7 +29,7 @@ _BLOCK = 1 << 14  # rows drawn at a time, so that no process holds every column
 
 def class_of(model: object) -> type | None:
     """The class that ``model`` is, or is a ``partial`` of."""
-    cls = getattr(model, "func", model) if isinstance(model, partial) else model
+    cls = model.func if isinstance(model, partial) else model
     return cls if isinstance(cls, type) and issubclass(cls, Module) else None
 
 
@@ -38,21 +39,21 @@ def build_model(
     """A model with the settings of ``config``, which starts from a copy of ``table``."""
     settings = settings_for(config, make) | {"embedding_dim": table.size(1), "embeddings": table}
     with seeded(derived_seed(config.seed, 1), table.device):
-        model, taken = construct(make, num_nodes, settings)
+        model = construct(make, num_nodes, config, settings)
     own = getattr(getattr(model.to(table.device), "embedding", None), "weight", None)
     is_given = "embeddings" in getattr(make, "keywords", {})
     if own is not None and own.shape == table.shape and own.requires_grad and not is_given:
         own.detach().copy_(table)  # also if the constructor ended with reset_parameters
-        taken += group(config, "init")
+        model.built_with |= group(config, "init")
     for projection in model.projections.parameters() if isinstance(model, HeteroLightGCN) else ():
         projection.detach().zero_()  # so the run starts as one without features does
-    note_settings(model, config, *(name for name in taken if name != "embeddings"))
     return model
 
 
 def settings_for(config: Config, make: Maker) -> dict[str, Any]:
     """The settings to offer a class. One that nobody chose leaves the class its own default."""
-    settings, given = group(config, "model"), origin_of(config).given
+    settings = group(config, "shape")
+    given = given_settings(config)
     for name in ("alpha", "norm", "edge_dropout"):
         if name not in given and settings[name] == getattr(Config, name):
             del settings[name]
@@ -69,28 +70,25 @@ def accepted_settings(make: Maker) -> set[str]:
     names = set(parameters)
     passes_on = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
     if passes_on and issubclass(class_of(make) or Module, LightGCN):
-        names |= {*group(Config(), "model"), "embeddings"}
+        names |= {*group(Config(), "shape"), "embeddings"}
     return names - getattr(make, "keywords", {}).keys()
 
 
-def construct(
-    make: Maker, num_nodes: tuple[int, int], settings: dict[str, Any]
-) -> tuple[Any, list[str]]:
-    """Call ``make`` with those ``settings`` that it accepts, and tell which they were."""
-    accepted = accepted_settings(make)
-    taken = {name: value for name, value in settings.items() if name in accepted}
-    if "num_nodes" in getattr(make, "keywords", {}):
-        return make(**taken), list(taken)
-    first = next(iter(inspect.signature(make).parameters.values()), None)
-    if first is None:
-        raise TypeError(f"{make} must take num_nodes first. Or build the model, and pass that.")
-    wants_one_count = first.annotation in (int, "int")  # as PyG's model does
-    return make(sum(num_nodes) if wants_one_count else num_nodes, **taken), list(taken)
+def construct(make: Maker, num_nodes: tuple[int, int], config: Config, settings: Settings) -> Any:
+    """Call ``make`` with those ``settings`` that it accepts.
 
-
-def note_settings(model: Module, config: Config, *names: str) -> None:
-    """Record the settings that built ``model``, so that a ``Trainer`` does not call them unused."""
-    vars(model)["built_with"] = {name: getattr(config, name) for name in names}
+    The model's ``built_with`` records them, so that a ``Trainer`` does not call them unused.
+    """
+    taken = {name: settings[name] for name in settings.keys() & accepted_settings(make)}
+    if "num_nodes" not in getattr(make, "keywords", {}):
+        first = next(iter(inspect.signature(make).parameters.values()), None)
+        if first is None:
+            raise TypeError(f"{make} must take num_nodes first. Or build the model, and pass that.")
+        wants_one_count = first.annotation in (int, "int")  # as PyG's model does
+        make = partial(make, sum(num_nodes) if wants_one_count else num_nodes)
+    model = make(**taken)
+    model.built_with = {name: getattr(config, name) for name in taken.keys() - {"embeddings"}}
+    return model
 
 
 def first_table(config: Config, graph: Graph, shard: Shard) -> Tensor:

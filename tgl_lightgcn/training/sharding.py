@@ -83,12 +83,6 @@ class Shard:
             dist.all_reduce(values)
         return values
 
-    def broadcast(self, module: torch.nn.Module) -> None:
-        """Give every process the first one's weights of a module that is not sharded."""
-        if self.count > 1:
-            for tensor in module.state_dict().values():
-                dist.broadcast(tensor, 0)
-
     def require_same(self, value: str, what: str, device: torch.device) -> None:
         """Stop every process unless all hold the same ``value``."""
         own = torch.tensor(list(hashlib.sha256(value.encode()).digest()), device=device)

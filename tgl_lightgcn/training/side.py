@@ -98,7 +98,7 @@ class SideSetup:
 
 def pilot_config(config: Config) -> Config:
     """A short run of the built-in model, so that every model and loss gets the same weights."""
-    same = group(config, "model", "run") | {"model": "lightgcn", "precision": "mixed"}
+    same = group(config, "shape", "run") | {"model": "lightgcn", "precision": "mixed"}
     same |= {name: getattr(config, name) for name in ("scoring", "split_seed", "metric")}
     same |= {"epochs": 8, "lr_decay": 0.9, "negatives": 64}
     same |= {"edge_dropout": 0.0, "alpha": None if isinstance(config.alpha, str) else config.alpha}

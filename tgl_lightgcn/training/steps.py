@@ -13,13 +13,13 @@ from ..graph.autograd import take
 from ..nn import LightGCN, fast_path
 from ..nn.calling import embedder, graph_arguments
 from ..ranking.models import Computed, implements
-from .fingerprint import refers_to
 from .fused_step import TABLE, FusedStep, Projection
 from .objective import Objective, has_own_loss
 from .optimizer import Optimizer, Recipe, State, named_parameters, state_of
 from .protocols import AddsPenalty, ComputesEpochLosses, PreparesEpochs
 from .records import Record
-from .sampler import Batch, Sampler
+from .references import refers_to
+from .sampler import Batch, Sampler, seeded
 from .sharding import Shard
 
 _log = logging.getLogger(__name__)
@@ -37,11 +37,32 @@ class AutogradStep:
 
     def losses(self, batches: Iterable[Batch], rates: Iterator[float]) -> Iterator[Tensor]:
         """Take a step for each batch, and yield its loss."""
-        for loss in self.forward_passes(batches):
-            self.optimizer.zero_grad()
-            loss.backward()
+        if self.optimizer.needs_closure:
+            yield from map(self._step_with_closure, batches, rates)
+            return
+        for loss in map(self.optimizer.backward, self.forward_passes(batches)):
             self.optimizer.step(next(rates))
-            yield loss.detach()
+            yield loss
+
+    def _step_with_closure(self, batch: Batch, lr: float) -> Tensor:
+        """The loss and the named terms that count are those that the optimizer computed last."""
+        if implements(self._model, ComputesEpochLosses):
+            raise ValueError(
+                "This optimizer computes each loss several times, and epoch_losses gives it once. "
+                "Use another optimizer, or give the model a batch_loss."
+            )
+        seed = int(torch.randint(2**31, ()))  # the same dropout each time, so it is one function
+        sums = self._objective.term_sums
+        losses = []
+
+        def closure() -> Tensor:
+            self._objective.term_sums = dict(sums)
+            with seeded(seed, batch.user.device):
+                losses.append(self.optimizer.backward(next(self.forward_passes([batch]))))
+            return losses[-1]
+
+        self.optimizer.step(lr, closure)
+        return losses[-1]
 
     def forward_passes(self, batches: Iterable[Batch]) -> Iterator[Tensor]:
         """The loss of each batch, or of each of the model's own."""
@@ -59,7 +80,7 @@ class AutogradStep:
             if embed_all is None:
                 loss = objective.total(model.batch_loss(batch, graph), "batch_loss")
             else:
-                if fast_path.keeps_propagation(model) and not fast_path.extends_embed(model):
+                if fast_path.keeps_propagation(model) and not fast_path.overrides(model, "embed"):
                     final, first = model.embed(graph, rows=rows, layers=[0])
                 else:
                     final = take(embed_all(), objective.target_rows(batch))

@@ -1,6 +1,8 @@
 """The one training loop."""
 
+import logging
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +13,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, ModuleList
 from torch_geometric.data import HeteroData
 from torch_geometric.typing import EdgeType
+from tqdm import tqdm
 
 from .._storage import StrPath
 from ..config import Config
@@ -21,6 +24,7 @@ from ..datasets.edges import Edges, train_edges
 from ..nn import LightGCN
 from ..ranking.evaluation import best_items, measure_lists
 from ..ranking.models import check_num_nodes, evaluating
+from . import schedule
 from .checkpoint import Checkpoint, data_digest, identity
 from .memory import batch_size, require_memory
 from .models import (
@@ -33,17 +37,17 @@ from .models import (
     with_temperature,
 )
 from .objective import Objective, choose_loss
-from .optimizer import Recipe, State, load_weights, named_parameters, weights_of
-from .progress_bar import ProgressBar, report
+from .optimizer import Recipe, State, load_weights, modules_of, named_parameters, weights_of
 from .protocols import Loss
 from .records import Progress, Record, to_plain
 from .sampler import derived_seed, sampler_for, seeded
-from .schedule import Schedule
 from .sharding import Shard, choose_device
 from .side import Side, SideSetup, Weights, describe, pilot_config
 from .steps import Steps
 from .unused import warn_of_unused
-from .validation import validation_mask
+from .validation import split_edges, validation_mask
+
+_log = logging.getLogger(__name__)
 
 
 class Trainer:
@@ -97,7 +101,7 @@ class Trainer:
         scheduler: Callable[..., Any] | None = None,
     ) -> None:
         given = Config.preset("fast") if config is None else config
-        _check_model(given, model)
+        _check_arguments(given, model, optimizer, scheduler)
         self._device = device = choose_device(given.device)
         self._shard = shard = Shard(given.embedding_dim)
         self._given = {"model": model, "loss": loss, "optimizer": optimizer, "scheduler": scheduler}
@@ -110,7 +114,6 @@ class Trainer:
         self._home = device if given.device or shard.count > 1 else own.device
         self._all, self.config = edges.to(device), with_temperature(given, edges)
         self._recipe = Recipe(self.config, optimizer, scheduler)
-        self._recipe.check()
         negatives = choose_loss(self.config, class_of(model) or model, loss)[1]
         require_memory(self.config, self._all, negatives, shard, device)
         self._mask = validation_mask(self.config, self._all, validation)
@@ -124,12 +127,13 @@ class Trainer:
         if shard.count > 1:
             run = data_digest(self._all), self.config.replace(device=None), negatives
             shard.require_same(repr(run), "data and config", device)
-            if isinstance(loss, Module):
-                shard.broadcast(loss.to(device))
+            if isinstance(loss, Module):  # it is not sharded, so all take the first process's
+                for tensor in loss.to(device).state_dict().values():
+                    torch.distributed.broadcast(tensor, 0)
         self._begin()
         self._start = weights_of(self._instance, loss, copy=True)
         validates = bool(given.validation) or self._mask_is_given
-        warn_of_unused(self._recipe._replace(config=given), self._model, loss, validates)
+        warn_of_unused(given, self._model, loss, validates, scheduler is not None)
 
     @property
     def model(self) -> Module:
@@ -162,7 +166,7 @@ class Trainer:
     def train_epoch(self) -> float:
         """Train for one epoch, and return its mean loss."""
         with self._on_device():
-            return self._epoch(lambda _: None)["loss"]
+            return self._epoch(shown=False)["loss"]
 
     def fit(
         self,
@@ -170,7 +174,7 @@ class Trainer:
         *,
         callback: Callable[[Record], object] | None = None,
         progress: bool = True,
-        after_validation: Callable[[Edges, Edges], Record] | None = None,
+        after_validation: Callable[..., Record] | None = None,
     ) -> list[Record]:
         """Train to the end, validating, stopping early and refitting as ``config`` says.
 
@@ -188,23 +192,19 @@ class Trainer:
             the loss, and any validation metrics, such as ``val_ndcg@20``.
         """
         store = None if checkpoint is None else self._resume(Path(checkpoint))
-        if self._interrupted and store is not None:
-            raise RuntimeError("This Trainer was stopped inside its first epoch. Make a new one.")
         shown = progress and self._shard.rank == 0
         self._choose_side_weights(shown)
         self._finish_phase(store, callback, shown)
         if self._best:
             self._load(self._best)
-            if after_validation is not None and self._mask is not None and self._held is not None:
+            if after_validation is not None:
                 with self._on_device():
-                    train = self._all.narrow(~self._mask)
-                    self._progress.chosen = after_validation(train, self._held)
-                    del train
-        if self._best and self.config.refit:
-            self._progress = replace(self._progress, phase="refit", epoch=0, stopped=False)
-            self._best = {}
-            self._begin(keep_weights=bool(self.config.refit_epochs))
-            self._finish_phase(store, callback, shown)
+                    self._progress.chosen = after_validation(*split_edges(self._all, self._mask))
+            if self.config.refit:
+                self._progress = replace(self._progress, phase="refit", epoch=0, stopped=False)
+                self._best = {}
+                self._begin(keep_weights=bool(self.config.refit_epochs))
+                self._finish_phase(store, callback, shown)
         self.model.eval()
         return list(self._progress.history)
 
@@ -225,7 +225,7 @@ class Trainer:
                 pilot.train_epoch()
             with pilot._on_device():
                 found = pilot._measure(per_user=True)["per_user"][self.config.metric]
-            report(f"side {describe(weights)}: {self._schedule.metric} {found.mean():.4f}", shown)
+            _report(f"side {describe(weights)}: val_{self.config.metric} {found.mean():.4f}", shown)
             return found
 
         self._progress.side_weights = self._side.choose_weights(score)
@@ -241,7 +241,8 @@ class Trainer:
         elif is_refit:
             load_weights(model, loss, self._start)
         vars(self).pop("_model", None)
-        self._whole, self._schedule, side = None, Schedule(config), self._side.data
+        self._whole = None
+        side = self._side.data
         mask, self._held, num_nodes = None if is_refit else self._mask, None, self._all.num_nodes
         if mask is not None:
             self._held = self._all.narrow(mask)
@@ -264,52 +265,55 @@ class Trainer:
         sampler = sampler_for(graph, times, size, config.sample_by, negatives, config.seed)
         offsets = side.offsets(self._all)
         objective = Objective(function, loss is not None, config.l2, sampler, offsets)
-        recipe = self._recipe._replace(config=config)
         with self._on_device(), seeded(derived_seed(config.seed, 2), self._device):
-            self._steps = Steps(model, graph, make_graph, sampler, objective, recipe, self._shard)
+            self._steps = Steps(
+                model, graph, make_graph, sampler, objective, self._recipe, self._shard
+            )
 
     def _finish_phase(
         self, store: Checkpoint | None, callback: Callable[[Record], object] | None, shown: bool
     ) -> None:
-        progress, schedule = self._progress, self._schedule
-        is_fixed = self._held is None or self.config.patience is None
-        with ProgressBar(progress, schedule.last_epoch(progress), is_fixed, shown) as bar:
-            while progress.epoch < schedule.last_epoch(progress):
-                start = time.perf_counter()
-                with self._on_device():
-                    losses = self._epoch(bar.advance)
-                    record = {"phase": progress.phase, "epoch": progress.epoch, **losses}
-                    record |= self._validate()
-                record["seconds"] = time.perf_counter() - start
-                progress.history.append(record)
-                bar.show(record, schedule.metric, schedule.last_epoch(progress))
-                try:
-                    if callback is not None:
-                        callback(record)
-                finally:
-                    record |= {name: to_plain(value) for name, value in record.items()}
-                    if store is not None:
-                        store.save(progress, self._states())
+        config, progress = self.config, self._progress
+        may_stop_early = self._held is not None and config.patience is not None
+        total = "" if may_stop_early else f"/{schedule.last_epoch(config, progress)}"
+        while not schedule.is_over(config, progress):
+            start = time.perf_counter()
+            with self._on_device():
+                losses = self._epoch(shown)
+                record = {"phase": progress.phase, "epoch": progress.epoch, **losses}
+                record |= self._validate()
+            record["seconds"] = time.perf_counter() - start
+            progress.history.append(record)
+            names = ("loss", f"val_{config.metric}")
+            figures = ", ".join(f"{name} {record[name]:.4f}" for name in names if name in record)
+            line = f"{progress.phase} epoch {progress.epoch}{total}: {figures}"
+            _report(f"{line} ({record['seconds']:.1f} s)", shown)
+            try:
+                if callback is not None:
+                    callback(record)
+            finally:
+                record |= {name: to_plain(value) for name, value in record.items()}
+                if store is not None:
+                    store.save(progress, self._states())
 
-    def _epoch(self, advance: Callable[[float], object]) -> dict[str, float]:
+    def _epoch(self, shown: bool) -> dict[str, float]:
         """Train for an epoch. Gives the means of the loss and of its named terms."""
         if self._interrupted:
             raise RuntimeError(
-                "This Trainer was stopped inside an epoch. Resume with fit(checkpoint), "
-                "or make a new one."
+                "This Trainer was stopped inside an epoch. Make a new one, or resume with "
+                "fit(checkpoint) if an earlier epoch was saved there."
             )
         progress, count = self._progress, len(self._steps.sampler)
-        epoch, rates = progress.epoch, self._schedule.rates(progress, count)
-        for module in self._modules():
-            module.train()
+        epoch, rates = progress.epoch, schedule.rates(self.config, progress, count)
+        self._modules().train()
         total, taken = torch.zeros((), dtype=torch.float64, device=self._device), 0
         with seeded(derived_seed(self.config.seed, epoch, 0), self._device), torch.enable_grad():
             losses = self._steps.losses(epoch, rates, progress.history)
             self._whole, self._interrupted = None, True
-            for loss in losses:
-                total, taken = total + loss, taken + 1
-                advance(1 / count)
-        advance(1 - taken / count)
+            # With disable=None, the bar shows only in a terminal.
+            for loss in tqdm(losses, total=count, leave=False, disable=None if shown else True):
+                total += loss
+                taken += 1
         for parameter in named_parameters(self._model, self._loss).values():
             if not torch.nn.parameter.is_lazy(parameter):  # no loss has seen the last step's result
                 total += 0 * parameter.detach().sum()
@@ -325,10 +329,10 @@ class Trainer:
     def _validate(self) -> Record:
         """The metrics of the epoch that has just ended, if they are due. Keeps the best weights."""
         progress = self._progress
-        if self._held is None or not self._schedule.validates(progress):
+        if self._held is None or not schedule.is_validated(self.config, progress):
             return {}
         metrics = {f"val_{name}": value for name, value in self._measure().items()}
-        if (score := metrics[self._schedule.metric]) > progress.best_score:
+        if (score := metrics[f"val_{self.config.metric}"]) > progress.best_score:
             progress.best_epoch, progress.best_score = progress.epoch, score
             self._best = weights_of(self._model, self._loss, copy=True)
         return metrics
@@ -351,16 +355,14 @@ class Trainer:
             held = self._all.narrow(self._mask) if self._mask_is_given else None
             side, weights = self._side.data, describe(self._side.weights)
             self._identity = identity(self._all, held, side, weights, self._start, self._given)
-        store = Checkpoint(folder, self.config, self._identity)
+        store = Checkpoint(folder, self.config, self._identity, self._shard)
         saved = store.load(dict(named_parameters(self._model, self._loss)))
         epochs_done = len(saved[0].history) if saved else 0
         self._shard.require_same(str(epochs_done), "checkpoint folder", self._device)
         if saved:
-            progress, states = saved
-            before = self.config, self._progress.phase, self._progress.side_weights
-            self._progress = progress
-            if before != (store.config, progress.phase, progress.side_weights):
-                self.config, self._shard = store.config, Shard(store.config.embedding_dim)
+            before = self._progress
+            self._progress, states = saved
+            if (before.phase, before.side_weights) != (saved[0].phase, saved[0].side_weights):
                 self._begin()
             self._load(states["model"])
             with self._on_device():
@@ -382,20 +384,27 @@ class Trainer:
         load_weights(self._model, self._loss, weights)
         self._whole = None
 
-    def _modules(self) -> list[Module]:
-        return [part for part in (self._model, self._loss) if isinstance(part, Module)]
+    def _modules(self) -> Module:
+        return ModuleList(module for _, module in modules_of(self._model, self._loss))
 
     @contextmanager
     def _on_device(self) -> Iterator[None]:
-        modules = [module.to(self._device) for module in self._modules()]
+        modules = self._modules().to(self._device)
         try:
             yield
         finally:
-            for module in modules:
-                module.to(self._home)
+            modules.to(self._home)
 
 
-def _check_model(config: Config, model: object) -> None:
+def _report(line: str, shown: bool) -> None:
+    """Show a line of progress, or else log it."""
+    if shown:
+        print(line, file=sys.stderr, flush=True)
+    else:
+        _log.debug(line)
+
+
+def _check_arguments(config: Config, model: object, *factories: object) -> None:
     if not isinstance(config, Config):
         raise TypeError(f"config must be a Config, such as Config.preset('fast'), not {config!r}.")
     if model is None and config.model != "lightgcn":
@@ -407,4 +416,9 @@ def _check_model(config: Config, model: object) -> None:
         raise TypeError(
             "model must be a torch module, its class or a partial of its class, not a "
             f"{type(model).__name__}. A baseline comes from baselines.build(name, ...)."
+        )
+    if not all(map(callable, filter(None, factories))):
+        raise TypeError(
+            "optimizer and scheduler must be classes or functions that make one, such as "
+            "partial(torch.optim.AdamW, weight_decay=0.01): a refit starts with new ones."
         )

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from operator import itemgetter
 from time import monotonic
 from typing import Any
 
@@ -12,21 +13,22 @@ from torch_geometric.data import HeteroData
 
 from ..config import Config, adjust
 from ..datasets.edges import Edges, train_edges
+from ..presets import Settings
 from .models import Maker, accepted_settings, class_of, with_temperature
 from .objective import has_own_loss
 from .protocols import Loss
 from .records import Record
 from .trainer import Trainer
 
-# (low, high, whether the scale is logarithmic)
+# Each setting's bounds. Between two floats above 0, the scale is logarithmic.
 _SPACES = {
-    "bpr": {"lr": (3e-4, 5e-2, True), "l2": (1e-6, 1e-1, True), "num_layers": (1, 4, False)},
+    "bpr": {"lr": (3e-4, 5e-2), "l2": (1e-6, 1e-1), "num_layers": (1, 4)},
     "softmax": {
-        "lr": (2e-3, 5e-2, True),
-        "l2": (1e-4, 3e-1, True),
-        "num_layers": (1, 4, False),
-        "temperature": (0.05, 0.5, True),
-        "negative_power": (0.0, 1.2, False),
+        "lr": (2e-3, 5e-2),
+        "l2": (1e-4, 3e-1),
+        "num_layers": (1, 4),
+        "temperature": (0.05, 0.5),
+        "negative_power": (0.0, 1.2),
     },
 }
 
@@ -74,46 +76,38 @@ def tune(
         direction="maximize",
         sampler=optuna.samplers.TPESampler(n_startup_trials=4, seed=config.seed),
     )
-    settings = {name: getattr(config, name) for name in space}
     trials: list[Record] = []
-    trial = None
-    while True:
-        parts: Any = copy.deepcopy({"model": model, "loss": loss})
-        trainer = Trainer(data, adjust(config, **settings), **parts, **options)
-        best = _best_epoch(trainer, metric, deadline)
-        if trial is not None:
-            study.tell(trial, best[metric] if best else 0.0)
-        if best:
-            trials.append({"settings": settings, "epoch": best["epoch"], metric: best[metric]})
+
+    def score(settings: Settings) -> float:
+        def keep_to_budget(_: Record) -> None:
+            if monotonic() >= deadline:
+                trainer.stop()
+
+        own_model, own_loss = copy.deepcopy((model, loss))
+        trainer = Trainer(data, adjust(config, **settings), own_model, loss=own_loss, **options)
+        with suppress(FloatingPointError):
+            trainer.fit(callback=keep_to_budget, progress=False)
+        run = trainer._progress
+        if run.best_epoch:
+            trials.append({"settings": settings, "epoch": run.best_epoch, metric: run.best_score})
             if callback is not None:
                 callback(trials[-1])
-        if monotonic() >= deadline:
-            break
+        return max(0.0, run.best_score)
+
+    score({name: getattr(config, name) for name in space})
+    while monotonic() < deadline:
         trial = study.ask()
         settings = {name: _suggest(trial, name, *bounds) for name, bounds in space.items()}
         depth = settings.get("num_layers", config.num_layers)
         if isinstance(config.alpha, tuple) and depth != config.num_layers:
             settings["alpha"] = None  # the given weights are for the given depth
+        study.tell(trial, score(settings))
     if not trials:
         raise ValueError("No trial was validated: give more time, or data with more items a user.")
-    return sorted(trials, key=lambda record: -record[metric])
+    return sorted(trials, key=itemgetter(metric), reverse=True)
 
 
-def _suggest(trial: Any, name: str, low: float, high: float, log: bool) -> float:
+def _suggest(trial: Any, name: str, low: float, high: float) -> Any:
     if isinstance(low, int):
         return trial.suggest_int(name, low, high)
-    return float(f"{trial.suggest_float(name, low, high, log=log):.2g}")
-
-
-def _best_epoch(trainer: Trainer, metric: str, deadline: float) -> Record | None:
-    validated = []
-
-    def note(record: Record) -> None:
-        if metric in record:
-            validated.append(record)
-        if monotonic() >= deadline:
-            trainer.stop()
-
-    with suppress(FloatingPointError):
-        trainer.fit(callback=note, progress=False)
-    return max(validated, key=lambda record: record[metric], default=None)
+    return float(f"{trial.suggest_float(name, low, high, log=low > 0):.2g}")
