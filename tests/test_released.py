@@ -24,8 +24,12 @@ MODULES = ("", ".datasets", ".nn", ".training", ".ranking", ".baselines", ".anal
 CHANGED_DEFAULTS = dict.fromkeys(("train --preset", "train --model", "tune --preset"), "None")
 CHANGED_ARGUMENTS = {("tgl_lightgcn:Recommender.update", "epochs=3"): "epochs=None"}
 # Each name or flag that was broken on purpose, and words of its step in docs/upgrading.md.
-BREAKS = {
-    "tgl_lightgcn.training:Config": "`tgl_lightgcn.training.Config`",
+BREAKS = {}
+# Members and arguments that no page of release 0.3 shows. They may change with no step.
+UNDOCUMENTED = {
+    *("context", "hetero_graph", "layer_zero_on", "mix", "origin", "owner_sides"),
+    *("stack_on", "warned_of_asymmetry", "weight_of", "_owns_index", "extra_repr"),
+    "tgl_lightgcn.training:Config",
 }
 # The counts of values that a flag may come to take, beside its own.
 WIDER = {None: ("?", "+", "*"), "?": ("*",), "+": ("*",)}
@@ -94,23 +98,22 @@ def broken_calls(old, new):
     return lost + moved + needed
 
 
+def is_promised(key):
+    """A member is not, if its class is not."""
+    return {key, *key.rsplit(".", 1)}.isdisjoint({*BREAKS, *UNDOCUMENTED})
+
+
 @pytest.fixture(params=RELEASES)
 def released(request):
-    """A release's entries, less the ``BREAKS`` and the members of a name that is one."""
     return {
-        kind: {
-            key: old
-            for key, old in entries.items()
-            if key not in BREAKS and key.rpartition(".")[0] not in BREAKS
-        }
+        kind: {key: old for key, old in entries.items() if is_promised(key)}
         for kind, entries in RELEASES[request.param].items()
     }
 
 
-@pytest.mark.parametrize("key", BREAKS)
-def test_a_break_has_its_upgrade_step(key):
-    assert any(key in entries for release in RELEASES.values() for entries in release.values())
-    assert BREAKS[key] in (ROOT / "docs/upgrading.md").read_text("utf-8")
+def test_each_break_has_its_upgrade_step():
+    steps = (ROOT / "docs/upgrading.md").read_text("utf-8")
+    assert [key for key, words in BREAKS.items() if words not in steps] == []
 
 
 def test_names_and_arguments_are_kept(released):
@@ -120,6 +123,7 @@ def test_names_and_arguments_are_kept(released):
         value = attrgetter(name)(import_module(module))
         if isinstance(old, list):
             expected = [CHANGED_ARGUMENTS.get((path, written), written) for written in old]
+            expected = [one for one in expected if one.partition("=")[0] not in UNDOCUMENTED]
             broken[path] = broken_calls(expected, arguments(value))
         elif old:
             broken[path] = sorted(set(old["holds"]) - set(value))

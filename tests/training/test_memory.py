@@ -3,9 +3,11 @@ from itertools import islice
 
 import psutil
 import pytest
+import torch
 from torch_geometric.data import HeteroData
 
-from tests.support import RATES, random_edges
+from tests.support import RATES, close, is_fused, random_edges
+from tests.training.test_trainer import SMALL, table
 from tgl_lightgcn import Config, Trainer
 from tgl_lightgcn.training import Sampler, memory
 
@@ -17,7 +19,7 @@ WIDE = Config(embedding_dim=10_000, device="cpu")  # at least 0.56 GB
     [{"embedding_dim": 2**30}, {"candidates": 2**28}, {"loss": "softmax", "negatives": 2**30}],
 )
 def test_what_cannot_fit_is_refused_at_once(data, settings):
-    with pytest.raises(MemoryError, match=r"needs at least [\d,.]+ GB"):
+    with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GB"):
         Trainer(data, Config(**settings))
 
 
@@ -35,6 +37,26 @@ def test_an_epoch_has_as_many_steps_on_a_graph_of_any_size():
     assert all(
         70 < size[1] / memory.batch_size(Config.preset("fast"), *size) < 142 for size in sizes
     )
+
+
+def test_only_a_sliced_batch_grows_past_the_bound():
+    size = Config.preset("auto"), (400_000, 100_000), 20_000_000
+    assert memory.batch_size(*size) == 1 << 19
+    assert memory.batch_size(*size, is_sliced=True) == 1 << 20
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"candidates": 3}, {"loss": "softmax", "negatives": 32}, {"loss": "softmax"}],
+    ids=str,
+)
+def test_slices_train_as_autograd_on_the_whole_batch(data, monkeypatch, settings):
+    monkeypatch.setattr("tgl_lightgcn.training.fused_step.SLICE", 100)
+    config = Config(batch_size=1100, l2=0.1, **SMALL, **settings)
+    sliced, whole = Trainer(data, config), Trainer(data, config, optimizer=torch.optim.Adam)
+    assert is_fused(sliced) and not is_fused(whole)
+    assert sliced.train_epoch() == pytest.approx(whole.train_epoch(), rel=1e-5)
+    close(table(sliced), table(whole))
 
 
 def test_what_ulimit_leaves_counts(data):

@@ -98,6 +98,7 @@ class Checkpoint:
         for name, value in parameters.items():
             if shapes.get(name) != value.shape:
                 raise self._refusal(f"another shape of {name}")
+        self._warn_of_other_start(content.get("first weights"))
         if self._shard.rank == 0:
             self._write_history(progress)
         return progress, states
@@ -126,15 +127,17 @@ class Checkpoint:
         for path, text in saved.get("parts", {}).items():
             if own["parts"].get(path, text) != text:
                 raise self._refusal(f"{path}={text}")
-        # An unseeded script starts elsewhere each time, and its run must still resume.
-        if (first := saved.get("first weights", own["first weights"])) != own["first weights"]:
+
+    def _warn_of_other_start(self, first: str | None) -> None:
+        """This is no error: an unseeded script starts elsewhere each time, and must resume."""
+        if first not in (None, self._identity["first weights"]):
             warnings.warn(
                 f"The run in {self._path} began from other weights or buffers than those given, as "
                 "happens without a seed. It resumes from its own. To start anew, use another "
                 "folder.",
                 stacklevel=5,
             )
-            own["first weights"] = first
+            self._identity["first weights"] = first
 
     def _refusal(self, difference: str, remedy: str = "Use the same to resume it") -> ValueError:
         return ValueError(

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import cycle
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Parameter
 
@@ -14,6 +15,7 @@ from ..graph.matrix import Matrix
 from ..kernels import BETA1, BETA2, Adam, Csr, Rows
 from ..nn.fast_path import Form
 from .capture import Replay
+from .memory import SLICE
 from .objective import Objective
 from .optimizer import Optimizer, State
 from .sampler import Batch
@@ -154,7 +156,7 @@ class FusedStep:
         rows, place = self._kernels.distinct(rows, len(table))
         a, a_t = self._matrices()
         final = kernels.polynomial(a, table, self._alpha, rows, buffers, self._adam.rounded)
-        first = table.index_select(0, rows)
+        first = torch.index_select(table, 0, rows, out=self._kernels.empty(len(rows), table))
         nodes = self._order[rows] if self._features and isinstance(self._order, Tensor) else rows
         features = [
             (w, x.index_select(0, nodes), p.index_select(0, nodes)) for w, x, p in self._features
@@ -162,28 +164,43 @@ class FusedStep:
         for weight, x, propagated in features:
             first.addmm_(x, weight.detach().T)
             final.addmm_(propagated, weight.detach().T)
-        parts = self._objective.split(shard.join(final).index_select(0, place), batch)
-        with torch.enable_grad():
-            for part in parts:
-                part.requires_grad_()
-            loss = self._objective.ranking_loss(parts, batch)
-            loss.backward()
+        loss, gradient = self._loss_and_gradient(shard.join(final), place, batch)
         if self._weight.grad is not None:
             raise ValueError(
                 "The loss reads the model's table in a way that Trainer could not see beforehand. "
                 "Make the model an attribute of the loss, or give the model a batch_loss method."
             )
-        final.zero_()
-        places = place.split([part[..., 0].numel() for part in parts])
-        for at, part in zip(places, parts, strict=True):
-            if part.grad is not None:
-                gradient = part.grad.flatten(0, -2)[:, shard.columns]
-                self._kernels.add_rows(final, Rows(at, gradient), 1.0)
-
         weights = self._objective.l2_weights(batch).to(table.dtype)
-        decay = first * weights.new_zeros(len(rows)).index_add_(0, place, weights)[:, None]
+        weights = weights.new_zeros(len(rows)).index_add_(0, place, weights)
+        decay = torch.mul(first, weights[:, None], out=final)
         penalty = torch.dot(decay.view(-1), first.view(-1)) / 2
         for weight, x, propagated in features:
-            weight.grad = torch.addmm(final.T @ propagated, decay.T, x)
-        kernels.adam_step(a, a_t, Rows(rows, final), decay, self._alpha, self._adam, buffers)
-        return loss.detach() / shard.count + penalty
+            weight.grad = torch.addmm(gradient.T @ propagated, decay.T, x)
+        kernels.adam_step(a, a_t, Rows(rows, gradient), decay, self._alpha, self._adam, buffers)
+        return loss / shard.count + penalty
+
+    def _loss_and_gradient(
+        self, final: Tensor, place: Tensor, batch: Batch
+    ) -> tuple[Tensor, Tensor]:
+        """The ranking loss of ``final[place]``, and its gradient in this shard's columns.
+
+        A built-in loss is a mean over the positives, so a CPU takes it a slice at a time. The
+        slices stay in the cache, and a batch of any size needs no more memory for its rows.
+        """
+        objective, size = self._objective, len(batch.user)
+        gradient = self._kernels.empty(len(final), self._adam.table).zero_()
+        run = size // len(batch.negative)  # positives that share their negatives
+        runs = size if objective.is_users_own or not final.is_cpu else max(1, SLICE // run)
+        places = objective.split(place[:, None], batch)
+        total = final.new_zeros(())
+        for at in zip(*map(Tensor.split, places, (runs * run, runs * run, runs)), strict=True):
+            parts: Any = [F.embedding(one.squeeze(-1), final).requires_grad_() for one in at]
+            with torch.enable_grad():
+                loss = objective.ranking_loss(parts, batch) * (len(at[0]) / size)
+                loss.backward()
+            total += loss.detach()
+            for one, part in zip(at, parts, strict=True):
+                if part.grad is not None:
+                    own = part.grad.flatten(0, -2)[:, self._shard.columns]
+                    self._kernels.add_rows(gradient, Rows(one.flatten(), own), 1.0)
+        return total, gradient

@@ -18,18 +18,23 @@ from .sharding import Shard
 if sys.platform != "win32":
     import resource
 
+SLICE = 8192  # the positives whose rows the fused step holds at a time on a CPU
 # Where a container states its limit, under versions 2 and 1 of control groups.
 _LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def batch_size(config: Config, num_nodes: tuple[int, int], num_edges: int) -> int:
+def batch_size(
+    config: Config, num_nodes: tuple[int, int], num_edges: int, is_sliced: bool = False
+) -> int:
     """The given size, or a power of two for about ``steps_per_epoch`` steps.
 
     A step propagates over the whole graph whatever its batch, so large graphs want large batches.
-    The upper bound keeps a batch's memory below that of the tables.
+    The upper bound keeps a batch's memory below that of the tables. One that ``is_sliced`` holds
+    only the ids of its rows, so it may be 16 times as large.
     """
     scaled = 2 ** round(math.log2(max(1, num_edges / config.steps_per_epoch)))
-    return config.batch_size or min(max(scaled, 1024), max(1 << 19, sum(num_nodes) // 2))
+    most = max(1 << 19, sum(num_nodes) // 2) * (16 if is_sliced else 1)
+    return config.batch_size or min(max(scaled, 1024), most)
 
 
 def training_bytes(
@@ -39,13 +44,13 @@ def training_bytes(
     processes: int = 1,
     negatives: Negatives | None = None,
 ) -> int:
-    """The least that a fit adds to one process, or to its GPU. A run may take twice as much.
+    """The least that a fit adds to one process, or to its GPU. Most take several times as much.
 
-    Every step holds four tables, the matrix with each user's items, and the batch's rows with
-    their gradients.
+    Every step holds four tables, the matrix with each user's items, and a slice of the batch's
+    rows with their gradients.
     """
     negatives = negatives or named_loss(config)[1]
-    size = min(batch_size(config, num_nodes, num_edges), num_edges)
+    size = min(batch_size(config, num_nodes, num_edges), num_edges, SLICE)
     drawn = max(size, negatives.count) if negatives.shared else size * negatives.count
     rows = 4 * sum(num_nodes) // processes + 2 * (2 * size + drawn)
     return 4 * config.embedding_dim * rows + 12 * num_edges
@@ -62,8 +67,9 @@ def require_memory(
         limit, source = min(_host_limits())
     if needed > limit:
         raise MemoryError(
-            f"Training needs at least {needed / 1e9:,.1f} GB, and {source} {limit / 1e9:,.1f} GB. "
-            "Lower embedding_dim, batch_size or negatives, drop rare users, or use more machines."
+            f"Training needs about {needed / 1e9:,.1f} GB or more, and {source} "
+            f"{limit / 1e9:,.1f} GB. Lower embedding_dim, batch_size or negatives, drop rare "
+            "users, or use more machines."
         )
 
 

@@ -22,6 +22,7 @@ from .._storage import StrPath
 from ..config import Config
 from ..datasets.edges import Edges, train_edges
 from ..nn import LightGCN
+from ..nn.fast_path import fused_form
 from ..ranking.evaluation import best_items, measure_lists
 from ..ranking.models import check_num_nodes, evaluating
 from . import schedule
@@ -36,7 +37,7 @@ from .models import (
     with_filter,
     with_temperature,
 )
-from .objective import Objective, choose_loss
+from .objective import Objective, choose_loss, has_own_loss
 from .optimizer import Recipe, State, load_weights, modules_of, named_parameters, weights_of
 from .protocols import Loss
 from .records import Progress, Record, to_plain
@@ -260,7 +261,9 @@ class Trainer:
             model.precision = config.precision
         self._model: Module = model
         function, negatives = choose_loss(config, model, loss)
-        size = batch_size(config, num_nodes, self._all.pairs.size(1))
+        is_plain = loss is None and self._recipe.is_plain_adam and not has_own_loss(model)
+        is_sliced = is_plain and self._device.type == "cpu" and fused_form(model) is not None
+        size = batch_size(config, num_nodes, self._all.pairs.size(1), is_sliced)
         times = self._all.time if mask is None or self._all.time is None else self._all.time[~mask]
         sampler = sampler_for(graph, times, size, config.sample_by, negatives, config.seed)
         offsets = side.offsets(self._all)
