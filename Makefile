@@ -16,9 +16,7 @@ NEWEST_PYTHON ?= 3.13
 .PHONY: demo test test-sparse test-gpu test-wheel test-versions lint benchmark gpu-check gpu-paper
 
 demo: .venv/installed
-	@mkdir -p runs
-	$(BIN)/tgl-lightgcn train --out runs/demo.safetensors
-	$(BIN)/tgl-lightgcn recommend runs/demo.safetensors --user jazz-fan-001 folk-fan-002 -k 5
+	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
 	$(PYTEST)
