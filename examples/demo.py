@@ -13,7 +13,7 @@ from torch_geometric.utils import to_undirected
 from tgl_lightgcn import Interactions, LightGCN, Recommender
 from tgl_lightgcn.datasets import Synthetic
 
-STEPS = 20
+STEPS = 12
 M_TRIM_THRESHOLD = -1
 M_MMAP_MAX = -4
 
@@ -61,10 +61,10 @@ print("\nThis is PyG without torch.compile. docs/performance.md compares with Py
 
 print("\n2. The recommender: a fit with no settings on a log of made-up listeners\n", flush=True)
 log = Interactions.from_hetero_data(Synthetic(600, 360)[0])
-moods = "Blue Quiet Golden Electric Lonely Wild Distant Velvet Broken Early".split()
-things = "Night Train River Garden Letter Summer City Mirror Harbour Road".split()
+moods = ["Blue", "Quiet", "Golden", "Electric", "Lonely", "Wild", "Distant", "Velvet"]
+things = ["Night", "Train", "River", "Garden", "Letter", "Summer", "City", "Mirror", "Road"]
 names = [f"{mood} {thing}" for mood, thing in product(moods, things)]
-titles = [f"{names[37 * n % 100]} ({item.split('-')[0]})" for n, item in enumerate(log.item_ids)]
+titles = [f"{names[29 * n % 71]} ({item.split('-')[0]})" for n, item in enumerate(log.item_ids)]
 items = pd.DataFrame({"item": log.item_ids, "title": titles})
 recommender = Recommender.fit(log, items=items, progress=False)
 lists = recommender.recommend(["jazz-fan-001", "folk-fan-002"], k=5)

@@ -36,8 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 0
         except KeyboardInterrupt:
-            resume = " With --checkpoint, the same command resumes a run."
-            logger.warning("stopped by Ctrl-C.%s", resume if options.command == "train" else "")
+            logger.warning("stopped by Ctrl-C. With train --checkpoint, a run can be resumed.")
             return 130
         except (ValueError, KeyError, OSError, FloatingPointError, OverflowError) as error:
             logger.error(error.args[0] if isinstance(error, KeyError) else error)
