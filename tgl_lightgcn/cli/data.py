@@ -1,6 +1,6 @@
 """The flags that name input files, and the command that shows how a log is read."""
 
-from argparse import BooleanOptionalAction, Namespace
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,7 @@ from .output import facts_text, show
 from .parser import command, flag, one_of, section, switch, whole
 
 _ROLES = ("user", "item", "rating", "time", "weight", "event")
-_OPTIONS = (
-    "target missing min_rating every_row check_ids count_repeats core format columns encoding "
-    "time_format"
-)
+_OPTIONS = "target missing min_rating count_repeats core format columns encoding time_format"
 # For each argument of Interactions.read, the name of its flag.
 _FLAGS = {role: f"{role}_column" for role in _ROLES} | {name: name for name in _OPTIONS.split()}
 
@@ -25,11 +22,7 @@ READING = section(
     *(flag(f"--{role}-column", "NAME", None) for role in _ROLES),
     flag("--target", "EVENT", "a kind of event to predict; may be repeated", action="append"),
     flag("--missing", "ID", "an id that stands for no id; may be repeated", action="append"),
-    flag("--min-rating", "R", "lower ratings are dislikes (default: half the scale)", type=float),
-    switch("--every-row", "every row is a like, whatever its rating or event", default=None),
-    lambda parser: parser.add_argument(
-        "--check-ids", action=BooleanOptionalAction, help="refuse ids that look damaged (default)"
-    ),
+    flag("--min-rating", "R", "lower ratings are dislikes", type=float),
     switch("--count-repeats", "repeats add weight", default=None),
     flag("--core", "K", "keep users and items with K partners", type=whole(1)),
     flag("--format", None, None, choices=("csv", "parquet", "jsonl", "lists")),
@@ -51,7 +44,7 @@ ITEMS_FILE = flag("--items-file", "FILE", "items with a title, tags or a vector"
 
 @command(*DATA)
 def inspect(options: Namespace) -> None:
-    """Show how a file is read: the columns used and unused, counts and rows left out."""
+    """Show how a file is read: its columns, counts and the rows left out."""
     from ..training.memory import training_bytes  # noqa: PLC0415
 
     log, _ = load(options)
@@ -85,8 +78,17 @@ def load(options: Namespace) -> "tuple[tgl.Interactions, tgl.Interactions | None
 
 
 def describe(options: Namespace, log: "tgl.Interactions") -> dict[str, object]:
-    data = " ".join(map(str, options.file or [options.dataset or "synthetic"]))
-    return {"data": data, **log.facts()}
+    users, items = log.rows.num_nodes
+    events = {kind: len(rows.to_pairs().item) for kind, rows in log.events.items()}
+    return {
+        "data": " ".join(map(str, options.file or [options.dataset or "synthetic"])),
+        "columns": log.columns,
+        "users": users,
+        "items": items,
+        "pairs": len(log),
+        **({"events": events} if events else {}),
+        "left_out": log.left_out,
+    }
 
 
 def read_table(path: Path | None, role: str = "item") -> Any:
@@ -106,19 +108,10 @@ def given_ids(options: Namespace, name: str, role: str, per_user: bool = False) 
     ids, paths = getattr(options, name), getattr(options, f"{name}_file")
     if paths is None:
         return ids
-    import pandas as pd  # noqa: PLC0415
-
-    from ..recsys.logs.read.files import read_ids  # noqa: PLC0415
-    from ..recsys.model.requests import is_per_user, role_column  # noqa: PLC0415
+    from ..recsys.logs.read.files import join_ids  # noqa: PLC0415
 
     refuse_overwriting(paths, options.out)
-    tables = [read_ids(path, role) for path in paths]
-    owned = [per_user and is_per_user(table) for table in tables]
-    if not any(owned):
-        return [*(ids or ()), *(one for table in tables for one in table[role])]
-    if ids or not all(owned):
-        raise ValueError("Give items for each user, or items for all users, but not both.")
-    return pd.concat(x.assign(user=role_column(x, "user"))[["user", role]] for x in tables)
+    return join_ids(ids or [], paths, role, per_user)
 
 
 def refuse_overwriting(inputs: Paths | None, *outputs: Path | None) -> None:

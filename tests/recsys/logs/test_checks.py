@@ -10,6 +10,7 @@ import pytest
 from tests.recsys.logs.support import pairs
 from tgl_lightgcn import Interactions
 from tgl_lightgcn.recsys.logs.ids import Vocabulary
+from tgl_lightgcn.recsys.logs.log_checks import check_continues
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 NULL_MARKERS = [

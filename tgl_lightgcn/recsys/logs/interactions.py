@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from . import splits
-from .filters import select_rows
-from .id_checks import check_zeros
+from . import log_checks, splits
+from .filters import Filters, Table, as_texts, frame_table, roles_for, select_rows
 from .ids import checked_ids
+from .read.columns import Roles
 from .read.paths import Paths, as_list
-from .reading import Reading, Table, frame_table
 from .rows import Rows, compact
-from .values import Mask, warn
+from .values import Mask
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -26,16 +25,15 @@ class Interactions:
     ``len(log)`` is the number of distinct pairs. With kinds of event, it counts the targets.
 
     Attributes:
-        columns: The columns that were used, by their role, such as user, item, time or rating.
-        unused: The other columns.
+        columns: The column that was taken for each of user, item, rating, time, weight and event.
         left_out: The number of rows left out, by reason.
 
     Example:
         >>> import pandas as pd
         >>> frame = pd.DataFrame({"user": list("aabb"), "item": list("xyyz"), "day": [1, 2, 1, 3]})
         >>> log = Interactions.from_frame(frame, time="day")
-        >>> len(log), log.columns
-        (4, {'user': 'user', 'item': 'item', 'time': 'day'})
+        >>> log
+        Interactions(users=2, items=3, pairs=4)
         >>> train, test = log.split("last")
         >>> test.to_frame().values.tolist()
         [['a', 'y'], ['b', 'z']]
@@ -46,9 +44,8 @@ class Interactions:
             raise TypeError("Use Interactions.read(path) or Interactions.from_frame(frame).")
         self.rows = rows  # the targets
         self.events: dict[str, Rows] = {}  # each other kind of event, in the vocabularies of rows
-        self.disliked: Rows | None = None  # the low ratings, in their own vocabularies
+        self.disliked: Rows | None = None  # the rows below min_rating, in their own vocabularies
         self.columns: dict[str, Any] = {}
-        self.unused: list[Any] = []
         self.left_out: dict[str, int] = {}
         self.split_by: str | None = None  # the kind of split that this log is a half of
         self.reading: dict[str, Any] = {}  # the options that read the next log alike, as JSON
@@ -73,15 +70,9 @@ class Interactions:
         event: str | None = None,
         target: Any = None,
         missing: Any = None,
-        every_row: bool = False,
-        check_ids: bool = True,
         first_columns: Mapping[str, str] | None = None,
-        first_findings: Mapping[str, Any] | None = None,
     ) -> "Interactions":
         """Read one file or many as one log. Ids are text, as they stand in it.
-
-        A row is a like unless something in it says otherwise: a low rating, a label of 0, a
-        negative quantity, an event such as a view or a refund, or the mark of a test part.
 
         Args:
             path: A file, a folder, a glob, a zip, or a list of these. A file is CSV with any usual
@@ -89,11 +80,10 @@ class Interactions:
                 and may be compressed.
             user: The users' column. This and the next three are found by their usual names.
             item: The items' column.
-            rating: The column of ratings, or ``""`` for none.
+            rating: The column that ``min_rating`` reads.
             time: The column of times, or ``""`` for none.
             weight: A column of edge weights.
             min_rating: Rows with a lower rating are dislikes: not trained on, and not recommended.
-                By default it is half of the scale's top, which is 5, 10 or 100.
             count_repeats: Whether a repeated pair weighs as the sum of its rows. Otherwise it
                 counts once, with its largest weight.
             core: Keep only users and items with this many partners among those kept.
@@ -101,27 +91,24 @@ class Interactions:
             columns: The names of the columns of a CSV file that has no header.
             encoding: The encoding of a text file.
             time_format: The ``strptime`` format of the time column, where it does not show.
-            event: The column with each row's kind of event, such as view, cart or buy, or ``""``
-                for none.
-            target: The kind to predict, or a list of kinds; by default the purchases. The other
-                rows are evidence: they do not count as seen, and ratings, weights and ``core`` do
-                not apply to them.
-            missing: Ids that stand for no id, besides usual ones such as ``NULL``. Their rows are
-                left out. With ``[]``, only an empty cell is no id.
-            every_row: Count every row as a like, unless ``min_rating`` or ``target`` is given.
-            check_ids: Whether to refuse ids that look rounded, like lists, or like two spellings
-                of one id.
+            event: The column with each row's kind of event, such as view, cart or buy.
+            target: The kind to predict, or a list of kinds. The other rows are evidence: they do
+                not count as seen, and ratings, weights and ``core`` do not apply to them.
+            missing: Ids that stand for no id, such as ``["NULL", "-1"]``. Their rows are left out.
             first_columns: The ``columns`` of an earlier log that this one continues, as
                 ``Recommender.reading`` passes them. They are taken where the file has them, and
                 the log may be empty.
-            first_findings: What was inferred from that log, likewise. It holds for this one too.
         """
-        from .read.files import read_log  # noqa: PLC0415
+        from .read.files import FileOptions, read_log  # noqa: PLC0415
 
-        reading, paths = Reading.of(locals()), as_list(path)
-        table = read_log(paths, reading) or frame_table(pd.DataFrame(), reading)
+        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
+        filters = Filters(min_rating, count_repeats, core, as_texts(target), as_texts(missing))
+        roles = roles_for({**named, "event": event}, filters, first_columns)
+        paths, names = as_list(path), None if columns is None else list(columns)
+        table = read_log(paths, roles, FileOptions(format, names, encoding, time_format))
+        table = table or frame_table(pd.DataFrame(), roles, time_format)
         try:
-            return cls._from_table(table, reading)
+            return cls._from_table(table, roles, filters, columns=names, time_format=time_format)
         except ValueError as error:
             raise ValueError(f"{paths[0]}{' ...' * (len(paths) > 1)}: {error}") from error
 
@@ -142,21 +129,16 @@ class Interactions:
         event: Any = None,
         target: Any = None,
         missing: Any = None,
-        every_row: bool = False,
-        check_ids: bool = True,
         first_columns: Mapping[str, str] | None = None,
-        first_findings: Mapping[str, Any] | None = None,
-        columns: Sequence[str] | None = None,
-        encoding: str = "utf-8",
     ) -> "Interactions":
-        """As :meth:`read`, from a DataFrame. Integer ids stay integers, and others become text.
-
-        ``columns`` and ``encoding`` change nothing. ``Recommender.reading`` may hold them.
-        """
+        """As :meth:`read`, from a DataFrame. Integer ids stay integers, and others become text."""
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"frame must be a pandas DataFrame, not a {type(frame).__name__}.")
-        reading = Reading.of(locals())
-        return cls._from_table(frame_table(frame, reading), reading)
+        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
+        filters = Filters(min_rating, count_repeats, core, as_texts(target), as_texts(missing))
+        roles = roles_for({**named, "event": event}, filters, first_columns)
+        table = frame_table(frame, roles, time_format)
+        return cls._from_table(table, roles, filters, time_format=time_format)
 
     @classmethod
     def from_scipy(
@@ -201,7 +183,7 @@ class Interactions:
             users, items = users.extended(test.rows.users), items.extended(test.rows.items)
             held = test.rows.renumber(users, items).to_pairs().edge_index()
             if test.rows.users is not self.rows.users:
-                self._check_test_part(test)
+                log_checks.check_test_part(self.rows, test.rows)
         pairs = self.rows.to_pairs()
         weight = None if pairs.weight is None else pairs.weight.copy()
         events = {kind: rows.to_pairs().edge_index() for kind, rows in self.events.items()}
@@ -258,9 +240,7 @@ class Interactions:
             log = self._map(lambda rows: rows.with_time_format(time_format))
             log.reading = {**self.reading, "time_format": time_format}
         if by == "time":
-            split = splits.by_time(
-                log.rows, at, fraction, until, keep_repeats, log.reading.get("time_format")
-            )
+            split = splits.by_time(log.rows, at, fraction, until, keep_repeats)
         elif by == "last":
             split = splits.by_last(log.rows, seed, keep_repeats)
         else:
@@ -288,19 +268,11 @@ class Interactions:
         return len(self.rows.to_pairs().item)
 
     def __repr__(self) -> str:
-        facts = (f"{name}={fact}" for name, fact in self.facts().items() if fact or fact == 0)
-        return f"Interactions({', '.join(facts)})"
-
-    def facts(self) -> dict[str, Any]:
-        """The counts, the columns that were used and that were not, and the rows left out."""
         users, items = self.rows.num_nodes
-        facts: dict[str, Any] = {"users": users, "items": items, "pairs": len(self)}
-        if self.events:
-            facts["target"] = self.reading.get("first_findings", {}).get("target", [])
-            facts["events"] = {kind: len(x.to_pairs().item) for kind, x in self.events.items()}
-        columns = {role: str(name) for role, name in self.columns.items()}
-        unused = [str(name) for name in self.unused]
-        return {**facts, "columns": columns, "unused": unused, "left_out": self.left_out}
+        left_out = f", left_out={self.left_out}" if self.left_out else ""
+        counts = {kind: len(rows.to_pairs().item) for kind, rows in self.events.items()}
+        events = f", events={counts}" if counts else ""
+        return f"Interactions(users={users}, items={items}, pairs={len(self)}{events}{left_out})"
 
     def compact(self) -> "Interactions":
         """This log without the ids that none of its rows has, as after a split."""
@@ -321,43 +293,32 @@ class Interactions:
         part.left_out, part.split_by = {}, by
         return part
 
-    def _check_test_part(self, test: "Interactions") -> None:
-        """Check a split that was made elsewhere."""
-        train = self.rows
-        if test.reading.get("check_ids", True):
-            check_zeros(train.users, test.rows.users)
-            check_zeros(train.items, test.rows.items)
-        known = test.rows.renumber(train.users, train.items).to_pairs()
-        if len(test) and not known.item.size:
-            raise ValueError(
-                "No test row has a user and an item of the training log. Spell their ids alike."
-            )
-        if len(known.item) < len(test) / 2:
-            warn(
-                f"{1 - len(known.item) / len(test):.0%} of the test pairs have a user or an item "
-                "that the training log lacks."
-            )
-        if repeats := train.to_pairs().search(known)[1].sum():
-            warn(f"{repeats:,} test pairs are training pairs too, and count as seen.")
-
     @classmethod
-    def _from_table(cls, table: Table, reading: Reading) -> "Interactions":
-        rows, events, disliked, likes = select_rows(table, reading)
+    def _from_table(
+        cls, table: Table, roles: Roles, filters: Filters, **spelling: Any
+    ) -> "Interactions":
+        rows, events, disliked = select_rows(table, filters, roles.may_be_empty)
         log = cls(rows)
-        if not reading.count_repeats:
-            likes.left_out["repeated pair"] = len(rows.user) - len(log)
-        log.events = events
-        log.disliked = disliked
-        log.columns = likes.columns
-        names = dict.fromkeys([*table.names.values(), *table.others])
-        log.unused = [name for name in names if name not in ("", *log.columns.values())]
-        log.left_out = dict(+likes.left_out)
-        log.reading = reading.for_the_next_log(log.columns, likes.findings)
-        if not len(log) and not reading.continues:
-            raise ValueError(
-                f"No interactions are left: {log}. If a rule left out rows that are likes, give "
-                "every_row=True (--every-row)."
-            )
+        if not filters.count_repeats:
+            table.left_out["repeated pair"] = len(rows.user) - len(log)
+        log.events, log.disliked = events, disliked
+        log.columns, log.left_out = table.columns, dict(+table.left_out)
+        if not roles.may_be_empty:
+            log_checks.check_degrees(rows, table.columns)
+        if table.times is None and roles.named["time"] is None:
+            log_checks.check_unused_times(table.header)
+        if not len(log) and not roles.may_be_empty:
+            raise ValueError(f"No interactions are left. Rows left out: {log.left_out or 'none'}.")
+        options = {
+            **{role: str(name) for role, name in roles.named.items() if name is not None},
+            **spelling,
+            "min_rating": None if filters.min_rating is None else float(filters.min_rating),
+            "count_repeats": bool(filters.count_repeats) or None,
+            "target": filters.target,
+            "missing": filters.missing,
+            "first_columns": {role: str(name) for role, name in table.columns.items()},
+        }
+        log.reading = {name: value for name, value in options.items() if value is not None}
         return log
 
     @classmethod

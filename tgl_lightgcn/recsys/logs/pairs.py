@@ -144,12 +144,19 @@ class Pairs:
 
     def merge(self, new: "Pairs") -> "Pairs":
         """Add the pairs of ``new``. A pair in both keeps the larger weight and the later time."""
-        user = np.append(self.users(), new.users())
-        item = np.append(self.item, new.item)
+        position, known = self.search(new)
+
+        def join(old: Array | None, values: Array | None) -> Any:
+            if old is None or values is None:
+                return None
+            out = old.copy()
+            out[position[known]] = np.maximum(old[position[known]], values[known])
+            return np.insert(out, position[~known], values[~known])
+
         weighted = self.weight is not None or new.weight is not None
-        weight = np.append(self.weights(), new.weights()) if weighted else None
-        time = None if self.time is None or new.time is None else np.append(self.time, new.time)
-        return Pairs.from_rows(user, item, (len(self), int(item.max(initial=0)) + 1), weight, time)
+        weight = join(self.weights(), new.weights()) if weighted else None
+        rowptr = self.rowptr + new.where(~known).rowptr
+        return Pairs(rowptr, join(self.item, new.item), weight, join(self.time, new.time))
 
     def _pick(self, rowptr: Array, pairs: Array | slice) -> "Pairs":
         columns = (self.weight, self.time)

@@ -1,6 +1,7 @@
 """Which rows of a log to hold out."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from ..._hold_out import check_fraction, hold_out_random, index_rows, lowest_ran
 from .pairs import Array
 from .rows import Rows
 from .times import parse_moment
-from .values import used_positions
 
 
 def _no_rows(rows: Rows) -> Array:
@@ -34,35 +34,15 @@ def at_random(rows: Rows, fraction: float, seed: int) -> Split:
 
 
 def by_last(rows: Rows, seed: int, keep_repeats: bool) -> Split:
-    """Each user's newest pair or, with ``keep_repeats``, latest row. The seed breaks ties.
-
-    The user's other events stay only if they came earlier.
-    """
-    import torch  # noqa: PLC0415
-
+    """Each user's last pair. The user's other events stay only if they came earlier."""
     time = _every_time(rows)
-    rowptr, pair_of_row = index_rows(rows.user, rows.item, rows.num_nodes)
-    when = np.full(rowptr[-1], -np.inf if keep_repeats else np.inf)
-    (np.maximum if keep_repeats else np.minimum).at(when, pair_of_row, time)
-    degrees = np.diff(np.unique(rowptr))
-    is_latest = when == np.maximum.reduceat(when, degrees.cumsum() - degrees).repeat(degrees)
-    ranks = random_ranks(len(when), torch.Generator().manual_seed(seed))
-    held = lowest_ranked(rowptr, np.where(is_latest, ranks, len(when)), 1)[pair_of_row]
-    if keep_repeats:
-        held &= time == when[pair_of_row]
+    held = hold_out_last(rows.user, rows.item, rows.num_nodes, time, seed, keep_repeats)
     return Split(~held, held, lambda other: _before(other, rows.where(held), 0))
 
 
-def by_time(
-    rows: Rows,
-    at: Any,
-    fraction: float | None,
-    until: Any,
-    keep_repeats: bool,
-    time_format: str | None,
-) -> Split:
+def by_time(rows: Rows, at: Any, fraction: float | None, until: Any, keep_repeats: bool) -> Split:
     """Everything from ``at``, or else the last ``fraction`` of the rows, up to ``until``."""
-    time = _every_time(rows)
+    time, time_format = _every_time(rows), rows.times.format if rows.times else None
     first, last = time.min(initial=np.inf), time.max(initial=-np.inf)
     end = np.inf if until is None else parse_moment(until, time, time_format, "until")
     if fraction is None:
@@ -80,8 +60,7 @@ def by_time(
         )
     test = later
     if not keep_repeats:
-        rowptr, pair_of_row = index_rows(rows.user, rows.item, rows.num_nodes)
-        test = later & ~used_positions(rowptr[-1], [pair_of_row[train]])[pair_of_row]
+        test = later & ~shares_pair(rows.user, rows.item, rows.num_nodes, train)
     return Split(
         train,
         test,
@@ -89,6 +68,38 @@ def by_time(
         lambda other: ((when := _known_times(other)) >= start) & (when < end),
         int(later.sum() - test.sum()),
     )
+
+
+def hold_out_last(
+    user: Array,
+    item: Array,
+    num_nodes: tuple[int, int],
+    time: Array,
+    seed: int,
+    keep_repeats: bool = False,
+) -> Array:
+    """A mask of the rows of each user's newest pair, or with ``keep_repeats`` of the latest row.
+
+    The seed breaks ties.
+    """
+    import torch  # noqa: PLC0415
+
+    rowptr, pair_of_row = index_rows(user, item, num_nodes)
+    when = np.full(rowptr[-1], -np.inf if keep_repeats else np.inf)
+    (np.maximum if keep_repeats else np.minimum).at(when, pair_of_row, time)
+    degrees = np.diff(np.unique(rowptr))
+    is_latest = when == np.maximum.reduceat(when, degrees.cumsum() - degrees).repeat(degrees)
+    ranks = random_ranks(len(when), torch.Generator().manual_seed(seed))
+    held = lowest_ranked(rowptr, np.where(is_latest, ranks, len(when)), 1)[pair_of_row]
+    return held & (time == when[pair_of_row]) if keep_repeats else held
+
+
+def shares_pair(user: Array, item: Array, num_nodes: tuple[int, int], mask: Array) -> Array:
+    """A mask of the rows that have the same user and item as a row in ``mask``."""
+    rowptr, pair_of_row = index_rows(user, item, num_nodes)
+    in_mask = np.zeros(rowptr[-1], bool)
+    in_mask[pair_of_row[mask]] = True
+    return in_mask[pair_of_row]
 
 
 def _before(other: Rows, held: Rows, num_items: int) -> Array:
@@ -109,7 +120,10 @@ def _before(other: Rows, held: Rows, num_items: int) -> Array:
 
 def _known_times(rows: Rows) -> Array:
     """Each row's time, or NaN where it is missing or unclear."""
-    return rows.times.values if rows.times else np.full(len(rows.user), np.nan)
+    with suppress(ValueError):
+        if (time := rows.seconds()) is not None:
+            return time
+    return np.full(len(rows.user), np.nan)
 
 
 def _every_time(rows: Rows) -> Array:

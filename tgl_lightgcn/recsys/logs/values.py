@@ -1,8 +1,7 @@
-"""Cells as people spell them. What could mean two things is refused."""
+"""Numbers as people spell them. What could mean two things is refused."""
 
 import re
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,42 +10,29 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-Codes = NDArray[np.intp]
-
-# What programs write in place of a value. DuckDB uses this pattern too. Letter case counts,
-# because Null and Nan are names.
-NO_VALUE = (
-    r"\\N|NULL|null|None|NaN|nan|NaT|undefined|#?N/A|n/a|--+|0{8}-[-0]+|\[object Object\]"
-    r"|#(?:REF|VALUE|DIV/0|NAME|NUM|NULL)[!?]"
-    r"|[(<\[](?i:null|na|none|nil|blank|empty|unknown|not set)[)>\]]"
-)
-NO_NUMBER = f"{NO_VALUE}|NA|-|"
-YES = re.compile(r"(?i)1|t|true|y|yes|pos|positive|liked?|(thumbs.?)?up")
-NO = re.compile(r"(?i)0|-1|f|false|n|no|neg|negative|disliked?|(thumbs.?)?down")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 
 
 def numbers(column: pd.Series, name: Any) -> Floats:
-    """The column as floats, with NaN for no value. A decimal comma is a point, and "yes" is 1."""
+    """The column as floats, with NaN for an empty cell. A decimal comma is a decimal point."""
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
-    codes, texts = filled_texts(column)
-    commas = texts[texts.str.contains(",")]
+    codes, texts = distinct(column)
+    commas = texts[texts.str.contains(",", regex=False)]
     grouped = commas.map(lambda text: bool(_THOUSANDS.fullmatch(text)))
     if len(commas) and (grouped.all() or (grouped.any() and texts.str.contains(r"\.").any())):
         raise ValueError(
             f"In the column {name!r}, {commas[grouped].iloc[0]!r} may have a decimal comma or a "
             "thousands separator. Save the numbers with a decimal point and no separator."
         )
-    values = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").astype(float)
-    for number, words in enumerate((NO, YES)):
-        values[values.isna() & texts.str.fullmatch(words)] = number
+    values = pd.to_numeric(texts.str.replace(",", ".", regex=False), errors="coerce")
+    wrong = (values.isna() & (texts != "")).to_numpy()
     problem = "is not a number without a unit or a thousands separator. Correct or empty it."
-    refuse(column, spread(values.isna() & (texts != ""), codes, False), name, problem)
-    return spread(values, codes)
+    refuse(column, spread(wrong, codes, False), name, problem)
+    return spread(values.to_numpy(float, na_value=np.nan), codes)
 
 
-def factorize(column: pd.Series) -> tuple[Codes, Any]:
+def factorize(column: pd.Series) -> tuple[NDArray[np.intp], Any]:
     """Each row's code, which is -1 if it is empty, and the distinct values."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.cat.codes.to_numpy(), column.cat.categories
@@ -57,23 +43,13 @@ def factorize(column: pd.Series) -> tuple[Codes, Any]:
         return pd.factorize(column.map(str, na_action="ignore"))
 
 
-def filled_texts(column: pd.Series) -> tuple[Codes, pd.Series]:
-    """Each row's code, and each code's text. That is empty if it is no value, or no row has it."""
+def distinct(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
+    """Each row's code, which is -1 if it is empty, and each code's text."""
     codes, values = factorize(column)
-    texts = pd.Series([str(value).strip() for value in values], dtype=object)
-    used = used_positions(len(texts) + 1, [codes])[:-1]
-    return codes, texts.where(used & ~texts.str.fullmatch(NO_NUMBER), "")
+    return codes, pd.Series([str(value).strip() for value in values], dtype=object)
 
 
-def used_positions(count: int, positions: Sequence[NDArray[Any]]) -> Mask:
-    """A mask of those among ``count`` positions that are in any of the arrays."""
-    used = np.zeros(count, bool)
-    for some in positions:
-        used[some] = True
-    return used
-
-
-def spread(values: Any, codes: Codes, empty: Any = np.nan) -> Any:
+def spread(values: Any, codes: NDArray[np.intp], empty: Any = np.nan) -> Any:
     """A value for each row, from one for each code."""
     return np.append(values, empty)[codes]
 

@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..logs.id_checks import check_zeros
 from ..logs.ids import Vocabulary, encode
 from ..logs.pairs import Array, Pairs
-from ..logs.read.columns import bare_name, candidates, listed
+from ..logs.read.columns import candidates, listed
 from .arrays import check, padded, units
+from .requests import role_column
 
 _TITLES = "title name productname itemname producttitle description"  # the first one found
 _TAGS = "tags tag genres genre categories category keywords brand"  # every one found
 _VECTORS = "vector embedding"
-_BETWEEN_TAGS = r";|,(?!\s*(?i:inc|ltd|llc|corp|co|plc|gmbh)\b(?![-\w]))"  # "Acme, Inc." is one tag
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,55 +83,28 @@ class Catalogue:
             raise ValueError("the catalogue must have a title and tags for each item")
 
 
-def parse_item_table(
-    frame: pd.DataFrame, known: Vocabulary | None = None, reading: dict[str, Any] | None = None
-) -> tuple[Vocabulary, Catalogue]:
-    """The ids and the content in a table of items, for a model with these ids and this reading.
-
-    An item with several rows has the tags of all of them, and the last title and vector.
-    """
+def parse_item_table(frame: pd.DataFrame) -> tuple[Vocabulary, Catalogue]:
+    """The ids and the content in a table of items. If an item has several rows, the last wins."""
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"items must be a pandas DataFrame, not a {type(frame).__name__}.")
-    if frame.index.name is not None and frame.index.name not in frame:
+    if frame.index.name is not None and not candidates(list(frame.columns), "item", None):
         frame = frame.reset_index()
-    rows, items = _key(frame, known or Vocabulary([]), reading or {})
-    frame, rows = frame[rows >= 0], rows[rows >= 0]
-    title_columns, tag_columns = _columns_named(frame, _TITLES)[:1], _columns_named(frame, _TAGS)
-    vectors = _vectors(frame, rows, items)
-    if not (title_columns or tag_columns or vectors.size):
+    rows, items = encode(role_column(frame, "item"))
+    if not len(items):
+        raise ValueError("The table of items has no row with an id.")
+    last = pd.Series(np.arange(len(rows)))[rows >= 0].groupby(rows[rows >= 0]).max()
+    frame = frame.iloc[last.to_numpy()]
+    titles, tags = _columns_named(frame, _TITLES)[:1], _columns_named(frame, _TAGS)
+    vectors = _vectors(frame, items)
+    if not (titles or tags or vectors.size):
         raise ValueError(
             "The table of items needs a column called title, tags or vector, and has "
             f"{listed(list(frame.columns))}."
         )
     blank = Catalogue.blank(len(items))
-    for column in title_columns:
-        for row, cell in zip(rows, column, strict=True):
-            blank.titles[row] = ("" if _is_empty(cell) else str(cell).strip()) or blank.titles[row]
-    tags: list[dict[str, None]] = [{} for _ in blank.tags]  # ordered sets
-    for column in tag_columns:
-        has_bars = any("|" in cell for cell in column if isinstance(cell, str))
-        separator = r"\|" if has_bars or bare_name(column.name) == "brand" else _BETWEEN_TAGS
-        for row, cell in zip(rows, column, strict=True):
-            tags[row].update(dict.fromkeys(_parts(cell, separator)))
-    return items, replace(blank, tags=["|".join(own) for own in tags], vectors=vectors)
-
-
-def _key(
-    frame: pd.DataFrame, known: Vocabulary, reading: dict[str, Any]
-) -> tuple[Array, Vocabulary]:
-    """The encoded ids. Of the columns that could hold them, it is the one with most known ids."""
-    columns = list(frame.columns)
-    names = reading.get("first_columns", {}).get("item"), None, "id"
-    found = dict.fromkeys(x for name in names for x in candidates(columns, "item", name))
-    keys = [encode(frame[name], missing=reading.get("missing")) for name in found]
-    if not (keys := [key for key in keys if len(key[1])]):
-        raise ValueError(
-            f"The table of items needs ids in a column called item or id, and has {listed(columns)}."
-        )
-    rows, items = max(keys, key=lambda key: (known.find(key[1].ids) >= 0).sum())
-    if reading.get("check_ids", True):
-        check_zeros(known, items)
-    return rows, items
+    texts = ["" if _is_empty(cell) else str(cell).strip() for own in titles for cell in own]
+    joined = ["|".join(tag for x in row for tag in _parts(x)) for row in zip(*tags, strict=True)]
+    return items, Catalogue(texts or blank.titles, joined or blank.tags, vectors, blank.placed)
 
 
 def _token_table(bags: list[set[str]]) -> tuple[Pairs, list[str]]:
@@ -146,13 +118,13 @@ def _columns_named(frame: pd.DataFrame, names: str) -> list[pd.Series]:
     return [frame[found] for name in names.split() for found in candidates(columns, "item", name)]
 
 
-def _vectors(frame: pd.DataFrame, rows: Array, items: Vocabulary) -> Array:
+def _vectors(frame: pd.DataFrame, items: Vocabulary) -> Array:
     """The content vectors, from one column of lists or from the columns ``e0``, ``e1``, ..."""
     numbered = [name for name in frame.columns if re.fullmatch(r"e\d+", str(name))]
     whole = _columns_named(frame, _VECTORS)
     cells = whole[0] if whole else frame[numbered].to_numpy()
-    vectors = np.zeros((len(items), 0), np.float32)
-    for row, cell in zip(rows, cells if whole or numbered else (), strict=False):
+    vectors = np.zeros((len(frame), 0), np.float32)
+    for row, cell in enumerate(cells if whole or numbered else ()):
         try:
             vector = np.array(_parts(cell, r"[\s,;|]"), np.float32)
             if vector.size and not vectors.size:
@@ -165,7 +137,7 @@ def _vectors(frame: pd.DataFrame, rows: Array, items: Vocabulary) -> Array:
     return vectors
 
 
-def _parts(cell: Any, separator: str) -> list[str]:
+def _parts(cell: Any, separator: str = r"[|;,]") -> list[str]:
     """The entries of a list, or of a list that was saved as text."""
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, (list, tuple, set)):

@@ -1,9 +1,7 @@
-"""A scratch DuckDB database with the table ``log``, and that table's columns as arrays."""
+"""A scratch DuckDB database, and its columns as NumPy arrays."""
 
-import re
 import tempfile
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,19 +9,9 @@ from typing import Any, NamedTuple
 import duckdb
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
-
-from ..times import CALENDAR, ORDERS
-from ..values import NO_NUMBER
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _HASH = "hash"
-_SAME_IN_DUCKDB = re.compile(r"(?=.*%Y)(?=.*%d)(%[YmdbBaHIMSfpz]|[^\w%]|T|Z|UTC|GMT)*")
-
-
-def literal(text: object) -> str:
-    """``text`` as SQL."""
-    return "NULL" if text is None else "'" + str(text).replace("'", "''") + "'"
 
 
 class Database(NamedTuple):
@@ -32,12 +20,19 @@ class Database(NamedTuple):
     connection: Any
     folder: Path
 
-    def select(self, what: str, table: str = "log") -> list[Any]:
-        return list(self.connection.execute(f"SELECT {what} FROM {table}").fetchnumpy().values())
+    def create_log(self, columns: Iterable[str]) -> None:
+        """A table of text. Its column ``spare`` lets a file add rows that have only defaults."""
+        fields = "".join(f'"{name}" VARCHAR, ' for name in columns)
+        self.connection.execute(f"CREATE TABLE log ({fields} spare BOOLEAN)")
 
-    def change(self, statement: str) -> int:
-        """Run a statement, and give the number of rows that it changed."""
-        return self.connection.execute(statement).fetchone()[0]
+    def set_default(self, column: str, text: str | None) -> None:
+        """Give ``text`` to the rows that are inserted without this column."""
+        value = duckdb.ConstantExpression(text)
+        self.connection.execute(f'ALTER TABLE log ALTER "{column}" SET DEFAULT {value}')
+
+    def select(self, what: str, table: str = "log", *values: Any) -> list[Any]:
+        query = self.connection.execute(f"SELECT {what} FROM {table}", values)
+        return list(query.fetchnumpy().values())
 
     def categories(self, column: str) -> Any:
         """A column of text, without a Python string for each row."""
@@ -50,52 +45,20 @@ class Database(NamedTuple):
         codes = known[:-1].get_indexer(self.select(f"{_HASH}({column})")[0])
         return pd.Categorical.from_codes(codes, pd.Index(texts, dtype=object), validate=False)
 
-    def numbers(self, column: str) -> Any:
-        """A column as floats, or None unless each cell is a number or has no value."""
+    def numbers(self, column: str, rows: Any = None) -> Any:
+        """A column as floats, or None unless each cell is a number or is empty."""
         # In a date such as 010224, the leading zero matters.
         number = f"if({column} >= '00' AND {column} < '0:', NULL, try_cast({column} AS DOUBLE))"
-        return self._floats(number, column)
+        return self.floats(number, column, rows=rows)
 
-    def dates(self, time_format: str | None) -> tuple[Any, str | None]:
-        """The column ``time`` as datetime64 and its order of day and month, if it is regular.
-
-        This saves a Python string for each row. With two readings or none the result is None, and
-        ``parse_times`` settles the matter or names the cause.
-        """
-        found = []
-        for form in filter(
-            _SAME_IN_DUCKDB.fullmatch, [time_format] if time_format else self._forms()
-        ):
-            # One program writes a fraction of a second only where there is one, and Z for +00:00.
-            other = form.replace(".%f", "") if "%f" in form else form.replace("%S", "%S.%f")
-            text = "replace(time, 'Z', '+00')" if "%z" in form else "time"
-            parsed = f"epoch_us(try_strptime({text}, [{literal(form)}, {literal(other)}]))"
-            if (times := self._floats(parsed, "time")) is not None:
-                order = ORDERS[form[1] == "d"] if re.match("%[dm].%[dm]", form) else None
-                found.append((times, order))
-        if len(found) != 1 or (found[0][0] < CALENDAR[0] * 1e6).any():  # such as the year 24
-            return None, None
-        return found[0][0].astype("datetime64[us]"), found[0][1]
-
-    def _forms(self) -> list[str]:
-        """The first time's format and, unless its year leads, that with day and month swapped."""
-        first = self.select("time", "log WHERE regexp_matches(time, '[0-9]') LIMIT 1")[0]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            form = guess_datetime_format("".join(first)[:100]) or ""
-        swapped = re.sub("%[dm]", lambda field: "%m" if field[0] == "%d" else "%d", form)
-        if form.startswith("%Y"):
-            return [] if form.startswith("%d", 3) else [form]
-        return [form, swapped] if "%m" in form else [form]
-
-    def _floats(self, expression: str, column: str) -> Any:
-        """An SQL expression of ``column``, or None if it is NULL for a cell that has a value."""
-        has_value = f"NOT regexp_full_match(trim({column}), {literal(NO_NUMBER)})"
-        field = f"coalesce({expression}, if({has_value}, 'inf', 'NaN')::DOUBLE)"
-        for table in ("(FROM log LIMIT 2048)", "log"):  # a few rows first, as a failed cast is slow
-            if np.isinf(found := self.select(field, table)[0]).any():
-                return None
-        return found
+    def floats(self, expression: str, column: str, *values: Any, rows: Any = None) -> Any:
+        """An SQL expression of ``column``, or None if it is NULL for a filled cell of ``rows``."""
+        field = f"coalesce({expression}, if({column} IS NULL, 'NaN', 'inf')::DOUBLE)"
+        if np.isinf(self.select(field, "(FROM log LIMIT 2048)", *values)[0]).sum() > 200:
+            return None  # a quick answer, as a failed cast is slow
+        (found,) = self.select(field, "log", *values)
+        found = found if rows is None else found[rows]
+        return None if np.isinf(found).any() else found
 
 
 @contextmanager

@@ -1,164 +1,162 @@
-"""Files as one table: a log, a table of items or of users, or a list of ids."""
+"""Files as one table: a log with a column for each role, a table of items, or a list of ids."""
 
 import re
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from ..ids import cleaned
-from ..reading import ROLES, SAMPLE_ROWS, Reading, Table, sample_of
+from ..filters import Table
+from ..ids import encode
+from ..times import Times
 from ..values import warn
-from .columns import IDS, WrongTable, bare_name, candidates, listed, meaning
-from .database import Database, literal, scratch_database
-from .formats import FORMATS, EmptyFile, Source, errors_of, open_source, open_text
-from .paths import File, Room, StrPath, as_list, find_files
+from .columns import IDS, Roles, WrongTable, bare_name, candidates, listed
+from .database import Database, scratch_database
+from .formats import FORMATS, EmptyFile, FileOptions, Source, errors_of, open_source, open_text
+from .packed_times import pack_times
+from .paths import File, StrPath, as_list, find_files
 
+# The Parquet types that need no detour through text, which would cost time and memory.
+_NUMBERS = r"U?(TINY|SMALL|BIG)?INT(EGER)?|DOUBLE"
+_DIRECT = {"time": f"{_NUMBERS}|DATE|TIMESTAMP.*"} | dict.fromkeys(IDS, f"{_NUMBERS}|FLOAT")
 _HELD_OUT = re.compile(r"(?<![a-z])(test|valid|hold_?out|(val|dev|eval)(?![a-z]))")
-_LIST_THEM = "Give the path of the one that is the log, or a list of those to join."
 
 
 class _Part(NamedTuple):
-    """One file of a log."""
-
     file: File
     source: Source
     chosen: dict[str, str]  # a name that the source lacks is that of a partition folder
 
-    def goes_with(self, wider: "_Part") -> bool:
-        """A log may gain a column. But ratings differ from tags, and views from purchases."""
-        roles, others, said = self._traits()
-        wider_roles, wider_others, wider_said = wider._traits()
-        alike = roles == wider_roles and others <= wider_others and said == wider_said
-        return alike or _series(self.file) == _series(wider.file)
+    def roles(self) -> set[str]:
+        return self.chosen.keys() - {"event"}
 
-    def _traits(self) -> tuple[set[str], set[str], str | None]:
-        """The roles, the other columns, and what the name says if that is "no purchases"."""
-        roles = {role: self.chosen[role] for role in self.chosen.keys() & {*ROLES} - {"event"}}
-        others = {bare_name(name) for name in self.source.columns if name not in roles.values()}
-        said = meaning(self.file.path.name.lower())
-        return {*roles}, others, said if said != "purchase" and "event" not in self.chosen else None
+    def describe(self) -> str:
+        return f"{self.file.name} has {listed(self.source.columns)}"
+
+    def other_columns(self) -> set[str]:
+        used = {bare_name(self.chosen[role]) for role in self.roles()}
+        return {*map(bare_name, self.source.columns)} - used
 
 
-def read_log(paths: list[Path], reading: Reading) -> Table | None:
+def read_log(paths: list[Path], roles: Roles, options: FileOptions) -> Table | None:
     """The rows of every log among ``paths``. None if all are empty and the log may be so."""
-    if reading.format not in (None, *FORMATS):
-        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {reading.format!r}.")
+    if options.format not in (None, *FORMATS):
+        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {options.format!r}.")
     with scratch_database() as db:
-        if not (parts := _logs_among(db, paths, reading)):
+        files = find_files(paths, db.folder, roles.may_be_empty)
+        if not (parts := _logs_among(db, files, roles, options)):
             return None
-        widest = _widest(parts := _of_one_log(parts, reading))
-        with errors_of(widest.file, reading.encoding):
-            sample = sample_of(_as_text(db, widest.source, f"LIMIT {SAMPLE_ROWS}"))
-        parts = [
-            _Part(file, source, reading.choose(source.columns, sample, [*file.partitions()]))
-            for file, source, _ in parts
-        ]
-        names = {key: name for part in parts[::-1] for key, name in part.chosen.items()}
-        types = {key: _common_type(parts, key) for key in names}
-        definitions = ", ".join(f'"{key}" {kind}' for key, kind in types.items())
-        db.connection.execute(f"CREATE TABLE log ({definitions})")
-        left_out = sum((Counter(part.source.skipped) for part in parts), Counter[str]())
-        sizes = []
-        for part in parts:
-            with errors_of(part.file, reading.encoding):
-                sizes.append(_insert(db, part))
-        findings = {"format": "lists"} if reading.format == "lists" else {}
-        cells = {}
-        for key, kind in types.items():
-            column = f'"{key}"'
-            values = None
-            if kind != "VARCHAR":
-                values = db.connection.sql(f"SELECT {column} FROM log").df()[key]
-            elif key in ("rating", "weight") or (key == "time" and not reading.time_format):
-                values = db.numbers(column)
-            if key == "time" and values is None:
-                values, findings["time"] = db.dates(reading.time_format)
-            cells[key] = db.categories(column) if values is None else values
-    others = [x for part in parts for x in part.source.columns if x not in part.chosen.values()]
-    return Table(pd.DataFrame(cells, copy=False), names, others, left_out, sizes, findings)
+        _check_alike(parts)
+        columns = {role: name for part in parts[::-1] for role, name in part.chosen.items()}
+        cells = _cells(db, parts, list(columns), options)
+        times: Times | None = None
+        if "time" in columns:
+            if (values := cells.pop("time")) is None:
+                times = pack_times(db, columns["time"], options.time_format)
+            else:
+                times = Times(columns["time"], pd.Series(values, copy=False), options.time_format)
+    frame = pd.DataFrame(cells, copy=False)
+    repeats = np.logical_and(*(_is_header(frame[role], role, parts) for role in IDS))
+    header = [name for part in parts for name in (*part.source.columns, *part.file.partitions())]
+    skipped = sum((part.source.skipped for part in parts), Counter[str]())
+    return Table(frame, times, columns, header, skipped, repeats, ids_as_text=True)
 
 
-def read_table(path: StrPath, role: str = "item") -> pd.DataFrame:
-    """Every column of a table of items or of users as text, with None where it is empty."""
-    paths, reading = as_list(path), Reading()
-    room = Room(paths)
+def read_table(path: StrPath, role: str = "item", encoding: str = "utf-8") -> pd.DataFrame:
+    """Every column as text, with None where it is empty. The ids' column is renamed ``role``."""
+    roles = Roles({role: None}, (role,))
     with scratch_database() as db:
-        file, *others = find_files(paths, db.folder, room)
+        file, *others = find_files(as_list(path), db.folder)
         if others:
             raise ValueError(f"{path} holds several files. Name the one with the {role}s.")
-        with errors_of(file, reading.encoding):
-            frame = _as_text(db, open_source(db, file, room, reading, role))
-    return frame.dropna(how="all", ignore_index=True)
+        with errors_of(file, encoding):
+            source = open_source(db, file, roles, FileOptions(encoding=encoding))
+            ids = source.columns.index(roles.choose(source.columns)[role])
+            picks = {role if n == ids else f"c{n}": n for n in range(len(source.columns))}
+            db.create_log(picks)
+            source.insert(picks)
+        rows = db.connection.execute("SELECT * EXCLUDE spare FROM log").fetchall()
+    names = [role if n == ids else name for n, name in enumerate(source.columns)]
+    frame = pd.DataFrame(rows, columns=names, dtype=object)
+    positions, vocabulary = encode(frame[role])
+    frame = frame[positions >= 0].reset_index(drop=True)
+    frame[role] = pd.Series(vocabulary.ids[positions[positions >= 0]], dtype=object)
+    return frame
 
 
-def read_ids(path: StrPath, role: str = "item") -> pd.DataFrame:
-    """As :func:`read_table`, but the file may also have just one id on each line.
-
-    The ids' column is named ``role``.
-    """
+def read_ids(path: StrPath, role: str = "item", encoding: str = "utf-8") -> pd.DataFrame:
+    """As :func:`read_table`, but the file may also have just one id on each line."""
     file = File(Path(path).expanduser(), str(path), True)
     if file.path.suffix.lower() not in (".parquet", ".pq", ".zip"):
-        room = Room([file.path])
-        with errors_of(file, "utf-8"), open_text(file.path, "utf-8") as text:
-            content = text.read(room.left + 1)
-            room.take(len(content))
-        lines = [*filter(None, map(cleaned, content.split("\n")))]
+        with errors_of(file, encoding), open_text(file.path, encoding) as text:
+            lines = [line.strip() for line in text if line.strip()]
         # A table's first line has a separator, unless it has one column.
-        if not re.search(r"[,;\t|{\[]", "".join(lines[:1])):
+        if not any(mark in "".join(lines[:1]) for mark in ",;\t|{["):
             ids = [x[1:-1].replace('""', '"') if x[0] == x[-1] == '"' else x for x in lines]
             return pd.DataFrame({role: ids[1:] if candidates(ids[:1], role) else ids}, dtype=object)
-    frame = read_table(path, role)
-    columns = list(frame.columns)
-    if len(found := candidates(columns, role) or candidates(columns, role, "id")) != 1:
-        raise ValueError(
-            f"{path}: Found no single {role} column among {listed(columns)}. Call it {role!r}, or "
-            "put one id on each line."
-        )
-    return frame.rename(columns={found[0]: role}).dropna(subset=role)
+    try:
+        return read_table(path, role, encoding)
+    except WrongTable as error:
+        raise ValueError(f"{error} Or put one id on each line.") from error
 
 
-def _as_text(db: Database, source: Source, limit: str = "") -> pd.DataFrame:
-    fields = ", ".join(f"nullif(trim(({field})::VARCHAR), '')" for _, field in source.fields)
-    rows = db.connection.execute(f"SELECT {fields} FROM {source.table} {limit}").fetchall()
-    return pd.DataFrame(rows, columns=source.columns, dtype=object)
+def join_ids(ids: list[str], paths: list[Path], role: str, per_user: bool) -> Any:
+    """``ids`` and those in the files as a list or, if the files name users too, as a table."""
+    tables = [read_ids(path, role) for path in paths]
+    owners = [Roles({"user": None}, ()).choose(list(table.columns)) for table in tables]
+    if not (per_user and any(owners)):
+        return [*ids, *(one for table in tables for one in table[role])]
+    if ids or not all(owners):
+        raise ValueError("Give items for each user, or items for all users, but not both.")
+    pairs = zip(tables, owners, strict=True)
+    return pd.concat(table.assign(user=table[x["user"]])[["user", role]] for table, x in pairs)
 
 
-def _common_type(parts: list[_Part], key: str) -> str:
-    kinds = {part.source.types.get(part.chosen.get(key, ""), "VARCHAR") for part in parts}
-    return kinds.pop() if len(kinds) == 1 else "VARCHAR"
+def _cells(
+    db: Database, parts: list[_Part], roles: list[str], options: FileOptions
+) -> dict[str, Any]:
+    """Each role's column. Dates in text are None here, and stay in the table ``log``."""
+    direct: dict[str, list[pd.Series]] = {}
+    for role in roles:
+        kind, *more = {part.source.types.get(part.chosen.get(role, ""), "") for part in parts}
+        if not more and re.fullmatch(_DIRECT.get(role, _NUMBERS), kind):
+            direct[role] = []
+    db.create_log(as_text := [role for role in roles if role not in direct])
+    for file, source, chosen in parts:
+        names = source.columns
+        own = {role: names.index(name) for role, name in chosen.items() if name in names}
+        with errors_of(file, options.encoding):
+            for role, pieces in direct.items():
+                pieces.append(source.fetch(own.pop(role)))
+            for role in {*as_text} - own.keys():
+                db.set_default(role, file.partitions().get(chosen.get(role, "")))
+            if as_text:
+                source.insert(own)
+
+    def column(role: str) -> Any:
+        if role in direct:
+            return pd.concat(direct.pop(role), ignore_index=True)
+        if role == "time":
+            return None if options.time_format else db.numbers("time")
+        numbers = db.numbers(role) if role in ("rating", "weight") else None
+        return db.categories(f'"{role}"') if numbers is None else numbers
+
+    return {role: column(role) for role in roles}
 
 
-def _insert(db: Database, part: _Part) -> int:
-    """Add a file's rows to the table ``log``, and give their number."""
-    file, source, chosen = part
-    fields = {name: literal(text) for name, text in file.partitions().items()} | dict(source.fields)
-    picked = ", ".join(f'{fields[name]} AS "{key}"' for key, name in chosen.items())
-    # Where files were concatenated, the header comes again, perhaps after a byte order mark.
-    forms = ("{}", " {}", "{} ", "\ufeff{}", '\ufeff"{}"')
-    is_header = " AND ".join(
-        f'"{role}" IN ({", ".join(literal(form.format(chosen[role])) for form in forms)})'
-        for role in IDS
-    )
-    rows = f"(SELECT {picked} FROM {source.table})"
-    where = "" if source.types else f"WHERE ({is_header}) IS NOT TRUE"
-    return db.change(f"INSERT INTO log BY NAME FROM {rows} {where}")
-
-
-def _logs_among(db: Database, paths: list[Path], reading: Reading) -> list[_Part]:
-    room = Room(paths)
-    files = find_files(paths, db.folder, room, reading.continues)
+def _logs_among(db: Database, files: list[File], roles: Roles, options: FileOptions) -> list[_Part]:
     parts: list[_Part] = []
     others: dict[File, WrongTable] = {}
     for file in files:
         try:
-            with errors_of(file, reading.encoding):
-                source = open_source(db, file, room, reading)
-                chosen = reading.choose(source.columns, {}, [*file.partitions()])
+            with errors_of(file, options.encoding):
+                source = open_source(db, file, roles, options)
+                chosen = roles.choose(source.columns, [*file.partitions()])
             parts.append(_Part(file, source, chosen))
         except EmptyFile:
-            if len(files) == 1 and not reading.continues:
+            if len(files) == 1 and not roles.may_be_empty:
                 raise
         except WrongTable as error:
             if len(files) == 1 or file.requested:
@@ -169,43 +167,43 @@ def _logs_among(db: Database, paths: list[Path], reading: Reading) -> list[_Part
         if _series(file) in series:  # named like the logs, so it is a broken part of the log
             raise reason
     names = ", ".join(file.name for file in others or files)
-    if not parts and (others or not reading.continues):
+    if not parts and (others or not roles.may_be_empty):
         cause = next(iter(others.values()), "All are empty.")
         raise ValueError(f"None of {names} is a log. {cause}")
     if others:
-        warn(f"Skipped, as they are no logs: {names}.")
+        warn(f"Skipped, as they have no user and item columns: {names}.")
     return parts
 
 
-def _of_one_log(parts: list[_Part], reading: Reading) -> list[_Part]:
-    """The parts without any test part. Files that the user did not list must be alike."""
-    if all(part.file.requested for part in parts):
-        return parts
+def _check_alike(parts: list[_Part]) -> None:
+    """Check that the files are one log. A column may be added, but ratings and tags differ."""
+    requested = all(part.file.requested for part in parts)
+    remedy = "Give the path of the one that is the log, or a list of those to join."
     folders = [Path(part.file.name).absolute().parts for part in parts]
     shared = {*folders[0]}.intersection(*folders)
     names = ["/".join(name for name in path if name not in shared) for path in folders]
-    training = [name for name in names if "train" in name.lower()]
-    twins = {name.replace("train", "test") for name in training}
+    twins = {name.replace("train", "test") for name in names if "train" in name}
     held_out = [name for name in names if name in twins or _HELD_OUT.search(name.lower())]
-    if 0 < len(held_out) < len(parts) and not reading.every_row:
-        if {*names} - {*held_out, *training}:
-            raise ValueError(f"{listed(held_out)} may be a test part of the others. {_LIST_THEM}")
-        warn(f"Skipped, as they are not for training: {listed(held_out)}.")
-        parts = [part for part, name in zip(parts, names, strict=True) if name not in held_out]
-    widest = _widest(parts)
+    if 0 < len(held_out) < len(parts) and not requested:
+        warn(f"{listed(held_out)} may be a test part, and is read with the other files. {remedy}")
+    widest = max(parts, key=lambda part: len(part.source.columns))
     for part in parts:
-        if not part.goes_with(widest):
-            both = "; ".join(
-                f"{x.file.name} has {listed(x.source.columns)}" for x in (widest, part)
-            )
-            raise ValueError(f"These tables do not belong together: {both}. {_LIST_THEM}")
-    return parts
-
-
-def _widest(parts: list[_Part]) -> _Part:
-    return max(parts, key=lambda part: (len(part.source.columns), part.file.path.stat().st_size))
+        alike = part.roles() == widest.roles() and part.other_columns() <= widest.other_columns()
+        if not alike and _series(part.file) != _series(widest.file):
+            both = f"{widest.describe()}; {part.describe()}"
+            if not requested:
+                raise ValueError(f"These tables do not belong together: {both}. {remedy}")
+            warn(f"Tables with different columns are read as one: {both}.")
+            return
 
 
 def _series(file: File) -> str:
     """The name without its numbers, so ``part-01-3fa9.csv`` equals ``part-02-77c0.csv``."""
     return re.sub(r"[a-f]*\d[\da-f]*", "0", file.path.name.lower())
+
+
+def _is_header(ids: pd.Series, role: str, parts: list[_Part]) -> Any:
+    """The rows that have their column's name for an id, as where files were concatenated."""
+    forms = ("{}", "\ufeff{}", '\ufeff"{}"')
+    names = {form.format(part.chosen[role]) for part in parts for form in forms}
+    return not pd.api.types.is_numeric_dtype(ids) and ids.isin(names)

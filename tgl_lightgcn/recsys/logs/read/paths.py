@@ -20,25 +20,6 @@ _NOT_DATA = re.compile(
     r"|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
-# Real logs unpack to at most about 50 times their size. Small files may be more regular than that.
-_MOST_RATIO = 200
-_ALWAYS_ALLOWED = 64 * 10**6
-
-
-class Room:
-    """The bytes that the files of one log may still unpack to."""
-
-    def __init__(self, paths: list[Path]) -> None:
-        packed = sum(file.stat().st_size for path in paths for file in on_disk(path))
-        self.left = max(_MOST_RATIO * packed, _ALWAYS_ALLOWED)
-
-    def take(self, size: int) -> None:
-        self.left -= size
-        if self.left < 0:
-            raise ValueError(
-                f"It unpacks to more than {_MOST_RATIO} times its size, which is the limit. If it "
-                "is a true log, unpack it or save it as CSV first."
-            )
 
 
 class File(NamedTuple):
@@ -73,9 +54,7 @@ def on_disk(path: Path) -> list[Path]:
     return list(dict.fromkeys(file for one in kept for file in on_disk(one)))
 
 
-def find_files(
-    paths: list[Path], scratch: Path, room: Room, may_be_empty: bool = False
-) -> list[File]:
+def find_files(paths: list[Path], scratch: Path, may_be_empty: bool = False) -> list[File]:
     """Each file once, in order. Zips are unpacked into ``scratch``."""
     files: dict[Path, File] = {}
     unpacked: dict[Path, Path] = {}
@@ -86,7 +65,7 @@ def find_files(
                 found.append(File(file, str(file), file == path))
                 continue
             if file not in unpacked:
-                unpacked[file] = _unpack(file, scratch, room)
+                unpacked[file] = _unpack(file, scratch)
             root = unpacked[file]
             inner = root / path.relative_to(file) if file in path.parents else root
             entries = list(inner.glob("*"))
@@ -118,15 +97,13 @@ def _is_zip(path: Path) -> bool:
     return path.suffix.lower() == ".zip"
 
 
-def _unpack(path: Path, scratch: Path, room: Room) -> Path:
+def _unpack(path: Path, scratch: Path) -> Path:
     folder = tempfile.mkdtemp(dir=scratch)
     try:
         with zipfile.ZipFile(path) as archive:
-            room.take(sum(member.file_size for member in archive.infolist()))  # none gives more
             archive.extractall(folder)
     except Exception as error:  # each decompressor has an error of its own
         if getattr(error, "errno", None) not in (None, errno.EINVAL):
             raise
-        cause = error if room.left < 0 else f"The zip cannot be unpacked ({error}). Copy it again."
-        raise ValueError(f"{path}: {cause}") from error
+        raise ValueError(f"{path}: The zip cannot be unpacked ({error}). Copy it again.") from error
     return Path(folder)
