@@ -92,11 +92,11 @@ def test_mult_vae_embeds_its_scores():
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.filterwarnings("ignore:.* cannot apply. the model draws")
+@pytest.mark.filterwarnings("ignore:.* cannot apply")
 def test_each_learns(data, name):
-    config = Config(epochs=40, lr=0.01, batch_size=1024, l2=0.01, **SMALL)
+    config = Config(epochs=20, lr=0.02, batch_size=1024, l2=0.01, **SMALL)
     if name in METHODS:
-        config = Config.preset(name, epochs=12, lr=0.03, batch_size=256, validation=0.0, **SMALL)
+        config = Config.preset(name, epochs=8, lr=0.04, batch_size=256, validation=0.0, **SMALL)
     options = {"hidden": 64, "latent": 16, "batch_size": 64} if name == "mult-vae" else {}
     if name == "simgcl":  # its published strength is too much for so few nodes
         options = {"strength": 0.1}

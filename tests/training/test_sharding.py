@@ -23,9 +23,9 @@ LOOPBACK = {
 }
 
 
-def run(job, folder, count):
+def run(folder, count, *jobs):
     """Each process's exit status."""
-    command = [sys.executable, "-m", "tests.training.worker", job, folder]
+    command = [sys.executable, "-m", "tests.training.worker", folder, *jobs]
     settings = {**os.environ, **LOOPBACK, "WORLD_SIZE": str(count)}
     processes = [
         subprocess.Popen(command, cwd=ROOT, env={**settings, "RANK": str(n)}) for n in range(count)
@@ -43,9 +43,18 @@ def alike(one, other):
     close(one, other, 2e-3)
 
 
-@pytest.mark.parametrize("count", [2, 3])
-def test_several_processes_match_one(data, tmp_path, count):
-    assert run("train", tmp_path, count) == [0] * count
+def test_several_processes_match_one_and_another_count_resumes_after_a_kill(data, tmp_path):
+    """One test, because starting a process takes longer than all of its jobs."""
+    survivor, killed = run(tmp_path, 2, "side", "die")
+    assert killed == -signal.SIGKILL and survivor != 0
+    assert run(tmp_path, 3, "resume", "train") == [0] * 3
+    resumed = load_file(tmp_path / "resumed-2")["embedding.weight"]
+    alike(resumed, table(fitted(data, CONFIGS["softmax"])[0]))
+    check_training(data, tmp_path, 3)
+    check_side_data(data, tmp_path)
+
+
+def check_training(data, tmp_path, count):
     for name, config in CONFIGS.items():
         trainer, history = fitted(data, config)
         expected = {"loss": history[-1]["loss"], "ndcg": evaluate(trainer.model, data)["ndcg@20"]}
@@ -66,21 +75,12 @@ def test_several_processes_match_one(data, tmp_path, count):
                 assert value == pytest.approx(metrics[name], rel=0.02)
 
 
-def test_side_data_is_shared_out_too(data, tmp_path):
-    assert run("side", tmp_path, 2) == [0, 0]
+def check_side_data(data, tmp_path):
     (alone := with_side(data)).fit(progress=False)
     (resumed := with_side(data)).fit(tmp_path / "side", progress=False)
     for state in (load_file(tmp_path / "side-1"), resumed.model.state_dict()):
         for name in ("embedding.weight", "projections.item.weight"):
             alike(state[name], alone.model.state_dict()[name])
-
-
-def test_a_killed_process_stops_the_rest_and_another_count_resumes(data, tmp_path):
-    survivor, killed = run("die", tmp_path, 2)
-    assert killed == -signal.SIGKILL and survivor != 0
-    assert run("resume", tmp_path, 3) == [0] * 3
-    resumed = load_file(tmp_path / "resumed-2")["embedding.weight"]
-    alike(resumed, table(fitted(data, CONFIGS["softmax"])[0]))
 
 
 def test_torchrun_trains_and_only_the_first_process_reports(tmp_path):

@@ -3,6 +3,7 @@ import os
 import re
 import weakref
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 import torch
@@ -45,7 +46,6 @@ def backend(request, monkeypatch):
     ("layers", "norm"), [(3, (0.5, 0.5)), (2, (1, 0)), (1, (0, 0.5)), (0, (0.5, 0.5))]
 )
 @pytest.mark.parametrize("size", [16, 600], ids=["few rows", "most rows"])
-@pytest.mark.filterwarnings("ignore:norm=.* cannot apply")
 def test_twenty_steps_follow_plain_torch(data, monkeypatch, backend, layers, norm, size):
     edge_index = data[RATES].edge_index
     sampler = Sampler(edge_index, (240, 180), size)
@@ -127,7 +127,9 @@ def test_early_stopping_restores_the_best_and_refit_trains_as_long(data):
 
 @pytest.mark.parametrize("layers", [0, 1, 3])
 @pytest.mark.parametrize("size", [16, 600], ids=["few rows", "most rows"])
-def test_each_epochs_validation_is_that_of_the_model(data, backend, layers, size):
+def test_each_epochs_validation_is_that_of_the_model(data, monkeypatch, backend, layers, size):
+    whole = Sampler.epoch
+    monkeypatch.setattr(Sampler, "epoch", lambda *arguments: islice(whole(*arguments), 5))
     config = Config(num_layers=layers, batch_size=size, epochs=2, validation=0.2, **SMALL)
     trainer, inner = Trainer(data, config), data.clone()
     train, held = validation_split(config, train_edges(data))

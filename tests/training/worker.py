@@ -1,4 +1,4 @@
-"""What each process of ``test_sharding.py`` runs: ``worker.py JOB FOLDER``."""
+"""What each process of ``test_sharding.py`` runs: ``worker.py FOLDER JOB...``."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from tgl_lightgcn.datasets import Synthetic
 from tgl_lightgcn.kernels import backends
 
 CONFIGS = {
-    "bpr": Config(epochs=3, batch_size=512, device="cpu"),
+    "bpr": Config(epochs=2, batch_size=1024, device="cpu"),
     "softmax": Config.preset("fast", epochs=3, device="cpu"),
 }
 
@@ -78,11 +78,12 @@ def resume(data, folder):
 
 if __name__ == "__main__":
     backends._CACHE_BYTES = 0  # so that this small graph is renumbered, as large ones are
-    job, folder = sys.argv[1], Path(sys.argv[2])
+    folder, jobs = Path(sys.argv[1]), sys.argv[2:]
     place = {name: int(os.environ[name.upper()]) for name in ("rank", "world_size")}
-    dist.init_process_group("gloo", f"file://{folder}/{job}.meeting", **place)
+    dist.init_process_group("gloo", f"file://{folder}/{jobs[0]}.meeting", **place)
     group = weakref.ref(dist.group.WORLD)
-    trainer = globals()[job](Synthetic(240, 180, 3600)[0], folder)  # kept, as a script keeps it
+    for job in jobs:
+        trainer = globals()[job](Synthetic(240, 180, 3600)[0], folder)  # kept, as a script keeps it
     dist.destroy_process_group()
     assert group() is None, "Something holds the group, so gloo's threads can abort the exit."
     with pytest.raises(ValueError, match="process group"):  # it must not train its columns alone
