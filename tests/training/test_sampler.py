@@ -68,3 +68,12 @@ def test_weighted_edges_are_drawn_by_their_summed_weights():
     for wrong, by in ((weight, "user"), (0 * weight, "edge"), (-weight, "edge")):
         with pytest.raises(ValueError, match="edge_weight"):
             Sampler(index, (2, 3), by=by, edge_weight=wrong)
+
+
+def test_draws_from_a_long_list_of_weights_are_the_same(monkeypatch):
+    index = torch.cartesian_prod(torch.arange(30), torch.arange(20)).T
+    drawn = {"by": "edge", "negatives": 8, "shared_by": 8, "power": 0.5}
+    sampler = Sampler(index, (30, 20), 600, edge_weight=torch.rand(600), **drawn)
+    expected = next(sampler.epoch(0))
+    monkeypatch.setattr("tgl_lightgcn.training.sampler._CACHED_SUMS", 0)
+    assert all(map(torch.equal, next(sampler.epoch(0)), expected))

@@ -89,5 +89,5 @@ def test_torchrun_trains_and_only_the_first_process_reports(tmp_path):
     command = "-m tgl_lightgcn train --epochs 1 --json --device cpu --out"
     printed = python(*launcher.split(), *command.split(), tmp_path / "m", **LOOPBACK).stdout
     result = json.loads(printed[printed.index("{") :])  # torch 2.9's gloo greets on standard output
-    assert result["test"]["lightgcn"]["recall@20"] > result["test"]["most popular"]["recall@20"]
+    assert result["test"]["model"]["recall@20"] > result["test"]["most popular"]["recall@20"]
     assert len(Recommender.load(tmp_path / "m").user_ids) == 2000

@@ -18,6 +18,8 @@ from ..graph.checks import check_finite, check_sides, sides
 from ..graph.graph import Graph, device_of
 from ..kernels import backend, index_dtype
 
+_CACHED_SUMS = 1 << 22  # a search in more running sums than these waits for memory
+
 # Sums of floats are taken on the CPU in this file: on a GPU they differ from run to run.
 
 
@@ -250,7 +252,11 @@ def _recency_weights(train: Edges) -> Tensor:
 
 def _draw(summed_weights: Tensor, shape: tuple[int, ...], random: torch.Generator) -> Tensor:
     point = torch.rand(shape, generator=random, device=random.device, dtype=torch.float64)
-    return torch.searchsorted(summed_weights, point * summed_weights[-1])
+    point *= summed_weights[-1]
+    if len(summed_weights) < _CACHED_SUMS or not point.is_cpu:
+        return torch.searchsorted(summed_weights, point)
+    point, order = point.sort()  # searches in order read the same cache lines, for the same result
+    return order.scatter(-1, order, torch.searchsorted(summed_weights, point))
 
 
 @contextmanager
