@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import resource
 import shutil
@@ -88,6 +89,8 @@ def test_a_trainer_stopped_inside_an_epoch_goes_on_only_from_its_checkpoint(
 def test_kill_9_in_the_middle_of_a_save(data, tmp_path):
     python("-c", KILLED_WHILE_SAVING, tmp_path, status=-signal.SIGKILL)
     assert len(list(tmp_path.iterdir())) == 3
+    for path in tmp_path.rglob("*"):  # what a killed writer left is removed once it is a day old
+        os.utime(path, (0, 0))
     new = []
     trainer, _ = fitted(data, CONFIG, checkpoint=tmp_path, callback=new.append)
     assert new[0]["epoch"] == 2 and len(list(tmp_path.iterdir())) == 2
