@@ -65,7 +65,6 @@ def _settings(default_preset: str) -> Flag:
 def train(options: Namespace) -> None:
     """Train a model. With no FILE or --dataset, use synthetic data."""
     from .. import baselines, training  # noqa: PLC0415
-    from ..recsys.fit.defaults import config_for  # noqa: PLC0415
     from ..recsys.model.summary import describe_terms  # noqa: PLC0415
 
     if options.plot:
@@ -89,8 +88,6 @@ def train(options: Namespace) -> None:
             logger.info(facts_text(result))
         if options.hold_out:
             log, test = log.split(**split, seed=config.seed, keep_repeats=options.keep_repeats)
-        if "use_times" not in settings:
-            config = config_for(log, config)
         model = None
         if name != "lightgcn":
             model = baselines.build(name, log.to_hetero_data(), config, **own)

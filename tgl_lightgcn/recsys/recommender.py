@@ -4,7 +4,7 @@ import math
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -16,18 +16,27 @@ import pandas as pd
 from .._counts import check_count
 from .._storage import StrPath
 from ..config import Config, adjust, restore
-from .fit.defaults import config_for, default_preset, splits_rows
-from .fit.devices import DeviceRanker, has_torch, require_torch, usable_device
+from .fit.devices import has_torch, on_device, require_torch
 from .logs.ids import Vocabulary
 from .logs.interactions import Interactions
+from .logs.pairs import Array
 from .model import from_logs, model_file, queries
-from .model.catalogue import Catalogue, parse_item_table
+from .model.catalogue import parse_item_table
 from .model.new_items import add_items
 from .model.queries import Options
-from .model.requests import Ids, allows_unknown, as_id_list, positions, warn_of_unknown
+from .model.requests import (
+    Ids,
+    ItemLists,
+    advice_for,
+    as_id_list,
+    distinct,
+    positions,
+    role_column,
+    warn_of_unknown,
+)
 from .model.rules import mask_without
 from .model.snapshot import Snapshot
-from .model.summary import baseline_warning
+from .model.summary import better_baseline
 
 if TYPE_CHECKING:
     import torch
@@ -50,6 +59,8 @@ class Recommender:
 
     Attributes:
         history: What ``Trainer.fit`` returned. A loaded recommender has none.
+        snapshot: The present model as a value, for this package's own use. A query reads it once,
+            and a change swaps it.
 
     >>> rec = Recommender.from_embeddings([[1.0, 0.0]], [[0.5, 0.0], [0.0, 1.0], [2.0, 0.0]])
     >>> rec.recommend(0, k=2)
@@ -61,7 +72,8 @@ class Recommender:
     def __init__(self, snapshot: Snapshot, device: str | None = None) -> None:
         if not isinstance(snapshot, Snapshot):
             raise TypeError("Use Recommender.fit(log) or Recommender.load(path).")
-        self._ranker = DeviceRanker(snapshot, device)  # a query reads this once; a change swaps it
+        self._device = device
+        self._switch_to(snapshot)
         self._user_model: Any = None
         self.history: list[Record] = []
 
@@ -83,8 +95,8 @@ class Recommender:
 
         Args:
             log: The rows to learn from.
-            config: By default the preset ``"auto"``; or ``"fast"`` with a ``model``, or with a
-                ``checkpoint`` of a run that had it.
+            config: By default the preset ``"auto"``; or ``"fast"`` with a ``model``. Times are not
+                used if ``log`` is a part of a random split, whose other part is not its future.
             model: Any model with ``get_embedding``, built for ``log.to_hetero_data()``, or its
                 class. Unless it is a plain :class:`LightGCN`, only its final embeddings are kept,
                 so :meth:`explain`, :meth:`recommend_for` and :meth:`update` refuse it.
@@ -92,22 +104,27 @@ class Recommender:
             friends: A table of ``user`` and ``friend``, from which the default model learns.
             seconds: A time budget. Training and the item tables are cut short to keep to it.
         """
-        require_torch("Training")
+        config = config or Config.preset("auto" if model is None else "fast")
+        if not isinstance(config, Config):
+            raise TypeError(
+                f"config must be a Config, such as Config.preset('auto'), not {config!r}."
+            )
+        if seconds is not None and not seconds > 0:
+            raise ValueError(f"seconds must be above 0, not {seconds!r}.")
+        device = require_torch("Training", config.device)
         from .fit import fitting, torch_models  # noqa: PLC0415
 
         log = from_logs.as_log(log)
-        if seconds is not None and not 0 < seconds < math.inf:
-            raise ValueError(f"seconds must be above 0, not {seconds!r}.")
-        if config is None:
-            config = config_for(log, Config.preset(default_preset(model is not None, checkpoint)))
-        torch_models.check_servable(config, model)
+        torch_models.check_servable(model)
+        own = adjust(config, device=device, use_times=config.use_times and log.split_by != "random")
+        known = from_logs.untrained(log, friends, keep_rows=fitting.splits_rows(own))
         content = None if items is None else parse_item_table(items)
-        known = from_logs.untrained(log, friends, keep_rows=splits_rows(config, checkpoint))
-        options: Any = {"checkpoint": checkpoint, "callback": callback, "progress": progress}
-        on_device = adjust(config, device=usable_device(config.device))
-        snapshot, records, model = fitting.fit(known, on_device, model, content, seconds, **options)
+        snapshot, records, model = fitting.fit(
+            known, own, model, content, seconds or math.inf, checkpoint, callback, progress
+        )
         recommender = cls(snapshot, config.device)
-        recommender.history, recommender._user_model = records, model
+        recommender.history = records
+        recommender._user_model = model
         return recommender
 
     @classmethod
@@ -132,7 +149,6 @@ class Recommender:
         ``device`` computes the embeddings' part of every score. By default the CPU does, and CUDA,
         where present, takes only the largest requests and any training.
         """
-        device = Config(device=device).device  # type: ignore[arg-type]
 
         def from_version_1(*parts: Any) -> Snapshot:
             require_torch(f"{path}, of format version 1,")
@@ -140,7 +156,8 @@ class Recommender:
 
             return torch_models.from_version_1(*parts)
 
-        return cls(model_file.read(path, from_version_1), device)
+        name = Config(device=device).device  # type: ignore[arg-type]
+        return cls(model_file.read(path, from_version_1), name)
 
     def save(self, path: StrPath) -> None:
         """Write all that serving needs as one safetensors file, whole or not at all."""
@@ -176,10 +193,11 @@ class Recommender:
             exclude_seen: Whether to leave out each user's own targets.
             unknown: ``"error"``; or, for an unknown user with no session, ``"popular"`` for the
                 items with the most users, or ``"trending"`` for those with the most of late. Both
-                also pass over unknown items in a session.
+                also pass over unknown items in a session, and add a column ``fallback``, which
+                marks the rows of such lists.
         """
         options = Options(k, allow, deny, tags, max_per_tag, unknown)
-        return queries.recommend(self._ranker, users, session, exclude_seen, options)
+        return queries.recommend(self.snapshot, users, session, exclude_seen, options)
 
     def recommend_for(
         self,
@@ -200,7 +218,7 @@ class Recommender:
         gives the trending items if none is. The other arguments are those of :meth:`recommend`.
         """
         options = Options(k, allow, deny, tags, max_per_tag, unknown)
-        return queries.recommend_for(self._ranker, items, exclude_seen, options)
+        return queries.recommend_for(self.snapshot, items, exclude_seen, options)
 
     def related_items(
         self,
@@ -219,7 +237,7 @@ class Recommender:
         trending items for an unknown one. The other arguments are those of :meth:`recommend`.
         """
         options = Options(k, allow, deny, tags, max_per_tag, unknown)
-        return queries.items_like(self._ranker, items, False, options)
+        return queries.items_like(self.snapshot, items, False, options)
 
     def similar_items(
         self,
@@ -234,18 +252,18 @@ class Recommender:
     ) -> pd.DataFrame:
         """The other items nearest by cosine. For a "goes with" shelf, use :meth:`related_items`."""
         options = Options(k, allow, deny, tags, max_per_tag, unknown)
-        return queries.items_like(self._ranker, items, True, options)
+        return queries.items_like(self.snapshot, items, True, options)
 
     def similar_users(self, users: Ids, k: int = 10) -> pd.DataFrame:
         """The other users nearest by cosine: ``query``, ``user``, ``score``, ``rank``."""
-        return queries.similar_users(self._ranker, users, k)
+        return queries.similar_users(self.snapshot, users, k)
 
     def score(self, pairs: pd.DataFrame, *, unknown: str = "error") -> pd.DataFrame:
         """A copy of ``pairs``, a table of ``user`` and ``item``, with a column ``score``.
 
         Seen and blocked items are scored too. With ``unknown="ignore"``, an unknown id gives NaN.
         """
-        return queries.score(self._ranker, pairs, unknown)
+        return queries.score(self.snapshot, pairs, unknown)
 
     def explain(self, user: Any, item: Any) -> pd.DataFrame:
         """The parts that sum to the score, largest first: ``item``, ``contribution``, ``term``.
@@ -253,11 +271,11 @@ class Recommender:
         There is one for each of the user's items, whose ``term`` is ``"item"``. In the others,
         ``item`` is None and ``term`` says what it is, such as ``"own embedding"`` or ``"trend"``.
         """
-        return queries.explain(self._ranker, user, item)
+        return queries.explain(self.snapshot, user, item)
 
     def seen(self, users: Ids = None) -> pd.DataFrame:
         """The targets of ``users``, or of all: ``user``, ``item``, and any latest ``time``."""
-        return queries.seen(self._ranker, users)
+        return queries.seen(self.snapshot, users)
 
     def embeddings(self, of: str = "item") -> pd.DataFrame:
         """The final embedding of each ``"item"`` or ``"user"``, by id: ``e0``, ``e1``, ...
@@ -265,8 +283,9 @@ class Recommender:
         Their inner product is LightGCN's score. In a blend, or a model with :attr:`terms` such as
         the default one, that is only one term of the score that :meth:`recommend` ranks by. With
         ``scoring="cosine"`` they have unit length, and one more column holds the popularity.
+        Blocked items are left out, so that an index of these vectors cannot serve them.
         """
-        return queries.embeddings(self._ranker, of)
+        return queries.embeddings(self.snapshot, of)
 
     def evaluate(
         self,
@@ -285,7 +304,8 @@ class Recommender:
         require_torch("Evaluation")
         from .fit.comparison import HeldOut  # noqa: PLC0415
 
-        return HeldOut.of_log(self._ranker, test, exclude_seen, group).evaluate(k, popularity)
+        held = HeldOut.of_log(self.snapshot, test, exclude_seen, group)
+        return held.evaluate(k, popularity=popularity)
 
     def compare(
         self,
@@ -296,11 +316,13 @@ class Recommender:
         exclude_seen: bool = True,
         group: Any = None,
     ) -> pd.DataFrame:
-        """A row of metrics for the ``"model"`` and for each baseline. Warns if one has more NDCG.
+        """A row of metrics for the ``"model"`` and for each baseline.
 
         The baselines are ``"most popular"``; with times, ``"recently popular"``; with
         ``exclude_seen=False``, ``"buy again"``; and, if the model has one, its ``"item table
-        alone"``. The columns are those of :meth:`evaluate`, with coverage and mean popularity.
+        alone"``. The columns are those of :meth:`evaluate`, with coverage, mean popularity
+        and ``noise``: the difference from the model's NDCG that chance can explain. A warning names
+        the best row that leads by more.
 
         Args:
             test: Held-out pairs. Without them, the result is that of the fit's validation, which
@@ -315,13 +337,13 @@ class Recommender:
             require_torch("Evaluation")
             from .fit.comparison import HeldOut  # noqa: PLC0415
 
-            table = HeldOut.of_log(self._ranker, test, exclude_seen, group).compare(k, lists)
+            table = HeldOut.of_log(self.snapshot, test, exclude_seen, group).compare(k, lists)
         elif lists is not None or k != 20 or not exclude_seen:
             raise ValueError("k, lists and exclude_seen need held-out pairs. Give test.")
         elif not (table := self.snapshot.validation or {}):
             raise ValueError("This model was not validated. Give held-out pairs as test.")
-        if message := baseline_warning(table):
-            warnings.warn(message, stacklevel=2)
+        if name := better_baseline(table):
+            warnings.warn(f"{name!r} beats the model's NDCG by more than the noise.", stacklevel=2)
         return pd.DataFrame.from_dict(table, orient="index")
 
     def update(
@@ -351,14 +373,13 @@ class Recommender:
         epochs = None if epochs is None else check_count(epochs, "epochs")
         if refit_after is not None and not 0 <= refit_after <= 1:
             raise ValueError(f"refit_after must be from 0 to 1, or None, not {refit_after!r}.")
-        log, device = from_logs.as_log(log), usable_device(self._ranker.device)
         records: list[Record] = []
         with self._changing() as old:
-            new = from_logs.add_log(old, log, again)
+            new = from_logs.add_log(old, from_logs.as_log(log), again)
             share = from_logs.untrained_share(new)
             is_due = refit_after is not None and share >= refit_after
             if epochs is not None or (is_due and has_torch()):
-                require_torch("An update with epochs")
+                device = require_torch("An update with epochs", self._device)
                 from .fit import fitting  # noqa: PLC0415
 
                 if epochs is not None:
@@ -372,7 +393,8 @@ class Recommender:
                     "where torch is installed, and it will fit the model again.",
                     stacklevel=2,
                 )
-            self.history, self._user_model = records, None
+            self.history = records
+            self._user_model = None
             return self._switch_to(new)
 
     def add_items(self, items: pd.DataFrame) -> "Recommender":
@@ -385,57 +407,60 @@ class Recommender:
             items: A column ``item``, and any of ``title``, ``tags`` (a list, or joined by ``|``)
                 and ``vector`` (from any model of the content, such as a text embedding).
         """
-        content = parse_item_table(items)
         with self._changing() as old:
-            return self._switch_to(add_items(old, *content))
+            return self._switch_to(add_items(old, *parse_item_table(items)))
 
     def block(self, items: Ids) -> "Recommender":
         """Keep ``items`` out of every list, through saves, updates and refits, until unblocked."""
-        ids = Vocabulary(dict.fromkeys(as_id_list(items, "item")))
         with self._changing() as old:
-            warn_of_unknown(int((old.items.find(ids.ids) < 0).sum()), "blocked items", 3)
-            rules = replace(old.rules, blocked=old.rules.blocked.extended(ids))
-            return self._switch_to(replace(old, rules=rules))
+            ids = ItemLists(items, old.users, None).ids
+            warn_of_unknown((old.items.find(ids) < 0).sum(), "blocked items", 3)
+            return self._set_blocked([*self.blocked, *ids])
 
     def unblock(self, items: Ids) -> "Recommender":
         """Take ``items`` off the block list. Those that are not on it are passed over."""
         with self._changing() as old:
             blocked = old.rules.blocked
-            blocked = Vocabulary(blocked.ids[mask_without(blocked, as_id_list(items, "item"))])
-            return self._switch_to(replace(old, rules=replace(old.rules, blocked=blocked)))
+            return self._set_blocked(blocked.ids[mask_without(blocked, as_id_list(items, "item"))])
 
     def forget(
         self, users: Ids = None, items: Ids = None, *, unknown: str = "error"
     ) -> "Recommender":
-        """Remove users and items, with their ids, vectors and rows.
+        """Remove users and items, with their ids, vectors and rows. The block list stays.
 
         What they taught the others' embeddings stays until the next fit. ``unknown="ignore"``
         passes over unknown ids; otherwise one is a ``KeyError``, and nothing is removed.
         """
         if users is None and items is None:
             raise ValueError("Give the users or the items to forget.")
-        advice = "Leave it out, or pass unknown='ignore' (--unknown)."
-        lenient = allows_unknown(unknown, "ignore")
-        users = [] if users is None else as_id_list(users, "user")
-        items = [] if items is None else as_id_list(items, "item")
-        with self._changing() as old:
-            kept = mask_without(old.users, users), mask_without(old.items, items)
-            for role, known, rated, ids, mask in (
-                ("user", old.users, old.rules.users, users, kept[0]),
-                ("item", old.items, old.rules.items, items, kept[1]),
-            ):
-                unrated = [one for one in ids if rated.index(one) < 0]
-                positions(known, unrated, role, None if lenient else advice)
-                if not mask.any():
-                    raise ValueError(f"This would forget every {role}. Delete the model instead.")
-            self._user_model = None
-            rules = old.rules.without(users, items)
-            return self._switch_to(replace(old.subset(*kept), rules=rules))
+        users = as_id_list(() if users is None else users, "user")
+        items = as_id_list(() if items is None else items, "item")
 
-    @property
-    def snapshot(self) -> Snapshot:
-        """The present model as a value, for this package's own use. Its parts may change."""
-        return self._ranker.snapshot
+        def kept(known: Vocabulary, rated: Vocabulary, ids: list[Any], role: str) -> Array:
+            unrated = [one for one in ids if rated.index(one) < 0]
+            positions(known, unrated, role, advice_for(unknown, "ignore"))
+            if not (mask := mask_without(known, ids)).any():
+                raise ValueError(f"This would forget every {role}. Delete the model instead.")
+            return mask
+
+        with self._changing() as old:
+            new = old.subset(
+                kept(old.users, old.rules.users, users, "user"),
+                kept(old.items, old.rules.items, items, "item"),
+            )
+            self._user_model = None
+            return self._switch_to(replace(new, rules=old.rules.without_ratings(users, items)))
+
+    def with_titles(self, table: pd.DataFrame) -> pd.DataFrame:
+        """``table`` with a column ``title`` for its items, if the model has any titles.
+
+        The title of an item that has none is empty.
+        """
+        model = self.snapshot
+        if model.catalogue is None or not any(titles := model.catalogue.titles):
+            return table
+        rows = model.items.find(role_column(table, "item"))
+        return table.assign(title=[titles[row] if row >= 0 else "" for row in rows])
 
     @property
     def user_ids(self) -> list[Any]:
@@ -455,9 +480,9 @@ class Recommender:
     @property
     def titles(self) -> dict[Any, str]:
         """The title of each item that has one."""
-        snapshot = self.snapshot
-        titles = (snapshot.catalogue or Catalogue.blank(0)).titles
-        return {item: t for item, t in zip(snapshot.items.ids.tolist(), titles, strict=False) if t}
+        model = self.snapshot
+        titles = model.catalogue.titles if model.catalogue else []
+        return {item: t for item, t in zip(model.items.ids.tolist(), titles, strict=False) if t}
 
     @property
     def terms(self) -> dict[str, Any]:
@@ -469,7 +494,7 @@ class Recommender:
         """The settings that it was trained with."""
         if (settings := self.snapshot.config) is None:
             raise AttributeError("This recommender was made from embeddings, and has no config.")
-        return restore(settings, device=self._ranker.device)
+        return restore(settings, device=self._device)
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -502,6 +527,10 @@ class Recommender:
         with _WRITE_LOCKS.setdefault(self, threading.Lock()):
             yield self.snapshot
 
+    def _set_blocked(self, ids: Iterable[object]) -> "Recommender":
+        rules = replace(self.snapshot.rules, blocked=distinct(ids))
+        return self._switch_to(replace(self.snapshot, rules=rules))
+
     def _switch_to(self, snapshot: Snapshot) -> "Recommender":
-        self._ranker = DeviceRanker(snapshot, self._ranker.device)
+        self.snapshot = on_device(snapshot, self._device)
         return self

@@ -1,5 +1,6 @@
 """The default fit finds what is planted in a log, and its parts work together."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.recsys.model.support import all_scores, dense_scores, log_of
 from tgl_lightgcn import Config, Interactions, Recommender, Trainer, evaluate
+from tgl_lightgcn.recsys.fit import fitting
 
 BRIEF = Config.preset("auto", embedding_dim=16, epochs=3, device="cpu")
 
@@ -114,16 +116,27 @@ def test_a_resumed_fit_has_the_terms_of_one_never_stopped(tmp_path, epochs_done)
     assert resumed.terms == whole.terms and all_scores(resumed).equals(all_scores(whole))
 
 
-def test_the_default_is_auto_unless_a_checkpoint_or_a_split_says_otherwise(tmp_path):
+@pytest.mark.parametrize("changes", [None, {"seed": 1}, {"epochs": 1, "neighbours": 8}])
+def test_no_setting_makes_a_random_split_use_its_times(changes):
     log = Interactions.from_frame(walks(30, 20, 5))
-    Recommender.fit(log, Config.preset("fast"), checkpoint=tmp_path, progress=False)
-    again = []
-    assert (
-        Recommender.fit(log, checkpoint=tmp_path, callback=again.append).terms == {} and not again
-    )
-    for part, use_times in ((log, True), (log.split("last")[0], True), (log.split()[0], False)):
-        expected = Config.preset("auto", use_times=use_times, temperature=0.18)
-        assert Recommender.fit(part).config == expected
+    config = changes and Config.preset("auto", **changes)
+    for part, kind in ((log.split("last")[0], "last visits"), (log.split()[0], "random rows")):
+        rec = Recommender.fit(part, config, progress=False)
+        own = {"use_times": kind != "random rows", "temperature": 0.18, **(changes or {})}
+        assert rec.terms["validated_on"] == kind and rec.config == Config.preset("auto", **own)
+
+
+def test_a_checkpoint_of_other_settings_is_refused_with_those_that_resume_it(tmp_path, monkeypatch):
+    """The run is made as those were whose ``Trainer`` held out the last visits."""
+    frame, older = walks(30, 20, 5), BRIEF.replace(sample_by="edge", epochs=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "_was_validated_by_trainer", lambda _: True)
+        first = fit(frame, older, checkpoint=tmp_path)
+    with pytest.raises(ValueError, match=r"Config\(") as refusal:
+        fit(frame, None, checkpoint=tmp_path)
+    config = eval(re.search(r"Config\(.*\)", str(refusal.value))[0])
+    resumed = fit(frame, config, checkpoint=tmp_path, callback=lambda _: 1 / 0)
+    assert all_scores(resumed).equals(all_scores(first))
 
 
 @settings(max_examples=15)

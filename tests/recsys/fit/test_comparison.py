@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from tests.recsys.fit.test_auto import BRIEF, fit, walks
 from tests.recsys.model.support import log_of
 from tgl_lightgcn import Config, Interactions, Recommender
 from tgl_lightgcn.cli import main
+from tgl_lightgcn.recsys.fit import choosing
 
 TIMED = ("user", "item", "time")
 # "old" has the most users and "new" the latest. Only "u0" has "mine", three times.
@@ -65,14 +67,39 @@ def test_a_models_own_lists_score_as_it_does(data):
     assert table["coverage@20"].idxmin() == table["mean_popularity@20"].idxmax() == "most popular"
 
 
-def test_a_loss_to_a_baseline_is_said_and_a_win_is_not():
-    seen = log_of((0, 0), (1, 1), (2, 1), (2, 2))
-    rec = Recommender.from_embeddings(np.ones((3, 1)), [[0.0], [1.0], [2.0]], seen)
-    with pytest.warns(UserWarning, match="'most popular' beats the model: ndcg@1 is 1.0000"):
-        rec.compare(log_of((0, 1)), 1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        rec.compare(log_of((0, 2)), 1)
+@pytest.mark.filterwarnings("ignore:.* of the pairs")
+@pytest.mark.parametrize(("losses", "wins"), [(30, 10), (22, 18), (1, 0), (10, 30)])
+def test_a_baseline_is_said_to_be_better_only_beyond_the_noise(losses, wins):
+    """The model ranks item 2 first, and item 1 is the most popular."""
+    rec = Recommender.from_embeddings(
+        np.ones((42, 1)),
+        [[0], [1], [2]],
+        log_of((40, 1), (41, 1), (41, 2), (41, 0), *((u, 0) for u in range(40))),
+    )
+    test = log_of(*((user, 1 + (user >= losses)) for user in range(losses + wins)))
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        table = rec.compare(test, 1)
+    assert table["noise@1"].tolist() == pytest.approx([0, 2 / (losses + wins) ** 0.5])
+    assert ["'most popular' beats" in str(one.message) for one in said] == [True] * (losses == 30)
+
+
+@pytest.mark.filterwarnings("error:.* beats the model")
+def test_a_baseline_that_validation_finds_better_is_chosen(monkeypatch, tmp_path):
+    """The search for weights is made to fail, by giving the item table almost none."""
+    choose = choosing.choose_terms
+
+    def spoiled(*arguments):
+        model = choose(*arguments)
+        return replace(model, terms=[replace(model.terms[0], weights=[1e4]), *model.terms[1:]])
+
+    monkeypatch.setattr(choosing, "choose_terms", spoiled)
+    fit(walks(), BRIEF.replace(epochs=1)).save(tmp_path / "model")
+    rec = Recommender.load(tmp_path / "model")
+    ndcg = rec.compare()["ndcg@20"]
+    assert rec.terms["baseline"] == "item table alone"
+    assert ndcg["model"] == pytest.approx(ndcg["item table alone"], abs=0.01)
+    assert rec.recommend_for([20, 21, 22], 1).item[0] == 23
 
 
 def test_wrong_lists_are_named(rec):
@@ -85,10 +112,9 @@ def test_wrong_lists_are_named(rec):
     assert any("no list for 1 users" in str(warning.message) for warning in seen)
     with pytest.raises(ValueError, match="no pair of a known user"):
         rec.compare(test, lists={"theirs": frame.assign(user="nobody")})
-    with pytest.warns(UserWarning) as seen:
+    with pytest.raises(ValueError, match="may go by 'merit'"):
         rec.compare(test, lists={"theirs": frame.assign(merit=1.0)})
-    assert any("order them by 'merit'" in str(warning.message) for warning in seen)
-    with pytest.warns(UserWarning, match="knows none of the held-out items, such as 'sku'"):
+    with pytest.raises(ValueError, match="knows none of the held-out items, such as 'sku'"):
         rec.evaluate(log_of(("u0", "sku")))
     with pytest.raises(TypeError, match="map names"):
         rec.compare(test, lists=frame)
@@ -106,11 +132,11 @@ def test_the_validation_is_compared_and_saved(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "part", "rows"),
     [
-        ("", "validation", ["lightgcn", "recently popular", "item table alone"]),
-        ("--hold-out last --keep-repeats", "test", ["lightgcn", "buy again"]),
-        ("--set loss=bpr --hold-out random", "test", ["lightgcn"]),
-        ("--model xsimgcl --out m", "validation", ["xsimgcl"]),
-        ("--model mult-vae --hold-out last", "test", ["mult-vae"]),
+        ("", "validation", ["model", "recently popular", "item table alone"]),
+        ("--hold-out last --keep-repeats", "test", ["model", "buy again"]),
+        ("--set loss=bpr --hold-out random", "test", ["model"]),
+        ("--model xsimgcl --out m", "validation", ["model"]),
+        ("--model mult-vae --hold-out last", "test", ["model"]),
     ],
 )
 def test_train_prints_the_comparison(tmp_path, monkeypatch, capsys, flags, part, rows):

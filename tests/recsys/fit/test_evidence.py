@@ -38,7 +38,7 @@ def split_of(frame):
 def test_a_clock_is_validated_on_the_future_and_an_order_on_last_visits():
     split = split_of(fashions())
     assert split.kind == holdout.FUTURE
-    assert split.train.all_rows()[1].max() < split.held.all_rows()[1].min()
+    assert split.train.timed_rows()[1].max() < split.held.timed_rows()[1].min()
     for frame in (walks(), walks().eval("time = 2e9 + 100 * user + time")):  # nobody comes back
         split = split_of(frame)
         assert split.kind == holdout.LAST_VISITS and (split.held.pairs().degrees() == 1).all()
@@ -46,11 +46,29 @@ def test_a_clock_is_validated_on_the_future_and_an_order_on_last_visits():
 
 
 @pytest.mark.parametrize("frame", [walks(), fashions()], ids=["order", "clock"])
-def test_a_gift_to_everyone_is_not_validated_on(frame):
-    gifts = pd.DataFrame({"user": frame.user.unique(), "item": 9999, "time": 200})
+@pytest.mark.parametrize("codes", [1, 20, 10_000], ids=["one gift", "batches", "personal"])
+def test_a_voucher_as_the_last_row_is_not_validated_on(frame, codes):
+    users = frame.user.unique()
+    gifts = pd.DataFrame({"user": users, "item": 990_000 + users % codes, "time": 120})
     plain, gifted = split_of(frame), split_of(pd.concat([frame, gifts]))
     assert gifted.kind == plain.kind
     assert np.array_equal(gifted.held.pairs().item, plain.held.pairs().item)
+
+
+@pytest.mark.parametrize(
+    ("count", "codes", "day"),
+    [(100, 1, 20_000), (100, 1, 400), (600, 1, 101), (600, 600, 101)],
+    ids=["in the future", "after a gap", "a gift", "vouchers"],
+)
+def test_rows_that_nobody_chose_late_do_not_own_the_trends(tmp_path, count, codes, day):
+    users = np.arange(count)
+    late = pd.DataFrame({"user": users, "item": 9999 + users % codes, "time": day})
+    frame = pd.concat([fashions(), late]).eval("time = 1.6e9 + 86400 * time")
+    fit(frame, BRIEF.replace(epochs=1, refit=False)).save(tmp_path / "m")
+    rec = Recommender.load(tmp_path / "m").forget(items=0)
+    assert rec.recommend("new", 5, unknown="trending").item.between(90, 119).all()
+    assert rec.recommend(k=10).item.between(90, 119).mean() > 0.7
+    assert rec.compare().loc["model", "ndcg@20"] > 0.1
 
 
 @pytest.mark.filterwarnings("ignore:Left out", "ignore:.* beats the model")

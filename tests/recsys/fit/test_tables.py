@@ -13,7 +13,7 @@ from tests.recsys.model.support import dense
 from tests.recsys.model.support import pairs_of as history_of
 from tgl_lightgcn.kernels.cpu.item_tables import add_product, largest_of_product, largest_of_rows
 from tgl_lightgcn.recsys.fit import regression, tables
-from tgl_lightgcn.recsys.fit.sparse_rows import Work, arrays_of, to_pairs
+from tgl_lightgcn.recsys.fit.work import Work, arrays_of, to_pairs
 from tgl_lightgcn.recsys.logs.pairs import Pairs
 from tgl_lightgcn.recsys.model.catalogue import Catalogue
 

@@ -1,12 +1,11 @@
 """Snapshots of random values, and their scores by a dense formula."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
 
 from tgl_lightgcn import Config, Interactions
-from tgl_lightgcn.recsys.fit.torch_models import stored_settings
 from tgl_lightgcn.recsys.logs.ids import Vocabulary
 from tgl_lightgcn.recsys.logs.pairs import Pairs
 from tgl_lightgcn.recsys.model.catalogue import Catalogue
@@ -71,6 +70,7 @@ def random_snapshot(users=30, items=40, parts=("table", "bias"), seed=0):
             OwnHistory((0.7,)),
             Friends((2.0,)),
         ]
+    config = Config.preset("fast", embedding_dim=width, epochs=1, validation=0.0)
     return Snapshot(
         Vocabulary(f"user-{n}" for n in range(users)),
         Vocabulary(f"item-{n}" for n in range(items)),
@@ -82,9 +82,7 @@ def random_snapshot(users=30, items=40, parts=("table", "bias"), seed=0):
         tables=tables,
         friends=friends,
         catalogue=replace(Catalogue.blank(items), titles=[f"Title of {n}." for n in range(items)]),
-        config=stored_settings(
-            Config.preset("fast", embedding_dim=width, epochs=1, validation=0.0)
-        ),
+        config={name: value for name, value in asdict(config).items() if name != "device"},
         reading={"count_repeats": False},
     ).checked()
 
@@ -128,7 +126,7 @@ def dense_row(snapshot, vector, rows, user=None, terms=None):
                     share = factor * strength(weight) * rank**-decay / length**term.length_power
                     scores += share * table[item]
         elif isinstance(term, OwnHistory):
-            now = snapshot.history.all_rows()[1].max(initial=0)
+            now = snapshot.history.timed_rows()[1].max(initial=0)
             for half_life, factor in zip(term.half_lives, term.weights, strict=True):
                 counts = np.zeros(count)
                 for event, item, weight, time in rows:

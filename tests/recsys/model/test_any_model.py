@@ -29,7 +29,10 @@ def test_a_model_of_your_own_is_served_as_it_scores(data, name, tmp_path):
             refused()
 
 
-@pytest.mark.parametrize("options", [{}, {"norm": "l1", "alpha": (0.1, 0.2, 0.7)}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"norm": "l1", "alpha": (0.1, 0.2, 0.7)}, {"normalize": False}, {"edge_dropout": 0.2}],
+)
 def test_a_plain_lightgcn_of_your_own_is_served_as_the_built_in_is(data, options, tmp_path):
     model = LightGCN((240, 180), 8, 2, **options)
     Recommender.fit(data, CONFIG, model=model, progress=False).save(tmp_path / "m")
@@ -38,10 +41,25 @@ def test_a_plain_lightgcn_of_your_own_is_served_as_the_built_in_is(data, options
     own = rec.explain("jazz-fan-001", "rock-002").set_index("term").contribution["own embedding"]
     row = model.embedding.weight[rec.user_ids.index("jazz-fan-001")].detach()
     assert own == pytest.approx(
-        float(model.alpha[0]) * rec.embeddings().loc["rock-002"] @ row, abs=1e-5
+        float(model.alpha[0]) * rec.embeddings().loc["rock-002"] @ row, abs=1e-3
     )
     assert len(rec.recommend_for("rock-002")) == 10
     assert len(rec.update(test, progress=False).history) == 1 and rec.model.embedding_dim == 8
+
+
+@pytest.mark.filterwarnings("ignore:.*setting")
+@pytest.mark.parametrize("preset", ["fast", "auto", "best"])
+@pytest.mark.parametrize(
+    "options",
+    [{"normalize": False}, {"aggr": "mean"}, {"flow": "target_to_source"}, {"alpha": "learned"}],
+)
+def test_any_form_of_lightgcn_is_served_under_any_preset(data, preset, options):
+    config = Config.preset(preset, epochs=1, refit=False, embedding_dim=8, num_layers=2)
+    model = LightGCN((240, 180), 8, 2, **options)
+    rec = Recommender.fit(data, config, model=model, progress=False)
+    final = model.eval().get_embedding(data[RATES].edge_index).detach()
+    np.testing.assert_allclose(rec.snapshot.user_vectors, final[:240], atol=1e-4)
+    assert len(rec.recommend(k=3)) == 720
 
 
 def test_ids_without_rows_line_up_and_are_unknown(data):

@@ -84,6 +84,14 @@ def test_version_3_opens_whole():
     assert {"own cart", "own repeats", "friends", "trend"} < {*rec.explain("007", 1).term}
 
 
+def test_a_file_is_written_with_the_keys_of_its_version(tmp_path):
+    stored = STORED.with_stem("recommender-v3")
+    Recommender.load(stored).save(tmp_path / "m")
+    old, new = (_storage.load(path, "recommender", "numpy") for path in (stored, tmp_path / "m"))
+    assert new[1]["history"].pop("gifts") == []
+    assert _storage.digest(new[0]) == _storage.digest(old[0]) and new[1] == old[1]
+
+
 @given(st.integers(0, STORED.stat().st_size - 1), st.integers(0, 255))
 def test_a_cut_or_altered_file_is_refused(tmp_path, place, flipped):
     content = bytearray(STORED.read_bytes())

@@ -90,6 +90,40 @@ def test_new_items_survive_every_change(tmp_path):
         )
 
 
+def test_a_refit_keeps_a_described_item_whose_rows_are_gone():
+    log = log_of(*((user, f"film {user % 3}") for user in range(9)), (9, "rare"), (9, "bare"))
+    items = pd.DataFrame({"item": ["film 0", "rare"], "title": ["Jazz", "More jazz"]})
+    rec = Recommender.fit(log, CONFIG.replace(epochs=1), items=items, progress=False).forget(9)
+    rec.update(log_of((0, "film 1")), refit_after=0, progress=False)
+    assert rec.titles["rare"] == "More jazz" and "bare" not in rec.item_ids
+    assert rec.similar_items("rare", 1).item[0] == "film 0"
+
+
+def test_the_work_for_one_item_does_not_grow_with_the_catalogue(monkeypatch):
+    """All items share a word, and each new one shares a rare word with one used item."""
+    monkeypatch.setattr(new_items, "_HOLDERS", 8)
+    monkeypatch.setattr(new_items, "_COMPARED", 16)
+    sizes, largest, products = [], new_items.largest_in_rows, new_items.inner_products
+    monkeypatch.setattr(
+        new_items,
+        "largest_in_rows",
+        lambda p, *rest: sizes.append(len(p.item)) or largest(p, *rest),
+    )
+    monkeypatch.setattr(
+        new_items, "inner_products", lambda a, b: sizes.append(len(a) * len(b)) or products(a, b)
+    )
+    work = []
+    for count in (100, 1000):
+        vectors = np.random.default_rng(0).normal(size=(2 * count, 64))
+        titles = [f"film f{n % count}" for n in range(2 * count)]
+        items = pd.DataFrame({"item": range(2 * count), "title": titles, "vector": [*vectors]})
+        rec = Recommender.from_embeddings(vectors[:1], vectors[:count]).add_items(items)
+        assert rec.similar_items(range(count, 2 * count), 1).item.tolist() == [*range(count)]
+        work.append(sum(sizes))
+        sizes.clear()
+    assert work[1] < 11 * work[0]
+
+
 def test_its_first_users_place_an_item_for_good(fitted):
     rec = Recommender(fitted).add_items(TITLES)
     rec.update(log_of(*((f"punk-fan-00{n}", "jazz-new") for n in range(9)), ("ada", "debut")))

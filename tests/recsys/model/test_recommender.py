@@ -113,6 +113,7 @@ def test_unknown_ids(rec, data):
         data["item"].ids[counts.argmax()],
         counts.max(),
         1,
+        True,
     ]
     assert mixed.item[1] == rec.recommend(USER, 1).item[0]
 

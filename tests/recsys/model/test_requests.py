@@ -60,3 +60,11 @@ def test_seen_items_can_be_evaluated():
     test = log_of(("user-1", first))
     metrics = REC.evaluate(test, 40, exclude_seen=False, popularity=True)
     assert metrics["recall@40"] == metrics["coverage@40"] == 1
+
+
+def test_titles_are_added_to_any_table_of_items():
+    lists, parts = REC.with_titles(REC.recommend("user-1")), REC.explain("user-1", "item-2")
+    assert lists.title.tolist() == [REC.titles[item] for item in lists.item]
+    assert (REC.with_titles(parts).title == "").tolist() == parts.item.isna().tolist()
+    untitled = Recommender.from_embeddings([[1.0]], [[1.0]])
+    assert "title" not in untitled.with_titles(untitled.recommend())

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -41,7 +43,79 @@ def test_a_block_holds_in_every_list_and_through_every_change(tmp_path):
         assert not any({"i3", "later"} & one for one in every_list(rec, "u0", "i1"))
     assert rec.evaluate(log_of(("u0", "i3")))["recall@20"] == 0
     assert all("i3" in one for one in every_list(rec.unblock("i3"), "u0", "i1"))
-    assert rec.blocked == ["later"] and rec.forget(items="later").blocked == []
+    assert "later" not in rec.embeddings().index and "i3" in rec.embeddings().index
+    rec.forget(items="later").update(log_of(("u1", "later")), refit_after=None)
+    assert not any("later" in one for one in every_list(rec, "u0", "i1"))
+
+
+def test_one_id_in_two_spellings_is_blocked_once(tmp_path):
+    rec = Recommender.from_embeddings([[1.0]], [[1.0], [2.0]]).block([1, "1"]).block(1.0)
+    rec.save(tmp_path / "m")
+    assert len(Recommender.load(tmp_path / "m").unblock(1).recommend()) == 2
+
+
+weights = st.floats(0, allow_infinity=False) | st.sampled_from([0, 1e-60, 5e-324, 1e39, 1.7e308])
+weighted_items = st.dictionaries(st.sampled_from([*TAGS]), weights, min_size=1, max_size=6)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("parts", [(), ("table", "bias"), ("table", "bias", "side")])
+@given(weighted_items, weighted_items, weighted_items, some_items)
+def test_the_rules_hold_for_any_finite_weights(parts, cart, denied, allowed, blocked):
+    def table(own):
+        return pd.DataFrame({"user": "user-1", "item": [*own], "weight": [*own.values()]})
+
+    rec = Recommender(random_snapshot(parts=parts)).block(blocked)
+    free = set(TAGS) - {*cart, *denied, *blocked}
+    options = {"k": 99, "deny": table(denied), "unknown": "trending"}
+    for_user = partial(rec.recommend, "user-1", exclude_seen=False, **options)
+    for found, expected in (
+        (for_user(session=cart), free),
+        (for_user(session=table(cart), allow=table(allowed)), free & {*allowed}),
+        (for_user(session={"user-1": cart}), free),
+        (rec.recommend_for(cart, **options), free),
+    ):
+        assert set(found.item) == expected and np.isfinite(found.score).all()
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e39])
+def test_only_the_ratios_of_a_baskets_weights_order_its_list(scale):
+    found = REC.recommend_for({"item-1": scale, "item-2": 9 * scale})
+    assert found.item.tolist() == REC.recommend_for({"item-1": 1, "item-2": 9}).item.tolist()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_scores_that_overflow_are_an_error_and_no_list():
+    rec = Recommender.from_embeddings([[1, 1], [1e30, 1e30]], [[1e30, -1e30], [1e30, 0], [1, 1]])
+    with pytest.raises(ValueError, match="overflow"):
+        rec.recommend()
+    assert rec.block([0, 1]).recommend(1).item.tolist() == [2]
+
+
+@pytest.mark.parametrize("name", ["allow", "deny", "session"])
+@pytest.mark.parametrize(
+    ("asked", "owners"),
+    [
+        ("user-1", ["user-1", "user-2"]),
+        ("user-1", ["user-3", "user-4"]),
+        ("v1", ["v1", "v2", "v3"]),
+    ],
+)
+def test_a_user_column_of_an_unusual_name_is_refused(name, asked, owners):
+    table = pd.DataFrame({"who": owners, "item": "item-5", "reason": "sold out"})
+    with pytest.raises(ValueError, match="'who' seems to hold users"):
+        REC.recommend(asked, unknown="trending", **{name: table})
+    REC.recommend(asked, unknown="trending", **{name: table.drop(columns="who")})
+
+
+def test_rows_that_fell_back_are_marked():
+    users = ["user-1", "nobody", "visitor"]
+    found = REC.recommend(users, 2, session={"visitor": ["item-3"]}, unknown="trending")
+    assert found.fallback.tolist() == [False, False, True, True, False, False]
+    related = REC.related_items(["absent", "item-1"], 1, unknown="trending")
+    assert related.fallback.tolist() == [True, False]
+    assert REC.recommend_for([], unknown="trending").fallback.all()
+    assert "fallback" not in REC.recommend("user-1")
 
 
 def test_what_a_user_rated_low_is_never_given_back(tmp_path):
@@ -82,6 +156,10 @@ def test_several_users_lists_are_refused_where_there_are_no_users():
             REC.related_items("item-3", deny=lists)
         with pytest.raises((TypeError, ValueError), match=r"several users|dict|flat list"):
             REC.recommend_for(lists)
+        with pytest.raises((TypeError, ValueError), match=r"several users|dict|flat list"):
+            REC.block(lists)
+    with pytest.raises(ValueError, match="'who' seems to hold users"):
+        REC.block(table.rename(columns={"user": "who"}))
 
 
 @given(

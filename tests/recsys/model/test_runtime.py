@@ -102,16 +102,16 @@ def test_only_a_named_gpu_answers_and_the_model_is_on_the_cpu(data, preset, tmp_
         tmp_path / "m"
     )
     on_gpu, user = Recommender.load(tmp_path / "m", "cuda"), data["user"].ids[0]
-    assert on_gpu._ranker.terms[0].items.is_cuda
     assert on_gpu.model.get_embedding(data["user", "rates", "item"].edge_index).is_cpu
     rec = Recommender.load(tmp_path / "m")
-    assert preset == "auto" or rec._ranker.terms[0].items.is_cpu
     for ask in (
         lambda r: r.recommend(user),
         lambda r: r.similar_items("rock-002"),
         lambda r: r.explain(user, "rock-002"),
     ):
         pd.testing.assert_frame_equal(ask(on_gpu), ask(rec), atol=1e-3)
+    assert {keys.device.type for keys in on_gpu.snapshot.device._keys.values()} == {"cuda"}
+    assert not rec.snapshot.device._keys
 
 
 def test_a_copy_is_independent():

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 
 from tests.recsys.model.support import all_scores, dense_row, dense_scores, log_of, random_snapshot
 from tgl_lightgcn import Recommender
-from tgl_lightgcn.recsys.fit import devices, torch_scores
-from tgl_lightgcn.recsys.model import ranker
+from tgl_lightgcn.recsys.fit import devices
+from tgl_lightgcn.recsys.model import queries, selection
 from tgl_lightgcn.recsys.model.selection import best
 from tgl_lightgcn.recsys.model.terms import Embedding, ItemTable
 
@@ -31,13 +31,12 @@ def snapshot(request):
 
 @pytest.fixture(params=["numpy", "torch"])
 def rec(request, snapshot, monkeypatch):
-    monkeypatch.setattr(ranker, "_SCORES_AT_ONCE", 1)  # so that there are several blocks
-    monkeypatch.setattr(ranker, "_PAIRS_AT_ONCE", 7)
-    rec = Recommender(snapshot)
+    monkeypatch.setattr(selection, "_SCORES_AT_ONCE", 1)  # so that there are several blocks
+    monkeypatch.setattr(queries, "_PAIRS_AT_ONCE", 7)
     if request.param == "torch":
         monkeypatch.setattr(devices, "_MANY_SCORES", 1)
-        rec._ranker.terms = (torch_scores.embedding_on(snapshot, "cpu"), *snapshot.terms[1:])
-    return rec
+        return Recommender(snapshot, "cpu:0")  # any device but "cpu" goes through torch
+    return Recommender(snapshot)
 
 
 def test_lists(rec, snapshot):
@@ -108,11 +107,11 @@ def test_many_lists_go_to_the_kernels_and_are_the_same(monkeypatch):
     rec = Recommender(random_snapshot(200, 900, parts=()))
     asks = lambda: rec.recommend(k=5, deny="item-7"), lambda: rec.similar_users(rec.user_ids)
     in_numpy = [ask() for ask in asks]
-    assert "_kernels" not in vars(rec._ranker)
+    assert not rec.snapshot.device._keys
     monkeypatch.setattr(devices, "_MANY_SCORES", 1000)
     for ask, expected in zip(asks, in_numpy, strict=True):
         pd.testing.assert_frame_equal(ask(), expected, atol=1e-5)
-        assert vars(rec._ranker).pop("_kernels")
+        assert rec.snapshot.device._keys.popitem()
 
 
 @given(st.integers(1, 1500), st.integers(1, 9), st.floats(0, 1), st.integers(0, 99))

@@ -94,6 +94,40 @@ def test_a_row_dated_far_ahead_is_not_the_time_of_later_rows(wrong):
     assert rows[-1][2] < pairs_of(rec)["u1", "i2"][1] < rows[-1][2] + 1
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("columns", [WHOLE[:3], WHOLE])
+def test_weights_that_sum_to_infinity_change_nothing(tmp_path, columns):
+    def log(*rows):
+        rows = (row[: len(columns)] for row in rows)
+        return log_of(*rows, columns=columns, weight="amount", count_repeats=True)
+
+    rows = [(*row, 1, 1) for row in ROWS]
+    with pytest.raises(ValueError, match="weights sum"):
+        Recommender.fit(log(*rows, ("u0", "i1", 3e38, 2), ("u1", "i1", 3e38, 2)), CONFIG)
+    rec = Recommender.fit(log(*rows, ("u0", "i1", 3e38, 2)), CONFIG, progress=False)
+    before = rec.snapshot
+    with pytest.raises(ValueError, match="weights sum"):
+        rec.update(log(("u0", "i1", 3e38, 3)), refit_after=None)
+    assert rec.snapshot is before
+    rec.save(tmp_path / "m")
+    assert np.isfinite(Recommender.load(tmp_path / "m").recommend().score).all()
+
+
+def test_a_model_that_would_not_load_is_not_saved(tmp_path):
+    snapshot = random_snapshot()
+    snapshot.user_vectors[3] = np.inf
+    with pytest.raises(ValueError, match="NaN or infinity"):
+        Recommender(snapshot).save(tmp_path / "m")
+    assert not (tmp_path / "m").exists()
+
+
+def test_an_update_from_the_future_counts_as_the_latest_and_a_late_one_keeps_its_time():
+    rec = fitted(*((*row, 1.6e9 + n) for n, row in enumerate(ROWS)), columns=TIMED)
+    rec.update(log_of(("u1", "i2", 4e9), columns=TIMED), refit_after=None)
+    rec.update(log_of(("u2", "i1", 1.7e9), columns=TIMED), refit_after=None)
+    assert pairs_of(rec)["u1", "i2"][1] < 1.6e9 + 99 and pairs_of(rec)["u2", "i1"][1] == 1.7e9
+
+
 def test_a_model_with_no_layers_places_new_users_at_their_items():
     rec = Recommender.fit(log_of(*ROWS), replace(CONFIG, num_layers=0), progress=False)
     rec.update(log_of(("ada", "i3")), refit_after=None)

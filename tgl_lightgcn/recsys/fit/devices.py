@@ -1,76 +1,94 @@
-"""Where a query runs: in NumPy, or in torch where that is needed or is faster."""
+"""Where inner products run: in NumPy, or in torch where that is asked for or is faster."""
 
 import os
 import sys
-from functools import cached_property
+from dataclasses import replace
+from functools import reduce
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ..logs.pairs import Array
-from ..model.ranker import Ranker
-from ..model.selection import Filter, Ranked
+import numpy as np
+
+from ..logs.pairs import Array, Pairs
+from ..model.selection import Device, Filter, Ranked
 from ..model.snapshot import Snapshot
-from ..model.terms import Query
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # The number of scores from which the kernels are faster, without and with torch's start-up.
-_MANY_SCORES, _MANY_SCORES_TO_LOAD = 1 << 23, 1 << 32
+_MANY_SCORES = 1 << 23
+_MANY_SCORES_TO_LOAD = 1 << 32
 _forked_with_torch = False
 
 
-class DeviceRanker(Ranker):
-    """Computes inner products on ``device``. With None, only very many leave the CPU."""
+class TorchDevice(Device):
+    """The device ``name``. With None, only a request for very many lists leaves the CPU."""
 
-    def __init__(self, snapshot: Snapshot, device: str | None) -> None:
-        super().__init__(snapshot)
-        self.device, self._on_gpu = device, device not in (None, "cpu")
-        blended = snapshot.config is not None and snapshot.config["filter_weight"]
-        if blended or self._on_gpu:
-            require_torch("A blend with a graph filter" if blended else f"The device {device!r}")
-            from .torch_scores import embedding_on  # noqa: PLC0415
+    def __init__(self, name: str | None) -> None:
+        self.name = name
+        self._keys: dict[int, Tensor] = {}  # by id: one snapshot's tables, which outlive this
 
-            self.terms = (embedding_on(snapshot, device or "cpu"), *snapshot.terms[1:])
-            self.is_inner_product &= not blended
+    def products(self, queries: Array, keys: Array) -> Array:
+        if self.name in (None, "cpu"):
+            return super().products(queries, keys)
+        return (self._tensor(queries) @ self._stored(keys).T).cpu().numpy()
 
-    def scores(self, query: Query) -> Array:
-        _limit_threads_after_fork()
-        return super().scores(query)
-
-    def nearest(self, queries: Array, keys: Array, k: int, allowed: Filter) -> Ranked:
+    def nearest(self, queries: Array, keys: Array, allowed: Filter, rows: Array) -> Ranked:
+        """Very many lists come from the kernels, which find them without storing the scores."""
         least = _MANY_SCORES if sys.modules.get("torch") else _MANY_SCORES_TO_LOAD
-        is_faster = self._on_gpu or (len(queries) * len(keys) >= least and has_torch())
-        if not is_faster or allowed.only is not None or allowed.tags is not None:
-            return super().nearest(queries, keys, k, allowed)
-        _limit_threads_after_fork()
-        return self._kernels.nearest(queries, keys, k, allowed, usable_device(self.device))
+        if len(rows) * len(keys) < least or allowed.only or allowed.tags or not has_torch():
+            return super().nearest(queries, keys, allowed, rows)
+        from ... import kernels  # noqa: PLC0415
+        from .pair_edges import csr_of  # noqa: PLC0415
 
-    @cached_property
-    def _kernels(self) -> Any:
-        from .torch_scores import KernelSearch  # noqa: PLC0415
+        own, rows, among = map(self._tensor, (queries[rows], rows, np.flatnonzero(allowed.allowed)))
+        denied = csr_of(reduce(Pairs.merge, allowed.denied), len(keys), own.device)
+        values, found = kernels.top_k(own, self._stored(keys), allowed.k, denied, rows, among)
+        return values.cpu().numpy(), found.cpu().numpy()
 
-        return KernelSearch()
+    def _stored(self, keys: Array) -> "Tensor":
+        if id(keys) not in self._keys or _forked_with_torch:
+            self._keys[id(keys)] = self._tensor(keys)
+        return self._keys[id(keys)]
+
+    def _tensor(self, array: Array) -> "Tensor":
+        name = require_torch(f"The device {self.name!r}", self.name)
+        import torch  # noqa: PLC0415
+
+        from ...training.sharding import choose_device  # noqa: PLC0415
+
+        return torch.from_numpy(array).to(choose_device(name))
 
 
-def usable_device(device: str | None) -> str | None:
-    """``device``, where None means CUDA if present. CUDA does not survive a fork."""
-    return "cpu" if device is None and _forked_with_torch else device
+def on_device(model: Snapshot, name: str | None) -> Snapshot:
+    """``model`` ready to serve on that device, with the graph filter that its settings ask for."""
+    model = replace(model, device=TorchDevice(name))
+    if not (model.config and model.config["filter_weight"]):
+        return model
+    require_torch("A blend with a graph filter")
+    from .filter_term import FilterTerm  # noqa: PLC0415
+
+    return replace(model, terms=(model.terms[0], FilterTerm(model)))
 
 
 def has_torch() -> bool:
     return find_spec("torch") is not None
 
 
-def require_torch(subject: str) -> None:
-    """Call this before importing or using a module that needs torch."""
+def require_torch(subject: str, device: str | None = None) -> str | None:
+    """Call this before using torch. It gives ``device``, where None means CUDA if present.
+
+    Neither CUDA nor torch's threads survive a fork, and torch would wait for those for ever.
+    """
     if not has_torch():
         raise ModuleNotFoundError(
             f"{subject} needs torch. Install tgl_lightgcn with its dependencies.", name="torch"
         )
-    _limit_threads_after_fork()
-
-
-def _limit_threads_after_fork() -> None:
-    if _forked_with_torch:  # torch's threads did not survive, and it would wait for them for ever
-        sys.modules["torch"].set_num_threads(1)
+    if not _forked_with_torch:
+        return device
+    sys.modules["torch"].set_num_threads(1)
+    return device or "cpu"
 
 
 def _note_fork() -> None:

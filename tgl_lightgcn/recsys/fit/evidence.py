@@ -1,20 +1,23 @@
 """How much each row counts in the graph, by its weight and by its kind of event."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
-from scipy import sparse
 
 from ..logs.pairs import Array, Pairs
-from ..model.arrays import inverse_power, union
+from ..model.arrays import without
 from ..model.history import TARGET, History
 from ..model.selection import Filter
+from ..model.trends import discounts
 from .holdout import Holdout
-from .sparse_rows import in_chunks, to_scipy
-from .tables import WALK_POWERS, item_degrees, user_matrix
+from .tables import item_degrees, user_matrix, walk_scales
+from .work import to_scipy
 
-_FIRST_WEIGHT, _OTHER_WEIGHTS = 0.5, (1.0, 0.2, 0.0)
-_MOST_USERS, _MOST_WORK, _LIST_LENGTH = 2048, 1 << 30, 100
+_FIRST_WEIGHT = 0.5
+_MOST_USERS = 2048
+_MOST_WORK = 1 << 30
+_LIST_LENGTH = 100
 
 
 def full_weight(targets: Pairs) -> float:
@@ -22,7 +25,7 @@ def full_weight(targets: Pairs) -> float:
     if targets.weight is None or not targets.weight.any():
         return 1.0
     weights = np.sort(targets.weight[targets.weight > 0]).astype(np.float64)
-    weights = weights.clip(max=weights[int(0.99 * (len(weights) - 1))])  # a few huge ones aside
+    weights = weights.clip(max=np.quantile(weights, 0.99, method="lower"))  # a few huge ones aside
     return float(weights[weights.cumsum().searchsorted(weights.sum() / 2)])
 
 
@@ -34,38 +37,35 @@ def event_weights(history: History, split: Holdout | None) -> dict[str, float]:
     weights = {event: _FIRST_WEIGHT for event in history.events if event != TARGET}
     if split is None or not weights:
         return weights
-    own, held = union(*map(split.train.pairs, history.events)), split.held.pairs()
-    held = held.where(~own.search(held)[1])
+    count = history.num_items
+    own = reduce(Pairs.merge, split.train.distinct.values())
+    held = without(split.held.pairs(), own)
     users = np.random.default_rng(0).permutation(np.flatnonzero(held.degrees() * own.degrees()))
-    users = users[: min(_MOST_USERS, max(256, _MOST_WORK // len(own.item)))]
+    users = users[: np.clip(_MOST_WORK // len(own.item), 256, _MOST_USERS)]
+    wanted = held.take(users)
+    row = wanted.users()
 
     def gain(weights: dict[str, float]) -> float:
+        """The discounted gain of the walk's lists, which leave out the users' own items."""
         graph = replace(split.train, event_weights=weights).graph
-        return _gain_of_walk(graph, history.num_items, users, own, held)
+        matrix = user_matrix(graph, count)
+        of_source, of_target = walk_scales(item_degrees(graph, count).clip(1))
+        there, back = of_source @ matrix.T, matrix @ of_target
+
+        def walk(some: Array) -> Array:
+            return (to_scipy(graph.take(some), count) @ there @ back).toarray()
+
+        values, found = Filter(_LIST_LENGTH, np.ones(count, bool), [own]).top(walk, users)
+        hits = (found[row] == wanted.item[:, None]) & (values[row] > 0)
+        return (hits @ discounts(found.shape[1]) / wanted.degrees()[row]).sum()
 
     best = gain(weights)
     for event in sorted(weights, key=lambda event: -len(history.events[event].item)):
-        for value in _OTHER_WEIGHTS:
-            if (found := gain(weights | {event: value})) > best:
-                best, weights = found, weights | {event: value}
-                if value > _FIRST_WEIGHT:
-                    break
-            elif value < _FIRST_WEIGHT:
+        # More weight, or else less for as long as that helps.
+        for value in (1.0, 0.2, 0.0):
+            is_better = (found := gain(weights | {event: value})) > best
+            if is_better:
+                best, weights[event] = found, value
+            if is_better == (value > _FIRST_WEIGHT):
                 break
     return weights
-
-
-def _gain_of_walk(graph: Pairs, num_items: int, users: Array, own: Pairs, held: Pairs) -> float:
-    """The discounted gain of the walk's lists, which leave out the users' ``own`` items."""
-    matrix, degrees = user_matrix(graph, num_items), item_degrees(graph, num_items)
-    of_source, of_target = (sparse.diags(inverse_power(degrees.clip(1), p)) for p in WALK_POWERS)
-    there, back = (of_source @ matrix.T).tocsr(), (matrix @ of_target).tocsr()
-    total, k = 0.0, min(_LIST_LENGTH, num_items)
-    for some in in_chunks(users):
-        rows, wanted = graph.take(some), held.take(some)
-        scores = (to_scipy(rows, rows.weights(), num_items) @ there @ back).toarray()
-        values, found = Filter(denied=own.take(some)).select(scores, k)
-        hits = (found[wanted.users()] == wanted.item[:, None]) & (values[wanted.users()] > 0)
-        gains = hits @ (1 / np.log2(np.arange(k) + 2))
-        total += float((gains / wanted.degrees()[wanted.users()]).sum())
-    return total

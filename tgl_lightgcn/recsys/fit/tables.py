@@ -15,32 +15,35 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csr_matrix
 
-from ...kernels.cpu.item_tables import largest_of_product
+from ...kernels.cpu.item_tables import largest_of_product, largest_of_rows
 from ..logs.pairs import Array, Pairs
-from ..model.arrays import inverse_power
+from ..model.arrays import in_chunks, inverse_power, largest_in_rows
 from ..model.catalogue import Catalogue
-from ..model.selection import largest_columns
 from . import regression
-from .sparse_rows import Table, TableRows, Work, arrays_of, in_chunks, narrowed, to_pairs, to_scipy
+from .work import TableRows, Work, arrays_of, to_pairs, to_scipy
 
+Tables = dict[str, csr_matrix]
 LONGEST_HISTORY = 2048  # cost grows with the square of a history's length
-WALK_POWERS = 0.6, 0.3  # see _by_degrees
+# A walk divides by these powers of the degrees of the item that recommends and of the other one.
+_SOURCE_POWER = 0.6
+_TARGET_POWER = 0.3
 _USER_POWER = 0.4  # a user counts as their number of items to the minus this power
-_WINDOW, _BACKWARDS = 8, 0.5  # how far a sequence reaches, and how much its reverse counts
+_WINDOW = 8  # how far a sequence reaches
+_BACKWARDS = 0.5  # how much its reverse counts
 _BASKET_HALF_LIFE = 0.2  # as a share of all rows
-_CONTENT_WIDTH, _MOST_COMPARED = 64, 32_768  # by content, an item is compared with the most popular
+_CONTENT_WIDTH = 64
+_MOST_COMPARED = 32_768  # by content, an item is compared with the most popular
 
 
-def item_tables(graph: Pairs, num_items: int, width: int, work: Work) -> dict[str, Table]:
+def item_tables(graph: Pairs, num_items: int, width: int, work: Work) -> Tables:
     """Each table that ``graph`` allows, with at most ``width`` entries in a row."""
     graph = latest_pairs(graph, LONGEST_HISTORY)
     tables = {} if graph.time is None else {"sequence": _sequence(graph, num_items, width)}
-    matrix, sources = user_matrix(graph, num_items), _sources(graph, num_items)
-    degrees = item_degrees(graph, num_items)
-    shared = _cooccurrences(matrix, sources, degrees, width, work)
+    matrix, sources, shared, walk = _walk(graph, num_items, width, work)
     solved = regression.regression_table(matrix, shared, sources, width, work)
-    return {"regression": solved, **tables, "walk": _by_degrees(shared, degrees)}
+    return {"regression": solved, **tables, "walk": walk}
 
 
 def basket_table(baskets: Pairs, num_items: int, width: int, work: Work) -> Pairs:
@@ -49,97 +52,121 @@ def basket_table(baskets: Pairs, num_items: int, width: int, work: Work) -> Pair
     age = 1 - np.sort(time).searchsorted(time) / len(time)
     fading = np.sqrt(0.5 ** (age / _BASKET_HALF_LIFE), dtype=np.float32)  # a step takes it twice
     baskets = latest_pairs(replace(baskets, weight=fading), LONGEST_HISTORY)
-    matrix, degrees = user_matrix(baskets, num_items), item_degrees(baskets, num_items)
-    shared = _cooccurrences(matrix, _sources(baskets, num_items), degrees, width, work)
-    return to_pairs(_by_degrees(shared, degrees).sorted_indices())
+    return to_pairs(_walk(baskets, num_items, width, work)[-1].sorted_indices())
 
 
-def content_tables(catalogue: Catalogue, popularity: Array, work: Work) -> dict[str, Table]:
+def content_tables(catalogue: Catalogue, popularity: Array, work: Work) -> Tables:
     """The squared cosines of each item's nearest items, by tf-idf and by the given vectors."""
-    (words, num_words), count = catalogue.tf_idf(), len(popularity)
     order = np.argsort(-popularity, kind="stable")
     compared = order[:_MOST_COMPARED]
+    words = to_scipy(*catalogue.tf_idf())
+    vectors = catalogue.centred_vectors()
 
-    def nearest(content: Table) -> Iterator[TableRows]:
-        keys = content[compared].T
-        keys = keys.tocsr() if sparse.issparse(keys) else keys
+    def by_vectors() -> Iterator[TableRows]:
+        keys = vectors[compared].T
         for items in work.own(in_chunks(order)):
-            cosines = content[items] @ keys
-            cosines = cosines.toarray() if sparse.issparse(cosines) else cosines.clip(0)
+            cosines = (vectors[items] @ keys).clip(0)
             cosines[items[:, None] == compared] = 0
-            columns = largest_columns(cosines, min(_CONTENT_WIDTH, len(compared)))
-            yield items, compared[columns], np.take_along_axis(cosines, columns, 1) ** 2
+            columns, values = largest_of_rows(
+                cosines, np.ones_like(compared, "f4"), min(_CONTENT_WIDTH, len(order))
+            )
+            yield items, compared[columns], values
 
-    tf_idf = to_scipy(words, words.weights(), num_words)
-    kinds = {"words": tf_idf, "vectors": catalogue.centred_vectors()}
-    return {k: work.gather(nearest(x), count, _CONTENT_WIDTH) for k, x in kinds.items() if x.size}
+    tables = {}
+    if words.size:
+        keys = words.T @ sparse.diags(1.0 * np.isin(np.arange(len(order)), compared))
+        tables["words"] = _largest(words, keys, _CONTENT_WIDTH, work, order)
+    if vectors.size:
+        tables["vectors"] = work.gather(by_vectors(), len(order), _CONTENT_WIDTH)
+    return {name: table.power(2) for name, table in tables.items()}
 
 
 def merged_table(
-    tables: dict[str, Table], weights: dict[str, dict[str, float]], degrees: Array, width: int
+    tables: Tables, weights: dict[str, dict[str, float]], degrees: Array, width: int
 ) -> Pairs:
     """The weighted sum of the tables. Each divides by a power of the recommended item's degree."""
-    total = sparse.csr_matrix((len(degrees), len(degrees)), dtype=np.float32)
-    for name, table in tables.items():
-        if name in weights and weights[name]["weight"]:
-            scale = inverse_power(degrees.clip(1), weights[name]["degree_power"])
-            values = weights[name]["weight"] * table.data * scale[table.indices]
-            total += sparse.csr_matrix((values, table.indices, table.indptr), table.shape)
-    return to_pairs(narrowed(total, width).tocsc().tocsr())  # two conversions sort the columns
+    total = csr_matrix((len(degrees), len(degrees)), dtype=np.float32)
+    for name, own in weights.items():
+        if own["weight"] and name in tables:
+            scale = own["weight"] * inverse_power(degrees.clip(1), own["degree_power"])
+            total += tables[name] @ sparse.diags(scale)
+    return to_pairs(_narrowed(total, width).tocsc().tocsr())  # two conversions sort the columns
 
 
-def user_matrix(graph: Pairs, num_items: int) -> Table:
+def user_matrix(graph: Pairs, num_items: int) -> csr_matrix:
     """``[users, items]``, in which users with many items count less."""
     counts = graph.degrees()
     share = inverse_power(counts, _USER_POWER)
     share *= counts.sum() / (share @ counts)
-    return to_scipy(graph, np.sqrt(share).repeat(counts) * graph.weights(), num_items)
+    return to_scipy(
+        replace(graph, weight=np.sqrt(share).repeat(counts) * graph.weights()), num_items
+    )
 
 
 def item_degrees(graph: Pairs, num_items: int) -> Array:
     return np.bincount(graph.item, graph.weight, num_items)
 
 
+def walk_scales(degrees: Array) -> list[sparse.dia_matrix]:
+    """A walk's factors for the item that recommends and for the one recommended."""
+    return [sparse.diags(inverse_power(degrees, p)) for p in (_SOURCE_POWER, _TARGET_POWER)]
+
+
 def latest_pairs(pairs: Pairs, most: int) -> Pairs:
     """Keep at most ``most`` pairs of each user: the latest, or without times random ones."""
     if pairs.degrees().max(initial=0) <= most:
         return pairs
-    time = np.zeros(len(pairs.item)) if pairs.time is None else pairs.time
-    shuffled = np.random.default_rng(0).random(len(time))
-    distinct_times = np.lexsort((shuffled, time)).argsort().astype(np.float64)
-    return pairs.where(replace(pairs, time=distinct_times).recency_ranks() <= most)
+    time = 0 if pairs.time is None else pairs.time - pairs.time.min()
+    return largest_in_rows(pairs, time + np.random.default_rng(0).random(len(pairs.item)), most)
 
 
-def _sources(graph: Pairs, num_items: int) -> Array:
-    """The items that get a row. With one user, a row would hold only that user's own items."""
-    users = np.bincount(graph.item, minlength=num_items)
-    return np.flatnonzero((users > 1) | (num_items <= regression.SOLVED_AT_ONCE))
+def _walk(
+    graph: Pairs, num_items: int, width: int, work: Work
+) -> tuple[csr_matrix, Array, csr_matrix, csr_matrix]:
+    """The user matrix, the items that get a row, those rows of its Gram matrix, and the walk.
+
+    An item with one user gets no row, which would hold only that user's own items.
+    """
+    matrix = user_matrix(graph, num_items)
+    degrees = item_degrees(graph, num_items)
+    sources = np.flatnonzero((matrix.getnnz(0) > 1) | (num_items <= regression.SOLVED_AT_ONCE))
+    of_source, of_target = walk_scales(degrees)
+    order = sources[np.argsort(-degrees[sources])]  # a deadline then cuts only the rarest
+    shared = _largest(matrix.T, matrix, width, work, order, of_target.diagonal())
+    return matrix, sources, shared, of_source @ shared @ of_target
 
 
-def _cooccurrences(by_user: Table, sources: Array, degrees: Array, width: int, work: Work) -> Table:
-    """The rows of ``sources`` in the Gram matrix, each cut to the walk's largest entries."""
-    both = arrays_of(by_user.T.tocsr()), arrays_of(by_user)
-    scale = inverse_power(degrees, WALK_POWERS[1])
-    sources = sources[np.argsort(-degrees[sources])]  # a deadline then cuts only the rarest
-    chunks, width = work.own(in_chunks(sources)), min(width, len(degrees))
-    parts = ((items, *largest_of_product(*both, items, scale, width)) for items in chunks)
-    return work.gather(parts, len(degrees), width)
+def _largest(
+    a: sparse.spmatrix,
+    b: sparse.spmatrix,
+    width: int,
+    work: Work,
+    rows: Array,
+    scale: Array | float = 1,
+) -> csr_matrix:
+    """These ``rows`` of ``a @ b``, cut to the largest entries by ``scale`` off the diagonal."""
+    both = arrays_of(a.tocsr()), arrays_of(b.tocsr())
+    scale = np.full(b.shape[1], scale, np.float32)
+    width = min(width, len(scale))
+    chunks = work.own(in_chunks(rows))
+    parts = ((some, *largest_of_product(*both, some, scale, width)) for some in chunks)
+    return work.gather(parts, len(scale), width)
 
 
-def _by_degrees(counts: Table, degrees: Array) -> Table:
-    """Divide by powers of the degrees of the item that recommends and of the one recommended."""
-    of_source, of_target = (sparse.diags(inverse_power(degrees, power)) for power in WALK_POWERS)
-    return (of_source @ counts @ of_target).tocsr()
+def _narrowed(table: csr_matrix, width: int) -> csr_matrix:
+    """Keep each row's ``width`` entries of most magnitude."""
+    return _largest(sparse.eye(*table.shape), table, width, Work(), np.arange(table.shape[0]))
 
 
-def _sequence(graph: Pairs, num_items: int, width: int) -> Table:
+def _sequence(graph: Pairs, num_items: int, width: int) -> csr_matrix:
     assert graph.time is not None
-    user, degrees, shape = graph.users(), item_degrees(graph, num_items), (num_items, num_items)
+    user = graph.users()
     order = np.lexsort((graph.time, user))
     item, time, weight = graph.item[order], graph.time[order], graph.weights()[order]
-    total = sparse.csr_matrix(shape, dtype=np.float32)
+    total = csr_matrix((num_items, num_items), dtype=np.float32)
     for gap in range(1, _WINDOW + 1):
         first = np.flatnonzero((user[gap:] == user[:-gap]) & (time[gap:] > time[:-gap]))
-        values = weight[first] * weight[first + gap] * np.float32(gap**-0.5)
-        total += sparse.csr_matrix((values, (item[first], item[first + gap])), shape)
-    return narrowed(_by_degrees(total + _BACKWARDS * total.T, degrees), width)
+        values = weight[first] * weight[first + gap] * gap**-0.5
+        total += csr_matrix((values, (item[first], item[first + gap])), total.shape)
+    of_source, of_target = walk_scales(item_degrees(graph, num_items))
+    return _narrowed(of_source @ (total + _BACKWARDS * total.T) @ of_target, width)

@@ -3,23 +3,30 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..logs.pairs import Array, Pairs
-from ..model.arrays import inverse_power
-from ..model.selection import best
+from ..model.arrays import in_chunks, to_mask
+from ..model.selection import Filter, best, largest_columns
 from ..model.terms import Query
+from ..model.trends import discounts
 
-_CANDIDATES, _NOMINATED, _LIST_LENGTH = 100, 60, 20
-_MOST_USERS, _MOST_PAIRS = 4096, 12_288  # held out; enough to fit twenty weights
+_CANDIDATES = 100  # for each user
+_NOMINATED = 60  # by each feature
+_LIST_LENGTH = 20
+# So many users, or held-out pairs, are enough to fit twenty weights.
+_MOST_USERS = 4096
+_MOST_PAIRS = 12_288
 _SCORES_AT_ONCE = 1 << 21
-_STEPS, _RATE = 40, 0.12
+_STEPS = 40
+_RATE = 0.12
 _SOFTNESS = 0.07  # of the spread of a user's scores: closer items share their ranks
 _PRIOR = 2.0  # the pull towards the first weights, which decides where validation is small
+_LEAST_FIRST = 0.03  # LightGCN keeps a weight, because only it knows items newer than the tables
 
 
 class Feature(NamedTuple):
@@ -29,8 +36,8 @@ class Feature(NamedTuple):
     start: float = math.nan  # the first weight; NaN starts it as strong as the first feature
     signed: bool = False  # whether the weight may be negative
     nominates: bool = True  # whether its best items are candidates
-    by_degree: bool = False  # whether it is divided by a power of the item's degree, of its own
-    by_length: bool = False  # likewise by the length of the user's history, with one power for all
+    by_length: bool = False  # whether it is divided by a power, one for all, of the user's pairs
+    by_degree: bool = False  # likewise by the item's degree, with a power of its own
 
 
 class Problem(NamedTuple):
@@ -38,136 +45,104 @@ class Problem(NamedTuple):
 
     query: Query
     held: Pairs
-    denied: Pairs
+    denied: list[Pairs]
     degrees: Array  # [items]. An item of degree 0 is unknown, and is never listed.
     deadline: float = math.inf  # on the clock of time.monotonic; fewer users are taken to meet it
+    guide: Callable[[Query], Array] | None = None  # an earlier score, which alone nominates
 
 
 class Weights(NamedTuple):
     weights: list[float]  # the first is 1
-    degree_powers: list[float]
+    degree_powers: list[float]  # of the features that have one
     length_power: float
 
 
-def fit_weights(
-    features: list[Feature], problem: Problem, guide: Callable[[Query], Array] | None = None
-) -> Weights | None:
-    """The weights that rank the held-out items best, or None if no candidate is among those.
-
-    ``guide`` is an earlier score. If given, it nominates candidates too.
-    """
-    blocks = list(_candidates(features, problem, guide))
-    if not sum(len(block[0]) for block in blocks):
-        return None
-    parts = (torch.from_numpy(np.concatenate(part)) for part in zip(*blocks, strict=True))
-    with torch.enable_grad():
-        return _maximise(features, *parts)
+def fit_weights(features: list[Feature], problem: Problem) -> Weights | None:
+    """The weights that rank the held-out items best, or None if no candidate is among those."""
+    blocks = zip(*_candidates(features, problem), strict=True)
+    values, *facts = (torch.tensor(np.concatenate(part), dtype=torch.float32) for part in blocks)
+    return _maximise(features, values, *facts) if len(values) else None
 
 
-def _candidates(
-    features: list[Feature], problem: Problem, guide: Callable[[Query], Array] | None
-) -> Iterator[tuple[Array, ...]]:
+def _candidates(features: list[Feature], problem: Problem) -> Iterator[list[Array]]:
     """For blocks of users, the items that any feature ranks high, and what is known of them."""
-    held, count = problem.held, len(problem.degrees)
+    held, degrees = problem.held, problem.degrees
     users = np.random.default_rng(0).permutation(np.flatnonzero(held.degrees()))
     enough = held.degrees()[users].clip(max=8).cumsum().searchsorted(_MOST_PAIRS) + 1
-    users, size = users[: min(int(enough), _MOST_USERS)], max(16, _SCORES_AT_ONCE // count)
-    size = size if problem.deadline == math.inf else min(size, 128)  # at least one block runs
-    ideal = (1 / np.log2(np.arange(_LIST_LENGTH) + 2)).cumsum()
-    unknown = np.where(problem.degrees > 0, np.float32(0), np.float32(-np.inf))
-    for rows in (users[start : start + size] for start in range(0, len(users), size)):
-        query, wanted, denied = problem.query.take(rows), held.take(rows), problem.denied.take(rows)
-        barred = np.tile(unknown, (len(rows), 1))
-        barred[denied.users(), denied.item] = -np.inf
+    most = _MOST_USERS if problem.deadline == math.inf else 128  # at least one block runs
+    size = np.clip(_SCORES_AT_ONCE // len(degrees), 16, most)
+    allowed = Filter(_CANDIDATES if problem.guide else _NOMINATED, degrees > 0, problem.denied)
+    for rows in in_chunks(users[: min(enough, _MOST_USERS)], size):
+        query = problem.query.take(rows)
         scores = [feature.scores(query) for feature in features]
         voters = [own for own, feature in zip(scores, features, strict=True) if feature.nominates]
-        item = _nominate([guide(query), *voters] if guide else voters, barred, bool(guide))
-        is_hit = np.zeros(barred.shape, bool)
-        is_hit[wanted.users(), wanted.item] = True
+        votes = np.zeros_like(scores[0])  # by reciprocal rank, which needs no scale
+        for own in [problem.guide(query)] if problem.guide else voters:
+            values, top = best(allowed.bar(own.copy(), rows), allowed.k, break_ties=False)
+            row, place = np.nonzero((top >= 0) & (values != 0))
+            votes[row, top[row, place]] += 1 / (place + 10)
+        item = largest_columns(votes, _CANDIDATES)
         cells = np.arange(len(rows))[:, None], item
-        hits = is_hit[cells] & (item >= 0)
-        worth = hits / ideal[wanted.degrees().clip(max=_LIST_LENGTH) - 1, None]
-        lengths = np.sum([query.history.pairs(e).degrees() for e in query.history.events], 0)
-        logs = np.log(problem.degrees.clip(1))[item], np.log(np.maximum(lengths, 1))[:, None]
-        parts = np.stack([own[cells] for own in scores], 1), item >= 0, worth, *logs
-        yield tuple(part[hits.any(1)].astype(np.float32) for part in parts)
+        listed = votes[cells] > 0
+        hits = listed & to_mask(held.take(rows), len(degrees))[cells]
+        ideal = discounts(_LIST_LENGTH).cumsum().take(held.degrees()[rows, None] - 1, mode="clip")
+        lengths = np.sum([pairs.degrees() for pairs in query.history.distinct.values()], 0)
+        values = np.stack([own[cells] for own in scores], 1)
+        parts = values, listed, hits / ideal, degrees[item], lengths[:, None]
+        yield [part[hits.any(1)] for part in parts]
         if time.monotonic() > problem.deadline:
             return
 
 
-def _nominate(voters: list[Array], barred: Array, first_leads: bool) -> Array:
-    """Each row's candidates, padded with -1. Votes go by reciprocal rank, which needs no scale."""
-    count, width = barred.shape
-    keys, votes = [], []
-    for n, scores in enumerate(voters):
-        k = min(width, _CANDIDATES if first_leads and not n else _NOMINATED)
-        values, top = best(scores + barred, k, break_ties=False)
-        row, place = np.nonzero((top >= 0) & (values != 0))
-        keys.append(row * width + top[row, place])
-        votes.append(1 / (place + 10))
-    distinct, group = np.unique(np.concatenate(keys), return_inverse=True)
-    order = np.lexsort((-np.bincount(group, np.concatenate(votes)), distinct // width))
-    row, item = np.divmod(distinct[order], width)
-    place = np.arange(len(row)) - row.searchsorted(row)
-    out, kept = np.full((count, _CANDIDATES), -1), place < _CANDIDATES
-    out[row[kept], place[kept]] = item[kept]
-    return out
-
-
+@torch.enable_grad()
 def _maximise(
     features: list[Feature],
     values: Tensor,
     listed: Tensor,
     worth: Tensor,
-    log_degree: Tensor,
-    log_length: Tensor,
+    degree: Tensor,
+    length: Tensor,
 ) -> Weights:
     """Search with ``values [users, features, candidates]`` scaled alike, so one rate fits all."""
+    start, signed, _, by_length, by_degree = map(torch.tensor, [*zip(*features, strict=True)][1:])
     spreads = _spread(values, listed[:, None]).square().mean(0).sqrt()
-    spreads = torch.where(spreads > 1e-6, spreads, 0)
-    scales = torch.from_numpy(inverse_power(spreads.numpy(), 1))
+    scales = torch.where(spreads > 1e-6, 1 / spreads, 0)
     scales[0] = scales[0] or 1
-    flags = torch.tensor([(f.signed, f.by_degree, f.by_length) for f in features])
-    signed, by_degree, by_length = flags.T
-    first = (torch.tensor([f.start for f in features]) * spreads * scales[0]).nan_to_num(1)
+    first = (start * spreads * scales[0]).nan_to_num(1)
     first[0] = 1
     first /= first.abs().max().clamp(min=1.5)
-    start = torch.cat([first, torch.zeros(int(by_degree.sum()) + 1)])  # the powers start at 0
-    # LightGCN keeps a least weight, because only it knows items that came after the tables.
-    least = torch.where(signed, -math.inf, 0.0).index_fill(0, torch.tensor(0), 0.03)
-    degree, length = log_degree.mean(), log_length.mean()
-    leaning, values = values[:, by_degree], values * ~by_degree[:, None]
-    objective, free = _smooth_ndcg(listed, worth), start.clone().requires_grad_()
-    optimizer = torch.optim.Adam([free], _RATE, (0.7, 0.9), maximize=True)
-    for step in range(_STEPS):
-        weights, powers, length_power = free.split([len(features), leaning.size(1), 1])
-        weights = weights * scales * (length_power * (length - log_length) * by_length).exp()
-        leaned = leaning * (powers[:, None] * (degree - log_degree)[:, None]).exp()
-        scores = weights[:, None] @ values + weights[:, None, by_degree] @ leaned
-        optimizer.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS)
-        optimizer.zero_grad()
-        (objective(scores[:, 0]) - _PRIOR * (free - start).square().sum()).backward()
-        optimizer.step()
-        free.detach()[: len(features)].clamp_(min=least)
-    weights, powers, length_power = free.detach().split([len(features), leaning.size(1), 1])
-    powers = torch.zeros(len(features)).masked_scatter(by_degree, powers)
-    weights = weights * scales * (powers * degree + length_power * length * by_length).exp()
-    return Weights(_rounded(weights / weights[0]), _rounded(powers), _rounded(length_power)[0])
-
-
-def _smooth_ndcg(listed: Tensor, worth: Tensor) -> Callable[[Tensor], Tensor]:
-    """The users' summed NDCG, with each comparison as a sigmoid so that it has a gradient."""
+    least = torch.where(signed, -math.inf, 0.0)
+    least[0] = _LEAST_FIRST
+    # The powers apply to a degree or a length over its mean, so that they change no scale.
+    degree, length = degree.clamp(min=1).log(), length.clamp(min=1).log()
+    rarity = (degree.mean() - degree)[:, None]
+    shortness = (length.mean() - length) * by_length
+    leaning, others = values[:, by_degree], values * ~by_degree[:, None]
+    free = first.clone(), torch.zeros(leaning.size(1)), torch.zeros(1)
+    weights, powers, length_power = (part.requires_grad_() for part in free)
+    optimizer = torch.optim.Adam(free, _RATE, (0.7, 0.9))
     user, place = worth.nonzero().T
     rivals, worth = listed[user], worth[user, place]
-
-    def value(scores: Tensor) -> Tensor:
-        unit = _SOFTNESS * _spread(scores, listed)[:, None] + 1e-9
-        theirs = (scores / unit).index_select(0, user)
+    for step in range(_STEPS):
+        factors = (weights * scales * (length_power * shortness).exp())[:, None]
+        leaned = leaning * (powers[:, None] * rarity).exp()
+        scores = (factors @ others + factors[..., by_degree] @ leaned)[:, 0]
+        # The users' summed NDCG, with each comparison as a sigmoid so that it has a gradient.
+        theirs = (scores / (_SOFTNESS * _spread(scores, listed)[:, None] + 1e-9)).index_select(
+            0, user
+        )
         ahead = (theirs - theirs.gather(1, place[:, None])).sigmoid()
         rank = 0.5 + (ahead * rivals).sum(1)  # an item ties with itself
-        return (worth * ((_LIST_LENGTH + 0.5 - rank) / 4).sigmoid() / (rank + 1).log2()).sum()
-
-    return value
+        ndcg = (worth * ((_LIST_LENGTH + 0.5 - rank) / 4).sigmoid() / (rank + 1).log2()).sum()
+        moved = torch.cat([weights - first, powers, length_power])
+        optimizer.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS)
+        optimizer.zero_grad()
+        (_PRIOR * moved @ moved - ndcg).backward()
+        optimizer.step()
+        weights.detach().clamp_(min=least)
+    weights = weights * scales * (length_power * length.mean() * by_length).exp()
+    weights[by_degree] *= (powers * degree.mean()).exp()
+    return Weights(_rounded(weights / weights[0]), _rounded(powers), *_rounded(length_power))
 
 
 def _spread(scores: Tensor, listed: Tensor) -> Tensor:
@@ -177,5 +152,5 @@ def _spread(scores: Tensor, listed: Tensor) -> Tensor:
     return ((centred.square() * share).sum(-1) + 1e-20).sqrt()
 
 
-def _rounded(values: Tensor) -> Any:
+def _rounded(values: Tensor) -> list[float]:
     return [float(f"{value:.3g}") for value in values.tolist()]

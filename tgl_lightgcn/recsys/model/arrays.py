@@ -3,9 +3,9 @@
 import os
 import threading
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..logs.pairs import Array, Pairs
 
@@ -18,58 +18,78 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def check(name: str, array: Array, dtype: type, *shape: int | None) -> None:
-    """Require finite values of this type and shape, in which None is any length."""
+def check(name: str, array: Array | None, dtype: DTypeLike, *shape: int | None) -> None:
+    """Require finite values of this type and shape, in which None is any length, or no array."""
+    if array is None:
+        return
     fits = all(wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=False))
     if array.dtype != dtype or array.ndim != len(shape) or not fits:
         raise ValueError(
             f"{name} must be {np.dtype(dtype)} {list(shape)}, not {array.dtype} {list(array.shape)}"
         )
-    if not np.isfinite([array.min(initial=0), array.max(initial=0)]).all():
+    if not np.isfinite(array).all():
         raise ValueError(f"{name} holds NaN or infinity")
 
 
 def check_matrix(name: str, pairs: Pairs, num_rows: int, num_columns: int) -> None:
     """Require a well-formed sparse matrix of this shape."""
     item = pairs.item
-    check(f"{name}.rowptr", pairs.rowptr, np.int64, num_rows + 1)
-    check(f"{name}.item", item, np.int32, pairs.rowptr[-1])
-    if item.size and not 0 <= item.min() <= item.max() < num_columns:
-        raise ValueError(f"{name}.item holds a position that is out of range")
-    if pairs.rowptr[0] or (pairs.degrees() < 0).any():
-        raise ValueError(f"{name}.rowptr must rise from 0")
+    check(name, pairs.rowptr, np.int64, num_rows + 1)
+    check(name, item, np.int32, pairs.rowptr[-1])
+    check(name, pairs.weight, np.float32, len(item))
+    check(name, pairs.time, np.float64, len(item))
+    if (item.view(np.uint32) >= num_columns).any():  # a negative one is then very large
+        raise ValueError(f"{name} holds a position that is out of range")
     # Only rows with times may repeat an item.
-    falls = item[1:] <= item[:-1] if pairs.time is None else item[1:] < item[:-1]
-    if not np.isin(np.flatnonzero(falls) + 1, pairs.rowptr).all():
-        raise ValueError(f"{name}.item must rise within each row")
-    if pairs.weight is not None:
-        check(f"{name}.weight", pairs.weight, np.float32, len(item))
-    if pairs.time is not None:
-        check(f"{name}.time", pairs.time, np.float64, len(item))
+    falls = np.flatnonzero(np.diff(item) < (pairs.time is None)) + 1
+    if pairs.rowptr[0] or (pairs.degrees() < 0).any() or not np.isin(falls, pairs.rowptr).all():
+        raise ValueError(f"the rows of {name}, and the items in each, must rise from 0")
 
 
 def with_rows(pairs: Pairs, count: int) -> Pairs:
     """Add empty rows to a sparse matrix, up to ``count``."""
-    return replace(pairs, rowptr=padded(pairs.rowptr, count + 1, pairs.rowptr[-1]))
+    return replace(pairs, rowptr=np.pad(pairs.rowptr, (0, count - len(pairs)), "edge"))
 
 
-def one_per_row(items: Array) -> Pairs:
-    """The sparse matrix whose row ``n`` holds only ``items[n]``."""
-    return Pairs(np.arange(len(items) + 1, dtype=np.int64), items.astype(np.int32))
+def rows_at(pairs: Pairs, rows: Array) -> Pairs:
+    """These rows of a sparse matrix. -1, the position of an unknown id, gives an empty one."""
+    if rows.min(initial=0) >= 0:
+        return pairs.take(rows)
+    found = pairs.take(rows[rows >= 0])
+    return replace(found, rowptr=found.rowptr[np.append(0, np.cumsum(rows >= 0))])
 
 
-def union(first: Pairs, *others: Pairs) -> Pairs:
-    """The positions of the entries of any of these matrices, which have the same rows."""
-    first = Pairs(first.rowptr, first.item)
-    for other in others:
-        first = first.merge(Pairs(other.rowptr, other.item)) if other.item.size else first
-    return first
+def without(pairs: Pairs, others: Pairs) -> Pairs:
+    """The entries of ``pairs`` that ``others`` lacks."""
+    return pairs.where(~others.search(pairs)[1])
 
 
-def padded(array: Array, length: int, value: Any = 0, axis: int = 0) -> Array:
-    """A copy that is filled up with ``value`` to ``length`` along ``axis``."""
-    shape = (*array.shape[:axis], length - array.shape[axis], *array.shape[axis + 1 :])
-    return np.concatenate([array, np.full(shape, value, array.dtype)], axis)
+def largest_in_rows(pairs: Pairs, values: Array, count: int) -> Pairs:
+    """Each row's ``count`` entries with the largest ``values``, which are not negative."""
+    row = pairs.users()
+    order = np.argsort(row - values / (2.0 * values.max(initial=1)))  # by row, then by value
+    kept = np.empty(len(order), bool)
+    kept[order] = np.arange(len(order)) - pairs.rowptr[row] < count
+    return pairs.where(kept)
+
+
+def to_mask(pairs: Pairs, width: int) -> Array:
+    """Where the sparse matrix has entries, ``[rows, width]``."""
+    mask = np.zeros((len(pairs), width), bool)
+    mask[pairs.users(), pairs.item] = True
+    return mask
+
+
+def in_chunks(values: Array, size: int = 256) -> list[Array]:
+    """``values`` in runs of ``size``. There is at least one, which may be empty."""
+    return [values[start : start + size] for start in range(0, len(values) or 1, size)]
+
+
+def padded(array: Array, length: int, axis: int = 0) -> Array:
+    """A copy that is filled up with zeros to ``length`` along ``axis``."""
+    shape = list(array.shape)
+    shape[axis] = length - shape[axis]
+    return np.concatenate([array, np.zeros(shape, array.dtype)], axis)
 
 
 def inverse_power(values: Array, power: float) -> Array:
@@ -90,4 +110,4 @@ def lengths(vectors: Array) -> Array:
 
 def units(vectors: Array) -> Array:
     """Scale each row to length 1. A row of zeros stays zero."""
-    return vectors / np.maximum(lengths(vectors), 1e-20)[:, None]
+    return vectors * inverse_power(lengths(vectors), 1)[:, None]

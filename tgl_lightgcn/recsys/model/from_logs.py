@@ -14,8 +14,7 @@ from ..logs.pairs import Array, Pairs
 from ..logs.read.columns import candidates, listed
 from ..logs.rows import Rows
 from .fold_in import fold_in
-from .history import TARGET, History, latest_time, sorted_rows
-from .ranker import require_layers
+from .history import TARGET, History, plausible, sorted_rows
 from .requests import positions
 from .rules import Rules
 from .snapshot import Snapshot
@@ -48,6 +47,7 @@ def untrained(
     if not log.rows.user.size:
         raise ValueError("The log has no rows to fit on.")
     if times is not None:
+        times = plausible(times)
         times = _filled(times, min(np.nanmin(time, initial=np.inf) for time in times.values()))
     events = {}
     for name, rows in kinds.items():
@@ -85,7 +85,7 @@ def from_vectors(users: Any, items: Any, seen: Interactions | None) -> Snapshot:
 
 def add_log(old: Snapshot, log: Interactions, again: bool) -> Snapshot:
     """``old`` with the rows of ``log``, folded in with no training."""
-    require_layers(old, "be updated")
+    old.require_layers("be updated")
     count_repeats, log, counted = _check_reading(log, old.reading), log.compact(), old.counted_logs
     if count_repeats and log.rows.user.size:
         if (fingerprint := _fingerprint(log.rows)) in counted and not again:
@@ -154,6 +154,7 @@ def _common_times(
     """Give times to the old rows or to the new ones, if only the others have them."""
     if times is None and not old.has_times:
         return old, None
+    times = times and plausible(times, old.latest_time)
     times = times or {name: np.full(len(rows.user), np.nan) for name, rows in kinds.items()}
     known = np.concatenate([time[~np.isnan(time)] for time in times.values()])
     if not old.has_times:
@@ -161,7 +162,7 @@ def _common_times(
         old = old.map(lambda rows: replace(rows, time=np.full(len(rows.item), before)))
     if len(known) == sum(map(len, times.values())):
         return old, times
-    latest = max(old.latest_time, latest_time(known, old.has_clock))
+    latest = known.max(initial=old.latest_time)
     return old, _filled(times, np.nextafter(latest, np.inf))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..logs.pairs import Array, Pairs
-from .arrays import check, inverse_power
+from .arrays import check, inverse_power, padded
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,25 +28,35 @@ class Layers:
     def depth(self) -> int:
         return len(self.alpha) - 1
 
+    @property
+    def num_users(self) -> int:
+        return len(self.table) - self.messages.shape[1]
+
     def edge_values(self, graph: Pairs) -> Array:
         """The factor of each pair's message."""
-        users, weights = graph.users(), graph.weights()
-        degrees = np.bincount(users, weights, len(graph))
-        return weights * inverse_power(degrees, self.exponent)[users]
+        degrees = np.bincount(graph.users(), graph.weights(), len(graph))
+        return graph.weights() * inverse_power(degrees, self.exponent).repeat(graph.degrees())
 
-    def shares(self, users: Array | None) -> Array:
-        """``[users, 1 or layers]``: the weight of each table of messages; their mean for None."""
+    def shares(self, users: Array) -> Array:
+        """``[1 or layers, users, 1]``: the weight of each table of messages; their mean for -1."""
         if self.alpha.ndim == 1:
-            return np.ones((1, 1), np.float32)
-        alpha = self.alpha[1:, : len(self.table) - self.messages.shape[1], 0].T
-        return alpha.mean(0, keepdims=True) if users is None else alpha[users]
+            return np.ones((1, 1, 1), np.float32)
+        alpha = self.alpha[1:, : self.num_users]
+        return np.where(users[:, None] < 0, alpha.mean(1, keepdims=True), alpha[:, users])
 
-    def received(self, graph: Pairs, users: Array | None = None) -> Array:
-        """``[rows, F]``: the sum of the messages of each row's items."""
-        values, out = self.edge_values(graph), np.zeros((len(graph), self.table.shape[1]), "f4")
-        for share, table in zip(self.shares(users).T, self.messages, strict=True):
-            out += share[:, None] * graph.matmul(values, table)
-        return out
+    def received(self, graph: Pairs, users: Array) -> Array:
+        """``[users, F]``: the sum of the messages of each user's items."""
+        parts = zip(self.shares(users), self.messages, strict=True)
+        return sum(share * graph.matmul(self.edge_values(graph), table) for share, table in parts)
+
+    def grown(self, users: int, items: int) -> "Layers":
+        """A copy with zeros for so many further users and items."""
+        places = np.repeat([self.num_users, len(self.table)], [users, items])
+        alpha = self.alpha
+        if alpha.ndim > 1:
+            alpha = np.insert(alpha, places, 1 / len(alpha), 1)
+        messages = padded(self.messages, self.messages.shape[1] + items, axis=1)
+        return Layers(np.insert(self.table, places, 0, 0), alpha, messages, self.exponent)
 
     def subset(self, users: Array, items: Array) -> "Layers":
         """Subset to the users and items in two masks."""
@@ -54,10 +64,11 @@ class Layers:
         alpha = self.alpha if self.alpha.ndim == 1 else self.alpha[:, nodes]
         return replace(self, table=self.table[nodes], alpha=alpha, messages=self.messages[:, items])
 
-    def check(self, num_users: int, num_items: int, width: int) -> None:
-        nodes, per_node = num_users + num_items, self.alpha.ndim > 1
+    def check(self, num_users: int, num_items: int, width: int, depth: int) -> None:
+        nodes = num_users + num_items
+        per_node = self.alpha.ndim > 1
         dtype = np.float16 if self.table.dtype == np.float16 else np.float32
         check("layers.table", self.table, dtype, nodes, width)
-        check("layers.alpha", self.alpha, np.float32, None, *((nodes, 1) if per_node else ()))
-        tables = self.depth if per_node else 1
+        check("layers.alpha", self.alpha, np.float32, depth + 1, *(nodes, 1) * per_node)
+        tables = depth if per_node else 1
         check("layers.messages", self.messages, np.float32, tables, num_items, width)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from ..logs.ids import Vocabulary
 from ..logs.pairs import Array, Pairs
 from ..logs.read.columns import candidates, listed
+from .arrays import rows_at
 
 Ids = Any  # one id, or several in a list, an array, a Series or a DataFrame's column
 
@@ -17,19 +19,10 @@ Ids = Any  # one id, or several in a list, an array, a Series or a DataFrame's c
 def as_id_list(ids: Ids, role: str) -> list[Any]:
     """``ids`` as a flat list. A table gives its only column, or the one for ``role``."""
     if isinstance(ids, pd.DataFrame):
-        owners = candidates(list(ids.columns), "user", None) if role == "item" else []
-        if any(ids[name].nunique() > 1 for name in owners):
-            raise ValueError(
-                "The table holds several users' items, and this call takes one list. Pass its "
-                "item column."
-            )
         ids = ids.iloc[:, 0] if ids.shape[1] == 1 else role_column(ids, role)
     ids = ids.tolist() if hasattr(ids, "tolist") else ids
-    if not _is_collection(ids):
-        return [ids]
-    nested = [*ids.values()] if isinstance(ids, Mapping) else []
-    ids = list(ids)
-    for kind in set(map(type, ids + nested)):
+    ids = list(ids) if _is_collection(ids) else [ids]
+    for kind in set(map(type, ids)):
         if hasattr(kind, "__len__") and not issubclass(kind, (str, bytes, tuple)):
             raise TypeError(
                 f"Give {role}s as a flat list of ids. This one holds a {kind.__name__}."
@@ -39,11 +32,15 @@ def as_id_list(ids: Ids, role: str) -> list[Any]:
 
 def role_column(table: pd.DataFrame, role: str) -> pd.Series:
     """The column with a usual name for ``role``."""
-    if len(found := candidates(list(table.columns), role, None)) != 1:
-        raise ValueError(
-            f"The table needs one column called {role!r}, and has {listed(list(table.columns))}."
-        )
+    if len(found := candidates(list(table), role)) != 1:
+        raise ValueError(f"The table needs one column called {role!r}, and has {listed([*table])}.")
     return table[found[0]]
+
+
+def distinct(ids: Iterable[object]) -> Vocabulary:
+    """Each id once. ``7`` and ``"7"`` are one."""
+    every = Vocabulary(ids)
+    return Vocabulary(every.ids[[*every.position.values()]])
 
 
 def positions(vocabulary: Vocabulary, ids: Any, role: str, advice: str | None) -> Array:
@@ -54,34 +51,13 @@ def positions(vocabulary: Vocabulary, ids: Any, role: str, advice: str | None) -
     return rows
 
 
-def is_per_user(lists: Any) -> bool:
-    """Whether ``lists`` is a table with a user column, or a dict from users to lists of items."""
-    if isinstance(lists, pd.DataFrame):
-        return lists.shape[1] > 1 and bool(candidates(list(lists.columns), "user", None))
-    return isinstance(lists, Mapping) and any(map(_is_collection, lists.values()))
-
-
-def item_rows(
-    lists: Any, users: Sequence[Any], items: Vocabulary, advice: str | None
-) -> tuple[Pairs, int]:
-    """A row of items for each of ``users``, and the number of unknown items that are left out.
-
-    ``lists`` has one list for all of them, or see :func:`is_per_user`. A list may have weights, as
-    a dict or as a column ``weight``. An item's place in its list becomes its time.
-    """
-    owner, ids, weight = _entries(lists)
-    item = positions(items, ids, "item", advice)
-    if weight is not None and not (np.isfinite(weight) & (weight >= 0)).all():
-        raise ValueError("The weights of items must be finite, and not negative.")
-    codes, rows, count = np.zeros(len(item), np.int64), np.zeros(len(users), np.int64), 1
-    if owner is not None:
-        owners = Vocabulary([]).extended(Vocabulary(dict.fromkeys(owner)))
-        codes, rows, count = owners.find(owner), owners.find(users), len(owners) + 1
-    kept = item >= 0 if weight is None else (item >= 0) & (weight > 0)
-    weight = None if weight is None else weight[kept]
-    time = np.flatnonzero(kept).astype(np.float64)
-    table = Pairs.from_rows(codes[kept], item[kept], (count, len(items)), weight, time)
-    return table.take(rows % count), int((item < 0).sum())  # other users get the empty last row
+def advice_for(unknown: str, *choices: str) -> str | None:
+    """What to advise for an unknown id, or None if the option ``unknown`` passes over it."""
+    if unknown == "error":
+        return f"Leave it out, or pass unknown={choices[0]!r} (--unknown {choices[0]})."
+    if unknown not in choices:
+        raise ValueError(f"unknown must be one of {listed(['error', *choices])}, not {unknown!r}.")
+    return None
 
 
 def warn_of_unknown(count: int, kind: str, stacklevel: int = 5) -> None:
@@ -89,34 +65,103 @@ def warn_of_unknown(count: int, kind: str, stacklevel: int = 5) -> None:
         warnings.warn(f"{count:,} {kind} are unknown to the model.", stacklevel=stacklevel)
 
 
-def allows_unknown(unknown: str, *choices: str) -> bool:
-    """Whether the option ``unknown`` is one of ``choices``, and not ``"error"``."""
-    if unknown not in ("error", *choices):
-        names = " or ".join(map(repr, ("error", *choices)))
-        raise ValueError(f"unknown must be {names}, not {unknown!r}.")
-    return unknown != "error"
+class ItemLists:
+    """The items of a rule or a cart: one list for everyone, or a list for each user.
+
+    A list may have weights, as a dict or as a column ``weight``. Lists for each user are a table
+    with a user column, or a dict of lists.
+
+    Args:
+        lists: Any of those forms.
+        known: The model's users.
+        asked: The users of the request. Without them, there must be only one list.
+    """
+
+    def __init__(self, lists: Ids, known: Vocabulary, asked: Sequence[object] | None) -> None:
+        self.owners: list[object] | None = None
+        if isinstance(lists, pd.DataFrame) and lists.shape[1] > 1:
+            self.owners = _owners(lists, known, asked)
+        if isinstance(lists, Mapping) and any(map(_is_collection, lists.values())):
+            parts = {user: _weighted_ids(own) for user, own in lists.items()}
+            self.owners = [user for user, (ids, _) in parts.items() for _ in ids]
+            self.ids = [one for ids, _ in parts.values() for one in ids]
+            self.weights = np.concatenate([weights for _, weights in parts.values()])
+        else:
+            self.ids, self.weights = _weighted_ids(lists)
+        if asked is None:
+            if len(set(self.owners or ())) > 1 or (self.owners and isinstance(lists, Mapping)):
+                raise ValueError("These are several users' items, and this call takes one list.")
+            self.owners = None
+        self.asked = [None] if asked is None else asked
+
+    def rows(self, item: Array, num_items: int) -> Pairs:
+        """A row for each asked user, from the ``item`` position or -1 of each of ``ids``.
+
+        An entry's time is its place among ``ids``. Of repeats, the last counts.
+        """
+        owners = distinct(self.owners or [None])
+        if self.owners is None:
+            owner, rows = np.zeros(len(item), int), np.zeros(len(self.asked), int)
+        else:
+            owner, rows = owners.find(self.owners), owners.find(self.asked)
+        place = np.flatnonzero(item >= 0)
+        shape = len(owners), num_items
+        return rows_at(Pairs.from_rows(owner[place], item[place], shape, None, 1.0 * place), rows)
+
+    def weighted(self, rows: Pairs, full_weight: float | None) -> Pairs:
+        """:meth:`rows` with their weights, and without the items of weight 0.
+
+        Each row is scaled so that its largest is ``full_weight`` or, without one, lies in a range
+        in which no score overflows.
+        """
+        weights = self.weights[np.asarray(rows.time, int)]
+        if np.isnan(weights).all():
+            return rows
+        weights = np.nan_to_num(weights, nan=1)
+        rows = replace(rows, weight=weights).where(weights > 0)
+        largest = np.zeros(len(rows))
+        np.maximum.at(largest, rows.users(), rows.weights())
+        largest = largest[rows.users()]
+        scaled = rows.weights() / largest * (full_weight or largest.clip(1e-6, 1e12))
+        return replace(rows, weight=scaled.astype(np.float32))
 
 
-def _entries(lists: Any) -> tuple[list[Any] | None, list[Any], Array | None]:
-    """The user, item and weight of each entry of ``lists``. Users and weights may be None."""
-    if isinstance(lists, pd.DataFrame):
-        weights = candidates(list(lists.columns), "weight", "weight")
-        weight = lists[weights[0]].to_numpy(np.float64) if weights else None
-        if is_per_user(lists):
-            return role_column(lists, "user").tolist(), role_column(lists, "item").tolist(), weight
-        return None, as_id_list(lists, "item"), weight
-    if is_per_user(lists):
-        parts = [_entries(own)[1:] for own in lists.values()]
-        users = [user for user, (ids, _) in zip(lists, parts, strict=True) for _ in ids]
-        weights = [np.ones(len(ids)) if weight is None else weight for ids, weight in parts]
-        weight = np.concatenate(weights) if any(w is not None for _, w in parts) else None
-        return users, [one for ids, _ in parts for one in ids], weight
-    if not isinstance(lists, Mapping):
-        return None, as_id_list(lists, "item"), None
-    if any(isinstance(value, (str, bytes)) for value in lists.values()):
-        raise TypeError("A dict must map items to weights, or users to lists of items.")
-    return None, list(lists), np.array([*lists.values()], np.float64)
+def _owners(
+    table: pd.DataFrame, known: Vocabulary, asked: Sequence[object] | None
+) -> list[object] | None:
+    """The user of each row, or None if the table is for everyone."""
+    if candidates(list(table), "user"):
+        return role_column(table, "user").tolist()
+    for name in table.columns.difference([role_column(table, "item").name, *_weight_names(table)]):
+        values = distinct(table[name].astype(str).unique())
+        shares = known.find(values.ids) >= 0, values.find(() if asked is None else asked) >= 0
+        if any(2 * found.sum() >= len(found) > 0 for found in shares):
+            raise ValueError(
+                f"The column {name!r} seems to hold users. Rename it to 'user' for a list for "
+                "each, or pass only the item column for one list for all."
+            )
+    return None
 
 
-def _is_collection(value: Any) -> bool:
+def _weighted_ids(own: Ids) -> tuple[list[Any], Array]:
+    """One list's ids and their weights, which are NaN if it has none."""
+    ids = as_id_list(own, "item")
+    if isinstance(own, Mapping):
+        if any(isinstance(value, (str, bytes)) for value in own.values()):
+            raise TypeError("A dict must map items to weights, or users to lists of items.")
+        weights = np.array([*own.values()], float)
+    elif isinstance(own, pd.DataFrame) and (names := _weight_names(own)):
+        weights = own[names[0]].to_numpy(float)
+    else:
+        return ids, np.full(len(ids), np.nan)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("The weights of items must be finite, and not negative.")
+    return ids, weights
+
+
+def _weight_names(table: pd.DataFrame) -> list[Any]:
+    return candidates(list(table), "weight", "weight")
+
+
+def _is_collection(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, (str, bytes))

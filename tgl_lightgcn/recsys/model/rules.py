@@ -1,16 +1,17 @@
 """Items that are never recommended: to anyone, or to a user who rated them low."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from ..logs.ids import Vocabulary
 from ..logs.pairs import Array, Pairs
 from ..logs.rows import Rows
-from .arrays import union, with_rows
+from .arrays import with_rows, without
 
-_NO_IDS, _NO_PAIRS = Vocabulary([]), Pairs.empty(0)
+_NO_IDS = Vocabulary([])
+_NO_PAIRS = Pairs.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,33 +25,30 @@ class Rules:
 
     def with_ratings(self, liked: Rows, disliked: Rows | None) -> "Rules":
         """Add a new log's low ratings, and withdraw the old ones of the pairs that it likes."""
-        rules = self
-        if self.disliked.item.size:
-            now_liked = liked.renumber(self.users, self.items).to_pairs()
-            kept = ~now_liked.search(self.disliked)[1]
-            rules = replace(self, disliked=self.disliked.where(kept))
+        old = self.disliked
+        if old.item.size:
+            old = without(old, liked.renumber(self.users, self.items).to_pairs())
         if disliked is None:
-            return rules
-        users, items = self.users.extended(disliked.users), self.items.extended(disliked.items)
-        old, new = with_rows(rules.disliked, len(users)), disliked.renumber(users, items).to_pairs()
-        return Rules(self.blocked, users, items, union(old, new))
+            return replace(self, disliked=old)
+        users = self.users.extended(disliked.users)
+        items = self.items.extended(disliked.items)
+        new = replace(disliked.renumber(users, items).to_pairs(), weight=None)
+        return Rules(self.blocked, users, items, with_rows(old, len(users)).merge(new))
 
-    def without(self, users: list[Any], items: list[Any]) -> "Rules":
-        """Remove every trace of these ids."""
-        kept_users, kept_items = mask_without(self.users, users), mask_without(self.items, items)
+    def without_ratings(self, users: Iterable[object], items: Iterable[object]) -> "Rules":
+        """Remove these ids from the low ratings."""
+        kept_users = mask_without(self.users, users)
+        kept_items = mask_without(self.items, items)
         return Rules(
-            Vocabulary(self.blocked.ids[mask_without(self.blocked, items)]),
+            self.blocked,
             Vocabulary(self.users.ids[kept_users]),
             Vocabulary(self.items.ids[kept_items]),
             self.disliked.subset(kept_users, kept_items),
         )
 
-    def disliked_among(self, items: Vocabulary) -> Pairs:
-        """``disliked`` with the positions of ``items``, and an empty last row for other users."""
-        user, item = self.disliked.users(), items.find(self.items.ids)[self.disliked.item]
-        return Pairs.from_rows(user[item >= 0], item[item >= 0], (len(self.users) + 1, len(items)))
 
-
-def mask_without(vocabulary: Vocabulary, ids: list[Any]) -> Array:
+def mask_without(vocabulary: Vocabulary, ids: Iterable[object]) -> Array:
     """A mask of the ids of ``vocabulary`` that are not among ``ids``."""
-    return ~np.isin(np.arange(len(vocabulary)), vocabulary.find(ids))
+    mask = np.ones(len(vocabulary) + 1, bool)
+    mask[vocabulary.find(ids)] = False  # unknown ids go to the last place
+    return mask[:-1]

@@ -2,25 +2,27 @@
 
 from typing import Any
 
+import pandas as pd
+
 from .snapshot import Comparison
 from .trends import POPULARITY, TRENDS
 
 
-def baseline_warning(comparison: Comparison) -> str | None:
-    """A sentence on the row that has more NDCG than the model's, if any does."""
-    metric = next(name for name in comparison["model"] if name.startswith("ndcg@"))
-    scores = {name: metrics[metric] for name, metrics in comparison.items()}
-    best = max(scores, key=scores.__getitem__)
-    if scores[best] <= scores["model"]:
-        return None
-    figures = f"{scores[best]:.4f} against {scores['model']:.4f}"
-    return f"{best!r} beats the model: {metric} is {figures}."
+def better_baseline(comparison: Comparison) -> str | None:
+    """The row with the most NDCG, of those that lead the model by more than their noise."""
+    table = pd.DataFrame(comparison).T
+    ndcg = table.filter(like="ndcg@").iloc[:, 0]
+    noise = table.filter(like="noise@").max(axis=1)  # NaN if the file did not store it
+    ahead = ndcg[ndcg - ndcg["model"] > noise]
+    return ahead.idxmax() if len(ahead) else None
 
 
 def describe_terms(chosen: dict[str, Any]) -> list[str]:
     """Sentences on ``Recommender.terms``."""
     if "tables" not in chosen:
         return []
+    if "baseline" in chosen:
+        return [f"Validation found {chosen['baseline']!r} best, so the model ranks by that."]
     how = f"Validation on {chosen['validated_on']} chose" if "validated_on" in chosen else "It has"
     tables = [name for name, table in chosen["tables"].items() if table["weight"]]
     lines = [f"{how} these item tables beside LightGCN: {', '.join(tables) or 'none'}."]

@@ -17,27 +17,33 @@ TRENDS = {
     "trend_0.004%": 0.00004,
 }
 POPULARITY = "popularity"  # followed by the name of a kind of event, unless that is the target
+TRENDING = "trending"  # the counts of trending()
 FEWEST_ROWS = 200  # a shorter window is mostly noise
-_PERIODS, _PERIOD_SHARE, _LONGEST_PERIOD = 4, 0.025, 8192  # on which a window is tried
-_UNTUNED_SHARE, _LIST_LENGTH = 0.1, 20
+# A window is tried on so many periods, each with this share of the rows or this many.
+_PERIODS = 4
+_PERIOD_SHARE = 0.025
+_LONGEST_PERIOD = 8192
+_UNTUNED_SHARE = 0.1
+_LIST_LENGTH = 20
 
 
-def item_signals(history: History, names: tuple[str, ...]) -> Array:
-    """``[names, items]``: the logarithm of each item's count, by popularity or by a trend.
+def item_signal(history: History, name: str) -> Array:
+    """``[items]``: the logarithm of each item's count, by popularity or by a trend.
 
-    Each is centred on the targets, so that a typical item gets 0.
+    It is centred on the targets, so that a typical item gets 0.
     """
-    signals = np.zeros((len(names), history.num_items), np.float32)
-    items, times = history.all_rows()
-    for signal, name in zip(signals, names, strict=True):
-        if name not in TRENDS:
-            users = history.pairs(name.removeprefix(POPULARITY).strip()).item
-            signal[:] = np.log(np.bincount(users, minlength=len(signal)).clip(1))
-        elif times.size:
-            recent = items[times >= np.quantile(times, 1 - TRENDS[name])]
-            signal[:] = np.log1p(np.bincount(recent, minlength=len(signal)))
-        signal -= signal @ history.popularity / max(1, history.popularity.sum())
-    return signals
+    if name == TRENDING:
+        counts = 1 + trending(history)
+    elif name in TRENDS:
+        items, times = history.timed_rows()
+        if times.size:
+            items = items[times >= np.quantile(times, 1 - TRENDS[name])]
+        counts = 1 + np.bincount(items, minlength=history.num_items)
+    else:
+        items = history.pairs(name.removeprefix(POPULARITY).strip()).item
+        counts = np.bincount(items, minlength=history.num_items).clip(1)
+    signal = np.log(counts, dtype=np.float32)
+    return signal - signal @ history.popularity / max(1, history.popularity.sum())
 
 
 def trending(history: History) -> Array:
@@ -45,27 +51,34 @@ def trending(history: History) -> Array:
 
     A fraction below 1 is added, so that overall popularity breaks ties.
     """
-    rows, popularity = history.events[TARGET], history.popularity
-    if rows.time is None or not rows.time.size:
-        return popularity
-    order = np.argsort(-rows.time, kind="stable")
-    age, newest_first = -rows.time[order], rows.item[order]
+    items, times = history.timed_rows(TARGET)
+    if not times.size:
+        return history.popularity
+    order = np.argsort(-times)
+    age = -times[order]
 
     def count(start: int, size: int) -> tuple[Array, int]:
         """The counts in ``size`` rows from ``start``, and their end. Equal times are not cut."""
-        end = int(age.searchsorted(age[min(start + size, len(age)) - 1], "right"))
-        return np.bincount(newest_first[start:end], minlength=history.num_items), end
+        end = int(age.searchsorted(age[: start + size][-1], "right"))
+        return np.bincount(items[order[start:end]], minlength=history.num_items), end
 
     def gain(size: int) -> float:
-        total, start = 0.0, 0
+        total = 0.0
+        start = 0
         for _ in range(_PERIODS):
             future, start = count(start, min(int(_PERIOD_SHARE * len(age)), _LONGEST_PERIOD))
-            top = best(count(start, size)[0][None], min(_LIST_LENGTH, len(future)))[1][0]
-            total += future[top] @ (1 / np.log2(np.arange(len(top)) + 2))
+            top = best(count(start, size)[0][None], _LIST_LENGTH)[1][0]
+            total += future[top] @ discounts(len(top))
         return total
 
     size = max(1, int(_UNTUNED_SHARE * len(age)))
     if size >= FEWEST_ROWS and history.has_clock:
-        halved = (len(age) >> n for n in range(len(age).bit_length()))
-        size = max((size for size in halved if size >= FEWEST_ROWS), key=gain)
-    return (count(0, size)[0] + popularity / (popularity.max() + 1)).astype(np.float32)
+        halved = (len(age) >> n for n in range((len(age) // FEWEST_ROWS).bit_length()))
+        size = max(halved, key=gain)
+    ties = history.popularity / (history.popularity.max() + 1)
+    return (count(0, size)[0] + ties).astype(np.float32)
+
+
+def discounts(k: int) -> Array:
+    """NDCG's worth of a hit at each of the first ``k`` ranks."""
+    return 1 / np.log2(np.arange(k) + 2)
