@@ -68,5 +68,4 @@ titles = [f"{names[29 * n % 71]} ({item.split('-')[0]})" for n, item in enumerat
 items = pd.DataFrame({"item": log.item_ids, "title": titles})
 recommender = Recommender.fit(log, items=items, progress=False)
 lists = recommender.recommend(["jazz-fan-001", "folk-fan-002"], k=5)
-lists["title"] = lists["item"].map(recommender.titles)
-print(lists.to_string(index=False))
+print(recommender.with_titles(lists).to_string(index=False))

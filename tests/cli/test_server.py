@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import math
 import re
 import subprocess
 import sys
@@ -83,7 +84,30 @@ def test_answers_are_the_recommenders(client):
         ("similar", REC.similar_items, {"items": ["item-1"], "deny": ["item-2"]}),
         ("score", lambda pairs: REC.score(pd.DataFrame(pairs)), {"pairs": pairs}),
     ):
-        assert client.post(route, json=body).json() == {"results": ask(**body).to_dict("records")}
+        expected = ask(**body) if route == "score" else REC.with_titles(ask(**body))
+        assert client.post(route, json=body).json() == {"results": expected.to_dict("records")}
+
+
+def test_rows_show_their_titles_and_whether_they_fell_back(tmp_path):
+    titles = {item: f"The {item}" for item in REC.item_ids}
+    table = pd.DataFrame({"item": titles.keys(), "title": titles.values()})
+    client = Client(Recommender(random_snapshot()).add_items(table), tmp_path / "m")
+    for route, body in (
+        ("seen", {"users": "user-1"}),
+        ("related", {"items": "item-1"}),
+        ("recommend", {"users": ["user-1", "new"], "unknown": "trending"}),
+    ):
+        rows = client.post(route, json=body).json()["results"]
+        assert rows and all(row["title"] == titles[row["item"]] for row in rows)
+    assert {row["user"]: row["fallback"] for row in rows} == {"user-1": False, "new": True}
+
+
+@pytest.mark.parametrize("weight", [1e-60, 1e39, 1e308])
+def test_no_weight_gives_a_blocked_item_or_a_score_that_is_no_number(tmp_path, weight):
+    client = Client(Recommender(random_snapshot()).block("item-0"), tmp_path / "m")
+    body = {"users": "user-1", "session": {"item-1": weight}, "k": 99, "exclude_seen": False}
+    rows = client.post("recommend", json=body).json()["results"]
+    assert rows and all(row["item"] != "item-0" and math.isfinite(row["score"]) for row in rows)
 
 
 def test_unknown_ids_that_may_pass_are_shown(client):

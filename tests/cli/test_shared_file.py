@@ -41,7 +41,7 @@ def test_training_over_a_model_keeps_its_block_list_as_it_is_when_the_fit_ends(
     monkeypatch.setattr(Recommender, "fit", fit_while_another_blocks)
     assert run(f"{TRAIN} --hold-out random --out m")[1] == expected
     assert Recommender.load(model).blocked == ["item-3", "jazz-000"]
-    for command in ("recommend m --all",):
+    for command in ("recommend m --all", "export m"):
         out = run(command)[1]
         assert "jazz-001" in out and "jazz-000" not in out
 

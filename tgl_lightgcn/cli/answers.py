@@ -53,8 +53,8 @@ def _query(*flags: Flag) -> Callable[[Ask], Command]:
             data.refuse_overwriting(options.model_file, options.out)
             recommender = tgl.Recommender.load(options.model_file, options.device)
             table = ask(recommender, options)
-            if (titles := recommender.titles) and "item" in table and "e0" not in table:
-                table["title"] = [titles.get(item, "") for item in table["item"].tolist()]
+            if "item" in table and options.command != "export":  # whose columns are the vector
+                table = recommender.with_titles(table)
             emit(options, table)
 
         return run

@@ -26,7 +26,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .._storage import StrPath
 from ..recsys.recommender import Recommender
-from .bodies import ForItems, Id, Items, Lists, Recommend, RecommendFor, Score, Users
+from .bodies import Body, ForItems, Id, Items, Recommend, RecommendFor, Score, Users
 from .output import records, show, to_json
 from .shared_file import changing, identity
 
@@ -36,6 +36,7 @@ POLL_SECONDS = 0.5
 MAX_BODY_BYTES = 1 << 20
 MAX_ROWS = 100_000  # of an answer
 
+Ask = Callable[..., pd.DataFrame]
 Change = Callable[[Recommender, list[Id]], object]
 
 
@@ -118,34 +119,27 @@ def make_app(model: WatchedModel, writable: bool) -> FastAPI:
     app = FastAPI(title="tgl-lightgcn", docs_url=None, redoc_url=None, exception_handlers=refusals)
     app.add_middleware(_with_body_limit)
 
-    async def edit(change: Change, request: Items) -> Response:
-        if not writable:
-            raise HTTPException(403, "This server is read-only. Start it with --writable.")
-        # asyncio's threads wait for the lock. Reads run on FastAPI's, which so stay free.
-        await asyncio.to_thread(model.edit, change, request.items)
-        return blocked()
+    def add_query(route: str, body: type[Body], ask: Ask) -> None:
+        @app.post(route)
+        def query(request: body) -> Response:  # type: ignore[valid-type]
+            return _answer(model.recommender, ask, vars(request))
 
-    @app.post("/recommend")
-    def recommend(request: Recommend) -> Response:
-        return _lists(model.recommender, "recommend", request, len(request.users))
+    def add_change(route: str, change: Change) -> None:
+        @app.post(route)
+        async def edit(request: Items) -> Response:
+            if not writable:
+                raise HTTPException(403, "This server is read-only. Start it with --writable.")
+            # asyncio's threads wait for the lock. Reads run on FastAPI's, which so stay free.
+            await asyncio.to_thread(model.edit, change, request.items)
+            return blocked()
 
-    @app.post("/recommend_for")
-    def recommend_for(request: RecommendFor) -> Response:
-        return _lists(model.recommender, "recommend_for", request, 1)
-
-    @app.post("/similar")
-    def similar(request: ForItems) -> Response:
-        return _lists(model.recommender, "similar_items", request, len(request.items))
-
-    @app.post("/related")
-    def related(request: ForItems) -> Response:
-        return _lists(model.recommender, "related_items", request, len(request.items))
-
-    @app.post("/seen")
-    def seen(request: Users) -> Response:
-        table = model.recommender.seen(request.users)
-        _check_size(len(table))
-        return _json(results=records(table))
+    add_query("/recommend", Recommend, Recommender.recommend)
+    add_query("/recommend_for", RecommendFor, Recommender.recommend_for)
+    add_query("/similar", ForItems, Recommender.similar_items)
+    add_query("/related", ForItems, Recommender.related_items)
+    add_query("/seen", Users, Recommender.seen)
+    add_change("/block", Recommender.block)
+    add_change("/unblock", Recommender.unblock)
 
     @app.post("/score")
     def score(request: Score) -> Response:
@@ -155,14 +149,6 @@ def make_app(model: WatchedModel, writable: bool) -> FastAPI:
     @app.get("/blocked")
     def blocked() -> Response:
         return _json(blocked=model.recommender.blocked)
-
-    @app.post("/block")
-    async def block(request: Items) -> Response:
-        return await edit(Recommender.block, request)
-
-    @app.post("/unblock")
-    async def unblock(request: Items) -> Response:
-        return await edit(Recommender.unblock, request)
 
     @app.get("/health")
     async def health() -> Response:
@@ -178,11 +164,14 @@ def make_app(model: WatchedModel, writable: bool) -> FastAPI:
     return app
 
 
-def _lists(recommender: Recommender, method: str, request: Lists, count: int) -> Response:
-    _check_size(count * request.k)
-    answer = {"results": records(getattr(recommender, method)(**vars(request)))}
+def _answer(recommender: Recommender, ask: Ask, fields: dict[str, Any]) -> Response:
+    if ask is not Recommender.recommend_for:  # whose items make one list
+        _check_size(len(fields.get("users") or fields["items"]) * fields.get("k", 1))
+    table = ask(recommender, **fields)
+    _check_size(len(table))
+    answer = {"results": records(recommender.with_titles(table))}
     for name in ("allow", "deny"):
-        ids = getattr(request, name) or ()
+        ids = fields.get(name) or ()
         ids = chain(*ids.values()) if isinstance(ids, dict) else ids
         if unknown := [one for one in ids if recommender.snapshot.items.index(one) < 0]:
             answer[f"unknown_in_{name}"] = unknown
