@@ -122,7 +122,7 @@ def make_app(model: WatchedModel, writable: bool) -> FastAPI:
     def add_query(route: str, body: type[Body], ask: Ask) -> None:
         @app.post(route)
         def query(request: body) -> Response:  # type: ignore[valid-type]
-            return _answer(model.recommender, ask, vars(request))
+            return _answer(model.recommender, ask, dict(request))
 
     def add_change(route: str, change: Change) -> None:
         @app.post(route)
