@@ -117,7 +117,7 @@ class Recommender:
         log = from_logs.as_log(log)
         torch_models.check_servable(model)
         own = adjust(config, device=device, use_times=config.use_times and log.split_by != "random")
-        known = from_logs.untrained(log, friends, keep_rows=fitting.splits_rows(own))
+        known = from_logs.untrained(log, friends, keep_rows=own.use_times or own.neighbours > 0)
         content = None if items is None else parse_item_table(items)
         snapshot, records, model = fitting.fit(
             known, own, model, content, seconds or math.inf, checkpoint, callback, progress

@@ -86,10 +86,10 @@ class HeldOut:
         rows = {"model": self._served(self.model)}
         for name, terms in baselines(self.model, self.exclude_seen).items():
             rows[name] = self._served(replace(self.model, terms=terms, session_terms=()).refresh())
-        for name in () if frames is None else frames:
-            if name == "model" or not isinstance(frames[name], pd.DataFrame):
+        for name, frame in dict({} if frames is None else frames).items():
+            if name == "model" or not isinstance(frame, pd.DataFrame):
                 raise TypeError('lists must map names but "model" to frames, as {"ours": frame}.')
-            rows[name] = self._lists_of(name, frames[name])
+            rows[name] = self._lists_of(name, frame)
         first = list_lengths(k)[0]
         table, ndcg = {}, {}
         for name, lists in rows.items():

@@ -42,9 +42,9 @@ class TorchDevice(Device):
         from ... import kernels  # noqa: PLC0415
         from .pair_edges import csr_of  # noqa: PLC0415
 
-        own, rows, among = map(self._tensor, (queries[rows], rows, np.flatnonzero(allowed.allowed)))
+        own, at, among = map(self._tensor, (queries[rows], rows, np.flatnonzero(allowed.allowed)))
         denied = csr_of(reduce(Pairs.merge, allowed.denied), len(keys), own.device)
-        values, found = kernels.top_k(own, self._stored(keys), allowed.k, denied, rows, among)
+        values, found = kernels.top_k(own, self._stored(keys), allowed.k, denied, at, among)
         return values.cpu().numpy(), found.cpu().numpy()
 
     def _stored(self, keys: Array) -> "Tensor":

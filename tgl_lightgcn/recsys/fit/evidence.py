@@ -5,22 +5,55 @@ from functools import reduce
 
 import numpy as np
 
+from ...config import Config
 from ..logs.pairs import Array, Pairs
 from ..model.arrays import without
 from ..model.history import TARGET, History
 from ..model.selection import Filter
 from ..model.trends import discounts
-from .holdout import Holdout
+from .holdout import Holdout, gifts, hold_out
 from .tables import item_degrees, user_matrix, walk_scales
 from .work import to_scipy
 
+_GIFT_SHARE = 0.75  # of the users; an item that fewer got last may be a true hit, and sets trends
 _FIRST_WEIGHT = 0.5
 _MOST_USERS = 2048
 _MOST_WORK = 1 << 30
 _LIST_LENGTH = 100
 
 
-def full_weight(targets: Pairs) -> float:
+def to_learn_from(
+    known: History, config: Config, edges_only: bool
+) -> tuple[History, Holdout | None]:
+    """The history with each row's weight in the graph, and the rows to validate on.
+
+    A plain LightGCN, or ``edges_only``, takes the targets as they are and lets ``Trainer`` hold out
+    edges.
+    """
+    history = replace(known, event_weights={}, full_weight=None)
+    if known.has_times:
+        history = replace(history, gifts=gifts(known, _GIFT_SHARE))
+    if not config.use_times:
+        history = replace(
+            history, events={e: replace(p, time=None) for e, p in known.distinct.items()}
+        )
+    if edges_only or not (config.use_times or config.neighbours):
+        return history, None
+    if config.neighbours:
+        history = replace(history, full_weight=_full_weight(history.pairs()))
+    seed = config.seed if config.split_seed is None else config.split_seed
+    rows = (
+        hold_out(history, config.validation, config.validation_users, seed)
+        if config.validation
+        else None
+    )
+    rows = rows if rows and rows.new_pairs().item.size else None
+    weights = _event_weights(history, rows)
+    rows = rows and rows._replace(train=replace(rows.train, event_weights=weights))
+    return replace(history, event_weights=weights), rows
+
+
+def _full_weight(targets: Pairs) -> float:
     """The weight from which a pair counts fully. Half of all weight is in heavier pairs."""
     if targets.weight is None or not targets.weight.any():
         return 1.0
@@ -29,7 +62,7 @@ def full_weight(targets: Pairs) -> float:
     return float(weights[weights.cumsum().searchsorted(weights.sum() / 2)])
 
 
-def event_weights(history: History, split: Holdout | None) -> dict[str, float]:
+def _event_weights(history: History, split: Holdout | None) -> dict[str, float]:
     """Each kind of event's weight, beside the targets' 1, that best predicts the held-out pairs.
 
     The model here is a two-step walk, because that needs no training.

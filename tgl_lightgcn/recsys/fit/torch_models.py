@@ -108,7 +108,8 @@ def from_version_1(arrays: Arrays, content: Content) -> Snapshot:
     counts = len(users), len(items)
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     Graph(tensors["edge_index"], tensors.get("edge_weight"), counts)  # checks them
-    pairs = Pairs.from_rows(*arrays["edge_index"], counts, arrays.get("edge_weight"))
+    user, item = arrays["edge_index"]
+    pairs = Pairs.from_rows(user, item, counts, arrays.get("edge_weight"))
     config = restore(content["config"], device=None)
     table = arrays["embedding.weight"].reshape(sum(counts), config.embedding_dim)
     layers = Layers(table, arrays["alpha"], table, 0)  # with_model computes the rest

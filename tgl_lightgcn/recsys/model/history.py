@@ -96,8 +96,8 @@ class History:
 
     @cached_property
     def latest_time(self) -> float:
-        times = self.timed_rows()[1]
-        return float(times[times <= _time_limit(times)].max()) if times.size else -np.inf
+        times = self.timed_rows()[1]  # those of an older file may be dated far ahead
+        return np.nanmax(plausible({TARGET: times})[TARGET]) if times.size else -np.inf
 
     def timed_rows(self, *events: str) -> tuple[Array, Array]:
         """The item and the time of the rows of these kinds, or of all, apart from the gifts."""
@@ -165,22 +165,18 @@ class History:
 
 
 def plausible(times: dict[str, Array], before: float = -np.inf) -> dict[str, Array]:
-    """The times of each kind of event, with NaN for those that are dated far ahead by mistake."""
-    limit = _time_limit(np.concatenate([*times.values()]), before)
-    return {event: np.where(time <= limit, time, np.nan) for event, time in times.items()}
+    """The times of each kind of event, with NaN for those that are dated far ahead by mistake.
 
-
-def _time_limit(times: Array, before: float = -np.inf) -> float:
-    """The latest plausible time. ``before`` is the latest of the log that this one continues.
-
-    Mistakes are among the latest tenth. They lie in the future although the rest does not, or after
-    a gap that is longer than the whole rest.
+    Those are among the latest tenth. They lie in the future although the rest does not, or after a
+    gap that is longer than the whole rest. ``before`` is the latest time of any earlier log.
     """
-    first, last = np.nanquantile(times, [0.01, 0.9], method="higher")
-    latest = np.sort(times[times >= last])
+    every = np.concatenate([*times.values()])
+    first, last = np.nanquantile(every, [0.01, 0.9], method="higher")
+    latest = np.sort(every[every >= last])
     limit = latest[:-1][np.diff(latest) > (last - first or np.inf)].min(initial=np.inf)
-    now = clock.time() + _DAY
-    return min(limit, now) if (before if before > -np.inf else last) <= now else limit
+    if (before if before > -np.inf else last) <= (now := clock.time() + _DAY):
+        limit = min(limit, now)
+    return {event: np.where(time <= limit, time, np.nan) for event, time in times.items()}
 
 
 def sorted_rows(

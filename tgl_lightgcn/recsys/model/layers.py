@@ -47,7 +47,10 @@ class Layers:
     def received(self, graph: Pairs, users: Array) -> Array:
         """``[users, F]``: the sum of the messages of each user's items."""
         parts = zip(self.shares(users), self.messages, strict=True)
-        return sum(share * graph.matmul(self.edge_values(graph), table) for share, table in parts)
+        values = self.edge_values(graph)
+        return np.sum(
+            [share * graph.matmul(values, table) for share, table in parts], 0, np.float32
+        )
 
     def grown(self, users: int, items: int) -> "Layers":
         """A copy with zeros for so many further users and items."""

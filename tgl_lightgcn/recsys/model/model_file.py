@@ -3,8 +3,9 @@
 A part of the model is stored under the names of its fields, so to rename one is a new version.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -77,14 +78,7 @@ def read(path: StrPath, from_version_1: Callable[[Arrays, Content], Snapshot]) -
     parse = (from_version_1, _from_version_2, _from_version_3)[content["format_version"] - 1]
     try:
         return parse(arrays, content).checked()
-    except (
-        AssertionError,
-        AttributeError,
-        LookupError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except Exception as error:  # any part may be missing, or of another type or shape
         raise ValueError(
             f"{path} does not hold a consistent model ({error}). Save it again."
         ) from error
@@ -96,46 +90,47 @@ def read_ids(content: Content) -> list[Vocabulary]:
     return [checked_ids(ids, len(ids), key) for key, ids in lists.items()]
 
 
-def split(part: Any, name: str, arrays: Arrays) -> Content:
-    """The fields of a dataclass that suit JSON. Its arrays are added to ``arrays``."""
+def split(part: Any, name: str = "", arrays: Arrays | None = None) -> Content:
+    """The fields of a dataclass that suit JSON. Its arrays are added to any ``arrays``."""
     settings: Content = {"kind": _KINDS[type(part)]} if isinstance(part, Term) else {}
-    for key in (field.name for field in fields(part)):
+    for key in part.__dataclass_fields__:
         if isinstance(value := getattr(part, key), np.ndarray):
-            arrays[f"{name}.{key}"] = value
+            (arrays or {})[f"{name}.{key}"] = value
         elif value is not None:
             settings[key] = value
     return settings
 
 
-def join(cls: Any, settings: Content, name: str, arrays: Arrays) -> Any:
+def join(stored: Content, cls: Any = None) -> Any:
     """The reverse of :func:`split`, or None if nothing is stored. A term names its own class."""
-    cls = cls or TERMS[settings["kind"]]
-    stored = {key.removeprefix(f"{name}."): a for key, a in arrays.items() if key.startswith(name)}
-    values = {key: x for key, x in (settings | stored).items() if key in cls.__dataclass_fields__}
-    return cls(**values) if values else None
+    cls = cls or TERMS[stored["kind"]]
+    return cls(**{key: x for key, x in stored.items() if key != "kind"}) if stored else None
 
 
 def _from_version_3(arrays: Arrays, content: Content) -> Snapshot:
-    def matrix(name: str) -> Pairs:
-        return join(Pairs, {}, name, arrays)
+    parts: dict[str, Arrays] = defaultdict(dict)
+    for path, array in arrays.items():
+        name, _, key = path.rpartition(".")
+        parts[name][key] = array
 
     def terms(name: str) -> list[Term]:
-        return [join(None, term, f"{name}.{n}", arrays) for n, term in enumerate(content[name])]
+        return [join(term | parts[f"{name}.{n}"]) for n, term in enumerate(content[name])]
 
-    users, items, *of_rules = read_ids(content)
-    events = {name: matrix(f"events.{n}") for n, name in enumerate(content["events"])}
+    users, items, blocked, raters, rated = read_ids(content)
+    events = {e: Pairs(**parts[f"events.{n}"]) for n, e in enumerate(content["events"])}
     return Snapshot(
         users,
         items,
         arrays["user_vectors"],
         arrays["item_vectors"],
-        History({TARGET: matrix("history"), **events}, len(items), **content["history"]),
-        join(Layers, content.get("layers", {}), "layers", arrays),
-        *map(terms, _SCORES),
-        tables={name: matrix(f"tables.{name}") for name in content["tables"]},
-        friends=matrix("friends"),
-        catalogue=join(Catalogue, content.get("catalogue", {}), "catalogue", arrays),
-        rules=Rules(*of_rules, matrix("disliked") or Rules.disliked),
+        History({TARGET: Pairs(**parts["history"]), **events}, len(items), **content["history"]),
+        join(content.get("layers", {}) | parts["layers"], Layers),
+        terms("terms"),
+        terms("session_terms"),
+        tables={name: Pairs(**parts[f"tables.{name}"]) for name in content["tables"]},
+        friends=join(parts["friends"], Pairs),
+        catalogue=join(content.get("catalogue", {}) | parts["catalogue"], Catalogue),
+        rules=Rules(blocked, raters, rated, join(parts["disliked"], Pairs) or Rules.disliked),
         **{key: content[key] for key in _PLAIN if key in content},
     )
 

@@ -54,7 +54,7 @@ def recommend(
         scores = model.scores(model.folded_in(carts.take(some)), model.session_terms)
         return scores + model.user_weight * model.personal_scores(rows[some])
 
-    groups = [
+    groups: list[Group] = [
         (carts.degrees() > 0, partial(allowed.top, with_carts)),
         (rows >= 0, partial(model.top, rows, allowed)),
     ]
@@ -149,18 +149,16 @@ def seen(model: Snapshot, users: Ids) -> pd.DataFrame:
 def embeddings(model: Snapshot, of: str) -> pd.DataFrame:
     if of not in ("item", "user"):
         raise ValueError(f"of must be 'item' or 'user', not {of!r}.")
-    weight = model.chosen.get("embedding_popularity")
-    if of == "user":
-        ids, table, last = model.users.ids, model.user_vectors, 1
-        table = units(table) if model.chosen.get("norm_power") else table
-    else:
-        ids, table = model.items.ids, model.item_vectors
-        last = weight and weight * item_signal(
-            model.history.with_targets(model.history.graph), POPULARITY
-        )
-    if weight:
+    known, table = (
+        (model.users, model.user_vectors) if of == "user" else (model.items, model.item_vectors)
+    )
+    if of == "user" and model.chosen.get("norm_power"):
+        table = units(table)
+    if weight := model.chosen.get("embedding_popularity"):
+        history = model.history.with_targets(model.history.graph)
+        last = 1 if of == "user" else weight * item_signal(history, POPULARITY)
         table = np.insert(table, table.shape[1], last, 1)
-    frame = pd.DataFrame(table, pd.Index(ids, name=of), copy=True).add_prefix("e")
+    frame = pd.DataFrame(table, pd.Index(known.ids, name=of), copy=True).add_prefix("e")
     return frame if of == "user" else frame[model.unblocked]
 
 
@@ -237,7 +235,8 @@ def _lists(
     left = np.ones(len(fallback), bool)
     values = np.empty((len(left), allowed.k), np.float32)
     found = np.empty(values.shape, np.int64)
-    for mask, top in (*groups, (fallback, partial(allowed.top, for_everyone))):
+    groups.append((fallback, partial(allowed.top, for_everyone)))
+    for mask, top in groups:
         if len(rows := np.flatnonzero(mask & left)):
             values[rows], found[rows] = top(rows)
             left[rows] = False

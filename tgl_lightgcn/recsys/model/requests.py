@@ -1,7 +1,8 @@
 """From the ids and options of a request to positions."""
 
+import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -77,7 +78,7 @@ class ItemLists:
         asked: The users of the request. Without them, there must be only one list.
     """
 
-    def __init__(self, lists: Ids, known: Vocabulary, asked: Sequence[object] | None) -> None:
+    def __init__(self, lists: Ids, known: Vocabulary, asked: Array | None) -> None:
         self.owners: list[object] | None = None
         if isinstance(lists, pd.DataFrame) and lists.shape[1] > 1:
             self.owners = _owners(lists, known, asked)
@@ -100,13 +101,15 @@ class ItemLists:
         An entry's time is its place among ``ids``. Of repeats, the last counts.
         """
         owners = distinct(self.owners or [None])
-        if self.owners is None:
-            owner, rows = np.zeros(len(item), int), np.zeros(len(self.asked), int)
-        else:
-            owner, rows = owners.find(self.owners), owners.find(self.asked)
+        owner = owners.find(self.owners or [None] * len(item))
         place = np.flatnonzero(item >= 0)
-        shape = len(owners), num_items
-        return rows_at(Pairs.from_rows(owner[place], item[place], shape, None, 1.0 * place), rows)
+        table = Pairs.from_rows(
+            owner[place], item[place], (len(owners), num_items), None, 1.0 * place
+        )
+        return rows_at(
+            table,
+            owners.find(self.asked) if self.owners is not None else np.zeros(len(self.asked), int),
+        )
 
     def weighted(self, rows: Pairs, full_weight: float | None) -> Pairs:
         """:meth:`rows` with their weights, and without the items of weight 0.
@@ -115,20 +118,14 @@ class ItemLists:
         in which no score overflows.
         """
         weights = self.weights[np.asarray(rows.time, int)]
-        if np.isnan(weights).all():
-            return rows
-        weights = np.nan_to_num(weights, nan=1)
-        rows = replace(rows, weight=weights).where(weights > 0)
         largest = np.zeros(len(rows))
-        np.maximum.at(largest, rows.users(), rows.weights())
-        largest = largest[rows.users()]
-        scaled = rows.weights() / largest * (full_weight or largest.clip(1e-6, 1e12))
-        return replace(rows, weight=scaled.astype(np.float32))
+        np.maximum.at(largest, rows.users(), weights)
+        largest = largest[rows.users()].clip(math.ulp(0))
+        scaled = weights / largest * (full_weight or largest.clip(1e-6, 1e12))
+        return replace(rows, weight=scaled.astype(np.float32)).where(weights > 0)
 
 
-def _owners(
-    table: pd.DataFrame, known: Vocabulary, asked: Sequence[object] | None
-) -> list[object] | None:
+def _owners(table: pd.DataFrame, known: Vocabulary, asked: Array | None) -> list[object] | None:
     """The user of each row, or None if the table is for everyone."""
     if candidates(list(table), "user"):
         return role_column(table, "user").tolist()
@@ -144,16 +141,15 @@ def _owners(
 
 
 def _weighted_ids(own: Ids) -> tuple[list[Any], Array]:
-    """One list's ids and their weights, which are NaN if it has none."""
+    """One list's ids and their weights, which are 1 if it has none."""
     ids = as_id_list(own, "item")
+    weights = np.ones(len(ids))
     if isinstance(own, Mapping):
         if any(isinstance(value, (str, bytes)) for value in own.values()):
             raise TypeError("A dict must map items to weights, or users to lists of items.")
         weights = np.array([*own.values()], float)
     elif isinstance(own, pd.DataFrame) and (names := _weight_names(own)):
         weights = own[names[0]].to_numpy(float)
-    else:
-        return ids, np.full(len(ids), np.nan)
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("The weights of items must be finite, and not negative.")
     return ids, weights

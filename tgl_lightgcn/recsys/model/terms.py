@@ -5,7 +5,7 @@ To add a term, write its class here, name it in ``model_file.TERMS``, and offer 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -184,7 +184,8 @@ class Bias(Term):
     """The same for every user: a weighted sum of the signals of :func:`item_signal`."""
 
     signals: Sequence[str] = (POPULARITY,)
-    values: Array | None = None  # [items]: that sum, as of the last change
+    # [items]: that sum, as of the last change
+    values: Array = field(default_factory=lambda: np.zeros(0))
 
     @property
     def name(self) -> str:
