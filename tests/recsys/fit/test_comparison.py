@@ -12,7 +12,7 @@ from tests.recsys.fit.test_auto import BRIEF, fit, walks
 from tests.recsys.model.support import log_of
 from tgl_lightgcn import Config, Interactions, Recommender
 from tgl_lightgcn.cli import main
-from tgl_lightgcn.recsys.fit import choosing
+from tgl_lightgcn.recsys.fit import term_search
 
 TIMED = ("user", "item", "time")
 # "old" has the most users and "new" the latest. Only "u0" has "mine", three times.
@@ -87,13 +87,13 @@ def test_a_baseline_is_said_to_be_better_only_beyond_the_noise(losses, wins):
 @pytest.mark.filterwarnings("error:.* beats the model")
 def test_a_baseline_that_validation_finds_better_is_chosen(monkeypatch, tmp_path):
     """The search for weights is made to fail, by giving the item table almost none."""
-    choose = choosing.choose_terms
+    choose = term_search.choose_terms
 
     def spoiled(*arguments):
         model = choose(*arguments)
         return replace(model, terms=[replace(model.terms[0], weights=[1e4]), *model.terms[1:]])
 
-    monkeypatch.setattr(choosing, "choose_terms", spoiled)
+    monkeypatch.setattr(term_search, "choose_terms", spoiled)
     fit(walks(), BRIEF.replace(epochs=1)).save(tmp_path / "model")
     rec = Recommender.load(tmp_path / "model")
     ndcg = rec.compare()["ndcg@20"]

@@ -22,7 +22,6 @@ from ..logs.ids import Vocabulary
 from ..logs.pairs import Pairs
 from ..model.arrays import without
 from ..model.catalogue import Catalogue
-from ..model.history import History
 from ..model.new_items import add_items, place_items
 from ..model.snapshot import Snapshot
 from . import tables

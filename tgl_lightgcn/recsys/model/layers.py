@@ -48,9 +48,8 @@ class Layers:
         """``[users, F]``: the sum of the messages of each user's items."""
         parts = zip(self.shares(users), self.messages, strict=True)
         values = self.edge_values(graph)
-        return np.sum(
-            [share * graph.matmul(values, table) for share, table in parts], 0, np.float32
-        )
+        total = sum(share * graph.matmul(values, table) for share, table in parts)
+        return np.asarray(total, np.float32)
 
     def grown(self, users: int, items: int) -> "Layers":
         """A copy with zeros for so many further users and items."""

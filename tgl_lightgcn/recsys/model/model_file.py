@@ -104,7 +104,8 @@ def split(part: Any, name: str = "", arrays: Arrays | None = None) -> Content:
 def join(stored: Content, cls: Any = None) -> Any:
     """The reverse of :func:`split`, or None if nothing is stored. A term names its own class."""
     cls = cls or TERMS[stored["kind"]]
-    return cls(**{key: x for key, x in stored.items() if key != "kind"}) if stored else None
+    keys = stored.keys() & cls.__dataclass_fields__
+    return cls(**{key: stored[key] for key in keys}) if keys else None
 
 
 def _from_version_3(arrays: Arrays, content: Content) -> Snapshot:
