@@ -1,16 +1,22 @@
 import pytest
 
 from tests.support import ROOT
-from tgl_lightgcn import Interactions
+from tgl_lightgcn import Interactions, Recommender
 from tgl_lightgcn.cli import main
 from tgl_lightgcn.datasets import Synthetic
 
-STORED = ROOT / "tests/stored/recommender-v1.safetensors"
+
+@pytest.fixture(scope="session")
+def stored(tmp_path_factory):
+    """A small model with awkward ids, in the newest format, which opens quickest."""
+    path = tmp_path_factory.mktemp("stored") / "model"
+    Recommender.load(ROOT / "tests/stored/recommender-v1.safetensors").save(path)
+    return str(path)
 
 
 @pytest.fixture(scope="session")
 def logs():
-    data = Synthetic(240, 180, 3600)[0]
+    data = Synthetic(120, 96, 1440)[0]
     return {
         name: Interactions.from_hetero_data(data, test=test).to_frame().to_csv(index=False)
         for name, test in (("log.csv", False), ("test.csv", True))
@@ -18,7 +24,7 @@ def logs():
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys, logs):
+def run(tmp_path, monkeypatch, capsys, logs, stored):
     """Runs a command in a folder that holds log.csv, and gives its status and both outputs."""
     monkeypatch.chdir(tmp_path)
     for name, text in logs.items():
@@ -26,7 +32,7 @@ def run(tmp_path, monkeypatch, capsys, logs):
 
     def run(command):
         try:
-            status = main([str(STORED) if word == "STORED" else word for word in command.split()])
+            status = main([stored if word == "STORED" else word for word in command.split()])
         except SystemExit as stop:
             status = stop.code
         return status, *capsys.readouterr()

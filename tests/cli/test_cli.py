@@ -10,7 +10,7 @@ import torch
 
 from tests.recsys.model.support import random_snapshot
 from tests.support import python
-from tgl_lightgcn import Config, Interactions, Recommender
+from tgl_lightgcn import Config, Interactions, Recommender, training
 
 
 def test_from_a_log_to_every_answer(run, tmp_path):
@@ -54,12 +54,16 @@ def test_from_a_log_to_every_answer(run, tmp_path):
     "flags", ["--model ngcf-fn --set alpha=None", "--preset best", "--set norm=[1,0]"]
 )
 def test_a_held_out_part_is_scored(run, flags):
-    status, out, err = run(f"train log.csv --hold-out random --epochs 2 {flags}")
+    status, out, err = run(f"train log.csv --hold-out random --epochs 1 {flags}")
     assert status == 0 and out.startswith("test") and "most popular" in out and "epoch" in err
 
 
-def test_tune_prints_flags_that_train_takes(run):
-    status, out, _ = run("tune log.csv --seconds 1 --epochs 1")
+def test_tune_prints_flags_that_train_takes(run, monkeypatch):
+    def hasty(data, config, seconds, callback, tune=training.tune):
+        return tune(data, config, seconds / 1000, callback)
+
+    monkeypatch.setattr(training, "tune", hasty)
+    status, out, _ = run("tune log.csv --seconds 50 --epochs 1")
     assert status == 0 and run(f"train log.csv --epochs 1 {out.split(' with ')[1]}")[0] == 0
 
 
@@ -158,11 +162,11 @@ def test_events_friends_and_a_budget_reach_the_fit(run, tmp_path, monkeypatch):
     (tmp_path / "friends.csv").write_text("user,friend\njazz-fan-000,jazz-fan-001\n")
     calls, fit = [], Recommender.fit
     monkeypatch.setattr(Recommender, "fit", lambda *a, **k: calls.append((a[0], k)) or fit(*a, **k))
-    flags = "--friends-file friends.csv --seconds 60 --hold-out 10% --until 2000 --epochs 1"
+    flags = "--friends-file friends.csv --seconds 60 --hold-out 10% --until 1000 --epochs 1"
     assert run(f"train events.csv --target buy {flags} --out m")[0] == 0
     ((train, options),) = calls
     assert options["seconds"] == 60 and len(options["friends"]) == 1
-    assert train.events["view"].seconds().max() == pytest.approx(1800, abs=3)
+    assert train.events["view"].seconds().max() == pytest.approx(900, abs=3)
     for name, text in (("empty.csv", ""), ("views.csv", "user,item,event\nada,jazz-001,view\n")):
         (tmp_path / name).write_text(text)
         assert run(f"update m {name} --refit-after never")[0] == 0

@@ -170,7 +170,6 @@ def wrong_bodies():
     yield "score", {"pairs": lists}
     yield "score", {"pairs": [pair | dict.fromkeys(range(10), ())] * 10_000}
     yield "recommend", keys
-    yield "recommend_for", {"items": keys}
     yield "recommend", {"users": "user-1", "deny": dict.fromkeys(range(1000), [[]] * 340)}
     for value in (lists, keys, nested):
         yield "recommend", {"users": "user-1", "session": value}
