@@ -26,7 +26,7 @@ class TwoHopContrast(LightGCN):
         self.strength = strength
 
     def batch_loss(self, batch: Batch, graph: Graph) -> dict[str, Tensor]:
-        rows = torch.cat(batch.rows(graph.num_nodes[0]))  # users, positives, negatives
+        rows = torch.cat(batch.rows(graph.first_item))  # users, positives, negatives
         final, second = self.embed(graph, rows=rows, layers=[2])
         contrast = info_nce(final, second, temperature=0.2, ids=rows)
         return {"bpr": bpr_loss(*final.chunk(3)), "contrast": self.strength * contrast}

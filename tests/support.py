@@ -9,6 +9,8 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
+from tgl_lightgcn import kernels
+
 ROOT = Path(__file__).parent.parent
 RATES = ("user", "rates", "item")
 MACHINES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]  # without a GPU, and with one
@@ -42,6 +44,13 @@ def mirrored(edge_index, weight, users, items):
 
 def polynomial(a, x, alpha):
     return sum(c * torch.linalg.matrix_power(a, k) @ x.double() for k, c in enumerate(alpha))
+
+
+def compress(row, col, weight, left, right, mirror=None):
+    """The kernels' matrix with ``left[row] * weight * right[col]`` at each edge."""
+    backend = kernels.backend(left)
+    places = backend.sort(row, col, (len(left), len(right)), mirror, weight is not None)
+    return backend.fill(places, weight, left, right)
 
 
 def close(actual, expected, tolerance=2e-5):

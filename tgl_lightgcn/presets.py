@@ -57,6 +57,15 @@ PRESETS: dict[str, Settings] = {
         "neighbours": 256,
         "precision": "mixed",
     },
+    "links": {
+        **_FAST,
+        "embedding_dim": 128,
+        "num_layers": 4,
+        "scoring": "cosine",
+        "temperature": 0.2,
+        "negative_power": 0.75,
+        "lr": 0.03,
+    },
     "paper": {},
     "fast": _FAST,
     "best": {

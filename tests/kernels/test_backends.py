@@ -7,7 +7,7 @@ from itertools import cycle
 import pytest
 import torch
 
-from tests.support import adjacency, close, mirrored, polynomial, random_edges
+from tests.support import adjacency, close, compress, mirrored, polynomial, power, random_edges
 from tgl_lightgcn import Graph, kernels, nn
 from tgl_lightgcn.kernels import Adam, Rows
 
@@ -42,7 +42,7 @@ def matrices(device, rows=NODES, cols=NODES, edge_index=None):
     weight, left, right = torch.rand(len(row)) - 0.3, torch.rand(rows), torch.rand(cols)
     dense = left[:, None] * adjacency(edge_index, weight if WEIGHTED else None, cols, rows) * right
     row, col, weight, left, right = (part.to(device) for part in (row, col, weight, left, right))
-    compress, weight = kernels.backend(left).compress, weight if WEIGHTED else None
+    weight = weight if WEIGHTED else None
     return compress(row, col, weight, left, right), compress(col, row, weight, right, left), dense
 
 
@@ -148,12 +148,67 @@ def test_a_mirrored_matrix_and_its_renumbering(device, weighted):
     parts = [
         None if part is None else part.to(device) for part in (*edge_index, weight, left, right)
     ]
-    a = kernels.backend(parts[-1]).compress(*parts, 9)
+    a = compress(*parts, 9)
     close(kernels.to_torch(a).to_dense(), dense)
     close(kernels.dense_rows(a, order.to(device)), dense[order])
     close(
         kernels.to_torch(kernels.renumbered(a, order.to(device))).to_dense(), dense[order][:, order]
     )
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_a_product_gives_each_edges_dot_too(device, width):
+    col, row = edge_index = random_edges(11, 8, 70)  # with repeats
+    weight, x, y = torch.rand(70), torch.randn(11, width), torch.randn(9, width)
+    backend, ones = kernels.backend(x.to(device)), torch.ones(11, device=device)
+    places = backend.sort(row.to(device), col.to(device), (9, 11), None, True)
+    a = backend.fill(places, weight.to(device), ones[:9], ones)
+    out, dots = backend.product_and_dots(a, places, x.to(device), y.to(device))
+    close(out, adjacency(edge_index, weight, 11, 9) @ x.double())
+    close(dots, (y.double() @ x.double().T)[row, col])
+
+
+@pytest.mark.parametrize("one_set", [False, True])
+@pytest.mark.parametrize("powers", [(0.5, 0.5), (1.0, 0.0), (0.2, 0.9)])
+def test_the_weights_gradient_passes_the_degrees(device, one_set, powers):
+    cols = 7 if one_set else 5
+    col, row = edge_index = random_edges(cols, 6, 400)  # the last row has no edge
+    weight, upstream = torch.rand(400, requires_grad=True), torch.randn(400)
+    a = adjacency(edge_index, weight, cols, 7)
+    degrees = a.sum(1), a.sum(1 if one_set else 0)
+    left, right = map(power, degrees, powers)
+    (expected,) = torch.autograd.grad(left[row] * weight * right[col], weight, upstream.double())
+    slopes = -power(torch.cat(degrees[one_set:]), 1)
+    floats = [part.detach().float().to(device) for part in (weight, left, right, slopes)]
+    edges = edge_index.int().to(device).flip(0)
+    scaling = kernels.Scaling(*edges, *floats[:3], powers, floats[3], 0 if one_set else 7)
+    backend = kernels.backend(floats[0])
+    close(backend.weight_gradient(upstream.to(device), scaling), expected)
+    close(backend.sums(edges[0], floats[0], 7, torch.float32), degrees[0])
+    close(backend.sums(edges[0], None, 7, torch.float32), torch.bincount(row, minlength=7))
+
+
+@pytest.mark.parametrize("used", [0, 3, 40, 600])
+def test_a_gradient_with_few_rows_or_many(device, used, monkeypatch):
+    monkeypatch.setattr("tgl_lightgcn.kernels.cpu._WORTH_SCANNING", 0)
+    a, a_t, dense = matrices(device, 600, 500, random_edges(500, 599, 3000))
+    gradient = torch.zeros(600, 5)
+    gradient[torch.randperm(600)[:used], torch.randint(5, (used,))] = -0.5
+    found = kernels.plan_gradient(a, a_t, gradient.to(device), kernels.Plan())
+    close(found, dense.T @ gradient.double())
+    rows = kernels.backend(a.value).nonzero_rows(gradient.to(device))
+    is_scanned = type(kernels.backend(a.value)).__name__ == "NumbaBackend" and used < 600
+    assert (rows is not None) == is_scanned
+
+
+def test_same_finds_a_change_anywhere(device):
+    index = torch.arange(2000, device=device).view(2, -1)
+    same, narrow = kernels.backend(torch.ones(1, device=device)).same, index.int()
+    assert same(index, narrow) and same(index.T.contiguous().T, narrow)
+    for place in (0, 999, 1999):
+        changed = index.clone()
+        changed.view(-1)[place] += 2**32  # equal in its low half
+        assert not same(changed, narrow)
 
 
 def test_nth_absent_counts_the_columns_without_an_entry(device):

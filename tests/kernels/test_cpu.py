@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.kernels.test_backends import matrices
-from tests.support import ROOT, close, python
+from tests.support import ROOT, close, compress, python
 from tgl_lightgcn import kernels
 from tgl_lightgcn.kernels.cpu.jit import compiled
 
@@ -39,7 +39,7 @@ def test_16_bit_rounding_is_torchs_for_ties_infinities_and_nan(dtype):
     low = torch.tensor([0, 0x1000, 0x3000, 0x7FFF, 0x8000, 0xFFFF], dtype=torch.int32)
     x, nodes = (high[:, None] | low).view(torch.float32).view(-1, 64), torch.arange(6 * 1024)
     backend, expected = kernels.backend(x), x.to(dtype)
-    identity = backend.compress(nodes, nodes, None, *torch.ones(2, len(nodes)))
+    identity = compress(nodes, nodes, None, *torch.ones(2, len(nodes)))
     zeros = torch.zeros_like(expected)
     for found in (
         backend.add_rows(zeros.clone(), kernels.Rows(nodes, x), 1.0),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import python, random_edges
+from tests.support import compress, python, random_edges
 from tgl_lightgcn import kernels
 from tgl_lightgcn.kernels import Adam, Rows
 from tgl_lightgcn.kernels.cpu import threads as threads_module
@@ -78,7 +78,10 @@ def every_kernel():
     x, ones = torch.randn(NODES, 64, generator=generator), torch.ones(NODES)
     row, col = torch.randint(NODES, (2, 5000), generator=generator)
     backend = kernels.backend(x)
-    a, a_t = (backend.compress(i, j, None, ones, ones) for i, j in ((row, col), (col, row)))
+    a, a_t = (compress(i, j, None, ones, ones) for i, j in ((row, col), (col, row)))
+    places, weight = backend.sort(row, col, (NODES, NODES), None, True), x.view(-1)[:5000]
+    weighted = backend.fill(places, weight, ones, ones)
+    scaling = kernels.Scaling(row % 9, col % 9, weight, ones, ones, (0.5, 0.2), ones[:18], 9)
     batch = Rows(row[:NODES], x)
     adam = Adam(x.clone(), torch.zeros_like(x), torch.zeros_like(x), torch.ones(2))
     backend.adam_step(a, x, batch, adam)
@@ -92,7 +95,12 @@ def every_kernel():
         *adam[:3],
         *backend.top_k(x, x, 5, a, torch.arange(NODES)),
         *backend.softmax_loss(x[None], adam.table[None], x[None], 0.2, torch.arange(len(x))),
-        *backend.uniformity_loss(x),
+        a.rowptr,
+        a.col,
+        weighted.value,
+        *backend.product_and_dots(weighted, places, x, adam.table),
+        backend.sums(row % 9, weight, 9, x.dtype),
+        backend.weight_gradient(weight, scaling),
     )
 
 
@@ -109,7 +117,7 @@ def test_no_result_depends_on_the_thread_count(pool, threads, monkeypatch):
 def test_callers_on_several_threads_get_their_own_results(pool, threads):
     threads(2)
     tables, ones = torch.randn(8, NODES, 64), torch.ones(NODES)
-    a = kernels.backend(ones).compress(*random_edges(NODES, NODES, 5000), None, ones, ones)
+    a = compress(*random_edges(NODES, NODES, 5000), None, ones, ones)
 
     def product(x):
         return kernels.polynomial(a, x, (0.5, 1.0))

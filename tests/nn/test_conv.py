@@ -87,7 +87,7 @@ def test_every_sparse_format_gives_one_answer_on_the_fast_path(matrix, bipartite
         adjacency(edge_index, weight.requires_grad_(learned), sources, targets), bipartite=bipartite
     )
     conv, adj_t = LGConv(), matrix(edge_index, weight, sources, targets)
-    with mock.patch.object(LGConv, "_message_weights", None):  # which message passing needs
+    with mock.patch("tgl_lightgcn.nn.dispatch._pass_messages", None):
         out = conv((x, None) if bipartite else x, adj_t)
     same_gradients(out, expected @ x.double(), [x, weight] if learned else [x])
 

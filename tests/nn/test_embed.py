@@ -87,33 +87,16 @@ def test_precision_applies_to_training_only(edges):
     assert torch.equal(model.eval().embed(graph, ROWS), exact)
 
 
-def test_an_override_of_embed_is_followed_and_a_helper_of_that_name_is_not(edges):
+def test_an_override_of_embed_is_followed(edges):
     class Negated(LightGCN):
         def embed(self, graph, rows=None, layers=(), noise=0.0):
             return -super().embed(graph, rows, layers, noise)
 
-    class Helper(LightGCN):
-        def embed(self, edge_index):
-            return self.get_embedding(edge_index)[0]
-
     plain, weight = LightGCN(SIZE, 5), torch.rand(40)
-    negated, helper = (cls(SIZE, 5, embeddings=plain.embedding.weight) for cls in (Negated, Helper))
+    negated = Negated(SIZE, 5, embeddings=plain.embedding.weight)
     close(negated.get_embedding(edges, weight), -plain.get_embedding(edges, weight))
-    close(helper.embed(edges), plain.get_embedding(edges)[0])
-    assert fast_path.keeps_propagation(negated) and not fast_path.keeps_propagation(helper)
+    assert fast_path.keeps_propagation(negated)
     assert fast_path.fused_form(negated) is None
-
-
-def test_a_subclass_keeps_its_own_meaning_of_the_new_names(edges):
-    class Older(LightGCN):
-        def precision(self, k):
-            return 1 / k
-
-    model = Older(SIZE, 5)
-    expected = model.embed(edges)
-    model.embed = linear = torch.nn.Linear(5, 5)
-    assert model.embed is linear and "embed.weight" in model.state_dict()
-    close(model.get_embedding(edges), expected)
 
 
 @pytest.mark.parametrize("shape", [(4,), (4, 1), (4, 1, 1), (4, 1, 5), (4, 16, 1)])

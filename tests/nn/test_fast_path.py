@@ -81,8 +81,8 @@ def test_only_the_shipped_get_embedding_is_handed_a_graph():
 def test_a_subclass_that_overrides_get_embedding_stays_on_the_kernels():
     model, edge_index = Loops(NODES, WIDTH), undirected(NODES, 20)
     with (
-        mock.patch.object(LGConv, "_message_weights", None),  # which message passing needs
-        mock.patch.object(kernels, "polynomial", wraps=kernels.polynomial) as products,
+        mock.patch("tgl_lightgcn.nn.dispatch._pass_messages", None),
+        mock.patch.object(kernels, "run_plan", wraps=kernels.run_plan) as products,
     ):
         model(edge_index, PAIRS)
     assert products.call_count == 3
@@ -143,8 +143,8 @@ def test_get_layers_gives_each_power(graph):
 
 def test_the_symmetry_checksum_survives_overflow():
     edge_index = undirected(2**31 - 1, 500)
-    assert Graph(edge_index).prepared.is_symmetric()
-    assert not any(Graph(edge_index[:, start:]).prepared.is_symmetric() for start in range(1, 50))
+    assert Graph(edge_index).is_symmetric()
+    assert not any(Graph(edge_index[:, start:]).is_symmetric() for start in range(1, 50))
 
 
 @pytest.mark.parametrize("model", [pyg.LightGCN, LightGCN, Loops])
@@ -159,7 +159,7 @@ def test_a_model_with_one_count_blends_as_the_pair_form_does(model, weight):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_reaches_the_kernel_uncopied(dtype):
     x, edge_index = torch.randn(NODES, 16).to(dtype), undirected(NODES, 20)
-    with mock.patch.object(kernels, "polynomial", wraps=kernels.polynomial) as product:
+    with mock.patch.object(kernels, "run_plan", wraps=kernels.run_plan) as product:
         out = LGConv()(x, edge_index)
     assert product.call_args.args[1].data_ptr() == x.data_ptr() and out.dtype == dtype
     close(out, normalized(adjacency(edge_index, None, NODES, NODES)) @ x.double(), 2**-8)

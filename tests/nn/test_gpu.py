@@ -10,7 +10,6 @@ from torch.nn import Parameter
 from tests.nn.test_hetero import BUYS, COUNTS, KNOWS, TAGS
 from tests.support import close, random_edges, undirected
 from tgl_lightgcn import Graph, GraphFilter, HeteroLightGCN, LGConv, LightGCN, nn
-from tgl_lightgcn.graph.blocks import HeteroGraph
 
 pytestmark = pytest.mark.gpu
 SIZE = (300, 200)
@@ -83,7 +82,7 @@ def hetero(weight):
     }
     counts = {BUYS: (8, 6), KNOWS: 8, TAGS: (3, 6)}
     blocks = {kind: Graph(edges[kind], None, counts[kind]) for kind in edges}
-    return model, HeteroGraph(blocks, COUNTS, {"item": torch.randn(6, 4)})
+    return model, blocks[BUYS].with_side_data(blocks, {"item": torch.randn(6, 4)})
 
 
 @pytest.mark.parametrize("learned", [False, True])

@@ -1,6 +1,7 @@
 """``HeteroLightGCN`` against PyG's ``HeteroConv`` over dense float64 layers."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -9,8 +10,9 @@ from torch_geometric.nn import HeteroConv, MessagePassing
 
 from tests.support import adjacency, close, normalized, random_edges, same_gradients, undirected
 from tgl_lightgcn import Graph, HeteroLightGCN, LightGCN, kernels
-from tgl_lightgcn.graph.blocks import HeteroGraph
 from tgl_lightgcn.nn import fast_path
+from tgl_lightgcn.nn.node_types import weight_of
+from tgl_lightgcn.nn.stack import stack_of
 
 COUNTS = {"user": 8, "item": 6, "tag": 3}
 BUYS, BOUGHT = ("user", "buys", "item"), ("item", "bought_by", "user")
@@ -79,9 +81,7 @@ def test_numbers_and_gradients_are_those_of_hetero_conv(edges, learned, layout):
     same_gradients(joined(model.get_embedding(edges, x_dict, of_edges)), expected, inputs)
     blocks = {**edges, BUYS: Graph(edges[BUYS], of_edges[BUYS], (8, 6))}
     rows = torch.tensor([13, 2, 16, 2])
-    same_gradients(
-        model.embed(HeteroGraph(blocks, COUNTS, x_dict or {}), rows), expected[rows], inputs
-    )
+    same_gradients(model.embed(blocks, rows, x_dict=x_dict), expected[rows], inputs)
     assert (fast_path.fused_form(model) is not None) == (learned in ("nothing", "edges"))
 
 
@@ -100,7 +100,7 @@ def test_one_mirrored_edge_type_is_the_pair_form(edges):
     model = HeteroLightGCN({"user": 8, "item": 6}, 5, mirror=True, edge_dropout=0.3)
     pair_form = LightGCN((8, 6), 5, embeddings=model.embedding.weight, edge_dropout=0.3)
     graph, found = Graph(edges[BUYS], None, (8, 6)), []
-    graph.context = HeteroGraph({BUYS: Graph(edges[BUYS], None, (8, 6))}, model.num_nodes, {})
+    graph = graph.with_side_data({BUYS: graph}, {})
     for one in (model, pair_form):
         torch.manual_seed(3)
         found.append(one.embed(graph))
@@ -123,12 +123,14 @@ def test_dropout_is_the_same_in_one_matrix_and_block_by_block(edges):
 
 def test_the_matrix_is_made_once_and_follows_every_change(edges):
     model = HeteroLightGCN(COUNTS, 5, 1, alpha="single")
-    assert fast_path.fused_matrix(model, dict(edges)) is fast_path.fused_matrix(model, dict(edges))
+
+    def matrix():
+        return stack_of(model, dict(edges)).matrix((0.5, 0.5), False)
+
+    assert matrix() is matrix()
     for change in (lambda: edges[TAGS][1].fill_(2), lambda: model.weights.update({KNOWS: 3})):
         change()
-        product = (
-            kernels.to_torch(fast_path.fused_matrix(model, edges).csr) @ model.embedding.weight
-        )
+        product = kernels.to_torch(matrix().csr) @ model.embedding.weight
         close(product, reference(model, edges))
 
 
@@ -146,9 +148,66 @@ def test_learned_weights_are_parameters_that_copy_and_reset(edges):
     assert len(list(twin.parameters())) == 2
     twin.embed(edges).square().sum().backward()
     torch.optim.SGD(twin.parameters(), 1.0).step()
-    assert weight == 0.5 != twin.weight_of(BOUGHT)
+    assert weight == 0.5 != weight_of(twin, BOUGHT)
     twin.reset_parameters()
-    assert twin.weight_of(BUYS) == 0.5
+    assert weight_of(twin, BUYS) == 0.5
+
+
+@pytest.mark.parametrize("norm", [(0.5, 0.5), (1.0, 0.0)])
+def test_learned_weights_of_mirrored_types_run_as_one_matrix(edges, norm):
+    weight, of_edges = Parameter(torch.tensor(0.3)), torch.rand(20, requires_grad=True)
+    weights = {KNOWS: weight, TAGS: 0.0}
+    model = HeteroLightGCN(COUNTS, 5, weights=weights, mirror=True, norm=norm)
+    backend = kernels.backend(weight)
+    given = {BUYS: edges[BUYS], KNOWS: edges[KNOWS]}
+    model.get_embedding(given, None, {BUYS: of_edges})["user"].sum().backward()
+    with mock.patch.object(backend, "sort", None):  # the edges are sorted already
+        found = joined(model.get_embedding(given, None, {BUYS: of_edges}))
+        both = {**given, BOUGHT: edges[BOUGHT]}
+        expected = reference(model, both, None, {BUYS: of_edges, BOUGHT: of_edges}, norm)
+        same_gradients(found, expected, [*model.parameters(), of_edges])
+
+
+def test_every_method_takes_features(edges):
+    model = HeteroLightGCN(COUNTS, 5, in_channels={"item": 4})
+    x_dict, pairs = {"item": torch.randn(6, 4)}, random_edges(8, 6, 5)
+    final = reference(model, edges, x_dict)
+    scores = final[:8] @ final[8:14].T
+    close(model.get_layers(edges, x_dict=x_dict).mean(0), final)
+    close(model.embed(edges, x_dict=x_dict), final)
+    close(model.combine(model.embedding.weight, edges, x_dict=x_dict), final)
+    close(model(edges, pairs, BUYS, x_dict=x_dict), scores[pairs[0], pairs[1]])
+    found = model.predict_link(edges, pairs, edge_type=BUYS, prob=True, x_dict=x_dict)
+    close(found, scores[pairs[0], pairs[1]].sigmoid())
+    users, items = model.get_vectors(edges, BUYS, x_dict=x_dict)
+    close(users @ items.T, scores)
+    best = model.recommend(edges, BUYS, exclude_seen=False, x_dict=x_dict)
+    assert torch.equal(best[:, 0], scores.argmax(1))
+    first, same = model.get_layers(edges, x_dict=x_dict)[0], torch.zeros(1)
+    loss = model.recommendation_loss(same, same, lambda_reg=1.0, x_dict=x_dict)
+    close(loss, first.square().sum() + torch.tensor(2.0).log())
+
+
+def test_a_sample_counts_along_its_ids(edges):
+    whole = HeteroLightGCN({"user": 20, "item": 10, "tag": 5}, 5, in_channels={"item": 4})
+    n_id = {kind: torch.randperm(whole.num_nodes[kind])[:count] for kind, count in COUNTS.items()}
+    rows = torch.cat([n_id[kind] + whole.offsets[kind] for kind in COUNTS])
+    part = HeteroLightGCN(COUNTS, 5, embeddings=whole.embedding.weight[rows])
+    part.projections = whole.projections
+    x_dict, pairs = {"item": torch.randn(6, 4)}, random_edges(8, 6, 5)
+    expected = reference(part, edges, x_dict)
+    close(joined(whole.get_embedding(edges, x_dict, n_id=n_id)), expected)
+    found = whole(edges, pairs, BUYS, x_dict=x_dict, n_id=n_id)
+    close(found, (expected[pairs[0]] * expected[8 + pairs[1]]).sum(1))
+
+
+def test_a_type_within_one_node_type_never_lists_a_node_or_its_neighbours(edges):
+    one_way = edges[KNOWS][:, :6]
+    best = HeteroLightGCN(COUNTS, 5, mirror=True).recommend({KNOWS: one_way}, KNOWS, k=8)
+    allowed = adjacency(edges[KNOWS], None, 8, 8) + torch.eye(8) == 0
+    assert [sorted(set(row) - {-1}) for row in best.tolist()] == [
+        row.nonzero().view(-1).tolist() for row in allowed
+    ]
 
 
 def test_wrong_input_is_named(edges):
@@ -163,7 +222,7 @@ def test_wrong_input_is_named(edges):
         (lambda: plain.get_embedding({BUYS: edges[BUYS] + 6}), "buys.*out of range"),
         (lambda: plain.get_embedding({BUYS: edges[BUYS]}, None, {TAGS: x}), "marks"),
         (lambda: plain.get_embedding(edges, {"item": x}), "in_channels"),
-        (lambda: featured.get_embedding(edges), "pass its features"),
+        (lambda: featured.get_embedding(edges), "pass them as x_dict"),
         (lambda: featured.get_embedding(edges, {"item": x[1:]}), r"\[6, 4\]"),
     ):
         with pytest.raises((TypeError, ValueError, IndexError), match=message):

@@ -121,7 +121,8 @@ def test_recommend_excludes_restricts_and_pads():
     assert model.recommend(edge_index, k=5, exclude_seen=False).min() == 0
     square = undirected(6, 9)
     unseen = LightGCN(6, 4).recommend(square, k=6, exclude_seen=True)
-    assert torch.equal((unseen >= 0).sum(1), (adjacency(square, None, 6, 6) == 0).sum(0))
+    others = adjacency(square, None, 6, 6) + torch.eye(6) == 0  # a node has seen itself
+    assert torch.equal((unseen >= 0).sum(1), others.sum(0))
 
 
 def test_several_passes_a_retained_graph_and_second_derivatives():

@@ -11,6 +11,7 @@ from torch_geometric.data import HeteroData
 from tests.support import RATES
 from tgl_lightgcn import GraphFilter, LightGCN, evaluate
 from tgl_lightgcn.ranking import MostPopular, evaluation
+from tgl_lightgcn.ranking.metrics import pair_metrics
 
 PYG = {
     "recall": "Recall",
@@ -112,10 +113,10 @@ def test_negative_samples_are_not_test_edges(data):
     model, store = LightGCN((240, 180), 8), data[RATES]
     expected, count = evaluate(model, data), store.edge_label_index.size(1)
     store.edge_label_index = torch.cat([store.edge_label_index, store.edge_index], 1)
-    with pytest.warns(UserWarning, match="also test edges"):
-        evaluate(model, data)
+    with pytest.warns(UserWarning, match="also training edges"):
+        assert evaluate(model, data) == expected
     store.edge_label = (torch.arange(store.edge_label_index.size(1)) < count).float()
-    assert evaluate(model, data) == expected
+    assert evaluate(model, data).items() > expected.items()
 
 
 def test_mistakes_are_named(data):
@@ -135,3 +136,14 @@ def test_mistakes_are_named(data):
     del data[RATES].edge_label_index
     with pytest.raises(ValueError, match="no edge_label_index"):
         evaluate(model, data)
+
+
+@given(st.lists(st.integers(0, 5), min_size=1), st.lists(st.integers(0, 5), min_size=1))
+def test_auc_and_average_precision_with_ties(edges, others):
+    wins = [(edge > other) + (edge == other) / 2 for edge in edges for other in others]
+    precisions = [
+        sum(score >= edge for score in edges) / sum(score >= edge for score in edges + others)
+        for edge in edges
+    ]
+    found = pair_metrics(torch.tensor(edges).float(), torch.tensor(others).float())
+    assert found == pytest.approx({"auc": mean(wins), "ap": mean(precisions)})

@@ -99,7 +99,7 @@ def test_learns_and_resumes_on_another_device(data, tmp_path):
     popular = evaluate(MostPopular((240, 180)), data)["recall@20"]
     assert evaluate(trainer.model, data)["recall@20"] > 1.4 * popular
     on_cpu, _ = fitted(data, replace(config, device="cpu"), checkpoint=tmp_path)
-    close(*(one.model.model.embedding.weight for one in (trainer, on_cpu)), 0)
+    close(*(one.model.embedding.weight for one in (trainer, on_cpu)), 0)
 
 
 def test_a_saved_model_serves_alike_on_both_devices(data, tmp_path):

@@ -1,6 +1,8 @@
 """A user's class is built and trained as the library's own is."""
 
+import pickle
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from tests.support import RATES, close, is_fused, mirrored, normalized, polynomi
 from tests.training.test_trainer import SMALL, fitted, table, validation_split
 from tgl_lightgcn import Config, LightGCN, Trainer, baselines, evaluate
 from tgl_lightgcn.datasets.edges import train_edges
-from tgl_lightgcn.nn import bpr_loss, l2_penalty
+from tgl_lightgcn.nn import Blend, GraphFilter, bpr_loss, l2_penalty
 from tgl_lightgcn.training import Sampler
 
 SIDES, CONFIG = (240, 180), Config(epochs=2, batch_size=1024, l2=0.1, **SMALL)
@@ -201,14 +203,26 @@ def test_lazy_layers_and_changing_buffers_are_refitted_and_resumed(
     assert torch.equal(table(run(tmp_path)), table(run(None)))
 
 
-@pytest.mark.parametrize("preset", ["best", "auto"])
-def test_a_wrapped_model_recommends_by_its_own_score(data, preset):
-    model = fitted(data, Config.preset(preset, epochs=1, **SMALL))[0].model
+class Unchanged(LightGCN):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("preset", "make"),
+    [("fast", None), *product(["best", "auto"], [None, Unchanged, pyg.LightGCN])],
+)
+def test_the_trained_model_gives_the_score_that_it_ranks_by(data, preset, make):
+    config = Config.preset(preset, epochs=1, precision="float32", **SMALL)
+    model = pickle.loads(pickle.dumps(fitted(data, config, make)[0].model))
+    assert make is pyg.LightGCN or type(model) is (make or LightGCN)
     index, users, items = data[RATES].edge_index, torch.arange(5, 200), torch.arange(10, 150)
+    scores = model(index, (torch.arange(240)[:, None], torch.arange(180)))
     if preset == "best":
-        scores = model.scorer(index)(torch.arange(240))
+        blend = Blend(model, GraphFilter((240, 180), flatness=3.0), 0.2)
+        close(scores, blend.scorer(index)(torch.arange(240)))
     else:
-        scores = (final := model.get_embedding(index))[:240] @ final[240:].T
+        sources, targets = model.get_vectors(index)
+        close(scores, sources @ targets.T)
     scores = scores.detach().index_put(tuple(index), torch.tensor(-torch.inf))[users][:, items]
     found, best = model.recommend(index, None, users, items, k=5, return_scores=True)
     close(best, scores.topk(5).values)

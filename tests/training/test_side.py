@@ -1,6 +1,8 @@
 """``Trainer(side=...)``: further edge types, node types and features."""
 
+import copy
 import warnings
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ from tests.training.test_own_model import Named, Terms
 from tests.training.test_trainer import SMALL, backend, fitted, table  # noqa: F401
 from tgl_lightgcn import Config, HeteroLightGCN, LightGCN, Trainer, baselines, evaluate
 from tgl_lightgcn.nn import bpr_loss, l2_penalty
+from tgl_lightgcn.nn.node_types import weight_of
 from tgl_lightgcn.training import Sampler
 
 FRIENDS, VIEWS, TAGS = ("user", "knows", "user"), ("user", "views", "item"), ("item", "has", "tag")
@@ -94,7 +97,7 @@ def test_a_held_out_pair_is_in_no_edge_type(rich, own):
     data = ToUndirected()(rich)
     model = HeteroLightGCN(COUNTS, 16, in_channels={"item": 5}) if own else None
     trainer = Trainer(data, CONFIG.replace(validation=0.3), model, side=None if own else WEIGHTS)
-    held, blocks = trainer._held.keys(), trainer._steps._graph().context.blocks
+    held, blocks = trainer._held.keys(), trainer._steps.graph().blocks
     between = [kind for kind in blocks if {*kind[::2]} == {"user", "item"}]
     assert len(between) == (4 if own else 2)
     for kind in between:
@@ -111,10 +114,11 @@ def test_validation_is_that_of_the_model_which_also_recommends(rich, preset):
     best = max(record["val_ndcg@20"] for record in trainer.fit(progress=False))
     inner, model = rich.clone(), trainer.model
     inner[RATES].edge_index, inner[RATES].edge_label_index = (
-        rich[RATES].edge_index[:, ~trainer._mask],
+        rich[RATES].edge_index[:, ~trainer._validation.mask],
         trainer._held.pairs,
     )
-    unblended = model.model if preset == "best" else model
+    unblended = copy.copy(model)
+    unblended.ranks_by = replace(model.ranks_by, graph_filter=None)
     assert evaluate(unblended, inner)["ndcg@20"] == pytest.approx(best, abs=1e-4)
     found = model.recommend(rich.edge_index_dict, RATES, k=20, x_dict=rich.x_dict)
     test = adjacency(rich[RATES].edge_label_index, None, 240, 180).T
@@ -148,7 +152,7 @@ def test_a_subclass_gets_the_side_data(rich, cls):
 def test_a_weight_may_be_learned(rich):
     weight = torch.nn.Parameter(torch.tensor(0.5))
     model = trained(rich, side={VIEWS: weight}).model
-    assert model.weight_of(VIEWS) != 0.5 and weight == 0.5
+    assert weight_of(model, VIEWS) != 0.5 and weight == 0.5
 
 
 def test_validation_gives_noise_little_weight_and_a_resume_agrees(data, tmp_path, monkeypatch):

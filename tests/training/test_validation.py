@@ -65,7 +65,7 @@ def test_cosine_scoring_adds_the_popularity_that_the_negatives_took(data):
     config = Config(loss="softmax", temperature=0.2, negative_power=0.75, **SMALL)
     model, index = Trainer(data, replace(config, scoring="cosine")).model, data[RATES].edge_index
     a = normalized(mirrored(index, None, 240, 180))
-    units = F.normalize(polynomial(a, model.model.embedding.weight, [0.25] * 4))
+    units = F.normalize(polynomial(a, model.embedding.weight, [0.25] * 4))
     expected = units[:240] @ units[240:].T + 0.15 * index[1].bincount(minlength=180).clamp(1).log()
-    users, items = model.get_embedding(index).split([240, 180])
+    users, items = model.get_vectors(index)
     close(*(scores - scores.mean() for scores in (users @ items.T, expected)))

@@ -61,4 +61,4 @@ def _smoothness(across: Matrix, units: Tensor) -> float:
 
 
 def _to_items(data: HeteroData) -> Matrix:
-    return train_edges(data).graph().prepared.matrix((0.5, 0.5), False, torch.float64)
+    return train_edges(data).graph().bipartite().frozen().matrix((0.5, 0.5), False, torch.float64)

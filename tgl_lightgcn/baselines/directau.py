@@ -20,7 +20,7 @@ class DirectAU(LightGCN):
     It needs no negatives. The losses are on unit vectors, and ranking uses the inner product.
 
     Args:
-        num_nodes: ``(users, items)``.
+        num_nodes: ``(users, items)``, or the count of one set of nodes.
         embedding_dim: The width of the embeddings.
         num_layers: The number of layers.
         strength: :math:`\gamma`.
@@ -36,7 +36,7 @@ class DirectAU(LightGCN):
 
     def __init__(
         self,
-        num_nodes: tuple[int, int],
+        num_nodes: int | tuple[int, int],
         embedding_dim: int = 64,
         num_layers: int = 3,
         strength: float = 2.0,
@@ -46,11 +46,11 @@ class DirectAU(LightGCN):
         if not strength >= 0:
             raise ValueError(f"strength must be from 0 on, not {strength}.")
         super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
-        self.num_users, self.strength, self.precision = num_nodes[0], strength, precision
+        self.strength, self.precision = strength, precision
 
     def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
         """The loss of one batch."""
-        user, item = self.embed(graph, torch.cat(batch.rows(self.num_users)[:2])).chunk(2)
+        user, item = self.embed(graph, torch.cat(batch.rows(graph.first_item)[:2])).chunk(2)
         if len(user) == 1:  # an epoch's last batch may have no pair to spread
             return alignment_loss(user, item)
         spread = (uniformity_loss(user) + uniformity_loss(item)) / 2

@@ -20,7 +20,7 @@ class SGL(LightGCN):
     their own degrees. One InfoNCE holds the batch's distinct users and positive items.
 
     Args:
-        num_nodes: ``(users, items)``.
+        num_nodes: ``(users, items)``, or the count of one set of nodes.
         embedding_dim: The width of the embeddings.
         num_layers: The number of layers.
         strength: :math:`\lambda`.
@@ -40,7 +40,7 @@ class SGL(LightGCN):
 
     def __init__(
         self,
-        num_nodes: tuple[int, int],
+        num_nodes: int | tuple[int, int],
         embedding_dim: int = 64,
         num_layers: int = 3,
         strength: float = 0.1,
@@ -52,13 +52,13 @@ class SGL(LightGCN):
         if not (0 <= edge_dropout < 1 and strength >= 0):
             raise ValueError("SGL needs edge_dropout from 0 to below 1, and strength from 0 on.")
         super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
-        self.num_users, self.strength, self.view_dropout = num_nodes[0], strength, edge_dropout
+        self.strength, self.view_dropout = strength, edge_dropout
         self.temperature, self.precision = temperature, precision
         self.views: list[Graph] = []
 
     def before_epoch(self, epoch: int, graph: Graph) -> None:
         """Draw the two graphs."""
-        if graph.context is not None:
+        if graph.blocks:
             raise ValueError("SGL draws its views from one edge type. Leave out side=.")
         index, weight, count = graph.edge_index, graph.edge_weight, graph.num_edges
         self.views = []
@@ -71,7 +71,7 @@ class SGL(LightGCN):
         """The loss of one batch."""
         if not self.views:  # outside a Trainer
             self.before_epoch(0, graph)
-        user, positive, negative = batch.rows(self.num_users)
+        user, positive, negative = batch.rows(graph.first_item)
         triple = self.embed(graph, torch.cat([user, positive, negative])).chunk(3)
         nodes = torch.cat([user, positive])
         one, other = (self.embed(view, nodes) for view in self.views)

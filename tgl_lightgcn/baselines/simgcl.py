@@ -21,7 +21,7 @@ class SimGCL(LightGCN):
     batch's distinct users and, apart, its distinct positive items.
 
     Args:
-        num_nodes: ``(users, items)``.
+        num_nodes: ``(users, items)``, or the count of one set of nodes.
         embedding_dim: The width of the embeddings.
         num_layers: :math:`K`.
         strength: :math:`\lambda`.
@@ -39,7 +39,7 @@ class SimGCL(LightGCN):
 
     def __init__(
         self,
-        num_nodes: tuple[int, int],
+        num_nodes: int | tuple[int, int],
         embedding_dim: int = 64,
         num_layers: int = 3,
         strength: float = 0.5,
@@ -52,12 +52,12 @@ class SimGCL(LightGCN):
             raise ValueError("num_layers must be from 1 on, and strength from 0 on.")
         kwargs.setdefault("alpha", [0] + [1 / num_layers] * num_layers)
         super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
-        self.num_users, self.strength, self.noise = num_nodes[0], strength, noise
+        self.strength, self.noise = strength, noise
         self.temperature, self.precision = temperature, precision
 
     def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
         """The loss of one batch."""
-        user, positive, negative = batch.rows(self.num_users)
+        user, positive, negative = batch.rows(graph.first_item)
         rows = torch.cat([user, positive, negative])
         clean, one, other = self.embed(graph, rows, noise=(0, self.noise, self.noise))
         sides = zip(one.chunk(3), other.chunk(3), (user, positive), strict=False)

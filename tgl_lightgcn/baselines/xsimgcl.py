@@ -23,7 +23,7 @@ class XSimGCL(SimGCL):
     batch's distinct users and, apart, its distinct positive items. Ranking uses no noise.
 
     Args:
-        num_nodes: ``(users, items)``.
+        num_nodes: ``(users, items)``, or the count of one set of nodes.
         embedding_dim: The width of the embeddings.
         num_layers: :math:`K`.
         strength: :math:`\lambda`.
@@ -40,7 +40,7 @@ class XSimGCL(SimGCL):
 
     def __init__(
         self,
-        num_nodes: tuple[int, int],
+        num_nodes: int | tuple[int, int],
         embedding_dim: int = 64,
         num_layers: int = 3,
         strength: float = 0.2,
@@ -57,7 +57,7 @@ class XSimGCL(SimGCL):
 
     def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
         """The loss of one batch."""
-        user, positive, negative = batch.rows(self.num_users)
+        user, positive, negative = batch.rows(graph.first_item)
         rows = torch.cat([user, positive, negative, user, positive])
         out = self.embed(graph, rows, layers=[self.layer], noise=self.noise)
         *triple, users, items = out.chunk(5, dim=1)

@@ -1,4 +1,4 @@
-"""How a ``HeteroData`` holds users, items and their edges. This module loads torch and PyG."""
+"""How a ``Data`` or a ``HeteroData`` holds the edges to predict, and their labels."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -6,13 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 
-from ..graph.checks import check_index, check_pairs
+from ..graph.checks import NumNodes, check_index, check_pairs, sides
+from ..nn.node_types import NODE
 
 RATES = ("user", "rates", "item")
 RATED_BY = ("item", "rated_by", "user")
+LINKS = (NODE, "links", NODE)  # the one edge type of a Data
+_LABELS = ("edge_label_index", "pos_edge_label_index")
+_OF_EDGES = ("edge_index", "edge_weight", "edge_attr", "time", "edge_label", "neg_edge_label_index")
 
 
 def build_data(
@@ -44,58 +48,89 @@ def build_data(
     return data
 
 
-def find_edge_type(data: HeteroData, edge_type: EdgeType | None = None) -> EdgeType:
-    """The edge type to predict: ``edge_type``, ``RATES``, or the only one from users or tested."""
-    if not isinstance(data, HeteroData):
+def as_hetero(data: Data | HeteroData) -> HeteroData:
+    """``data`` itself, or a ``Data`` as one node type and one edge type, with no copies."""
+    if isinstance(data, HeteroData):
+        return data
+    if not isinstance(data, Data):
         raise TypeError(
-            f"data must be a HeteroData, not a {type(data).__name__}. "
+            f"data must be a Data or a HeteroData, not a {type(data).__name__}. "
             "Use dataset[0] or Interactions.to_hetero_data()."
         )
+    nodes = {"num_nodes": data.num_nodes, "x": data.x}
+    edges = {name: data[name] for name in (*_OF_EDGES, *_LABELS) if name in data}
+    return HeteroData({NODE: nodes, LINKS: edges})
+
+
+def find_edge_type(data: HeteroData, edge_type: EdgeType | None = None) -> EdgeType:
+    """The edge type to predict: ``edge_type``, ``RATES``, or the only one that could be meant."""
     if (wanted := tuple(edge_type or RATES)) in data.edge_types:
         return wanted
+    labelled = [kind for kind in data.edge_types if any(name in data[kind] for name in _LABELS)]
     from_users = [kind for kind in data.edge_types if kind[0] == "user" != kind[2]]
-    tested = [kind for kind in data.edge_types if "edge_label_index" in data[kind]]
-    found = from_users if len(from_users) == 1 else tested
-    if edge_type or len(found) != 1:
+    for found in (labelled, from_users, data.edge_types):
+        if len(found) == 1 and not edge_type:
+            return found[0]
+    raise ValueError(
+        f"data needs the edge type {wanted}, and has {data.edge_types}. "
+        "Name the one to predict as edge_type=."
+    )
+
+
+def end_counts(data: HeteroData, edge_type: EdgeType) -> NumNodes:
+    """The numbers of an edge type's sources and targets, or one if they are of one type."""
+    counts = []
+    for kind in dict.fromkeys(edge_type[::2]):
+        if kind not in data.node_types or data[kind].num_nodes is None:
+            raise ValueError(f"Set data[{kind!r}].num_nodes.")
+        counts.append(data[kind].num_nodes)
+    return counts[0] if len(counts) == 1 else (counts[0], counts[1])
+
+
+def read_pairs(data: HeteroData, edge_type: EdgeType, name: str = "edge_index") -> Tensor:
+    """The checked pairs that an edge type has under this name."""
+    if name not in data[edge_type]:
         raise ValueError(
-            f"data needs the edge type {wanted}, and has {data.edge_types}. "
-            "Name the one to predict as edge_type=."
+            f"data[{edge_type}] needs an {name} of training edges."
+            if name == "edge_index"
+            else f"data[{edge_type}] has no {name} of test edges. Hold some out, for example with "
+            "RandomLinkSplit or Interactions.split()."
         )
-    return found[0]
+    check_pairs(index := data[edge_type][name], name)
+    index = index.as_tensor() if isinstance(index, EdgeIndex) else index
+    for side, count in enumerate(sides(end_counts(data, edge_type))):
+        check_index(index[side], count, f"{name}[{side}]")
+    return index
+
+
+def read_labels(data: HeteroData, edge_type: EdgeType) -> tuple[Tensor, Tensor]:
+    """The held-out edges and the sampled non-edges, in either form of ``RandomLinkSplit``."""
+    store = data[edge_type]
+    if "pos_edge_label_index" in store:
+        edges = read_pairs(data, edge_type, "pos_edge_label_index")
+        if "neg_edge_label_index" in store:
+            return edges, read_pairs(data, edge_type, "neg_edge_label_index")
+        return edges, edges[:, :0]
+    pairs = read_pairs(data, edge_type, "edge_label_index")
+    if "edge_label" not in store:
+        return pairs, pairs[:, :0]
+    is_edge = (store.edge_label > 0).unsqueeze(-1).flatten(1).any(1)
+    return pairs[:, is_edge], pairs[:, ~is_edge]
 
 
 def read_edges(
-    data: HeteroData, edge_type: EdgeType | None = None, test: bool = False
+    data: Data | HeteroData, edge_type: EdgeType | None = None, test: bool = False
 ) -> tuple[Tensor, Tensor | None, tuple[int, int]]:
-    """The checked training edges, their weights, and the numbers of users and items.
-
-    With ``test``, the edges are ``edge_label_index`` less the negative samples of ``edge_label``.
-    """
+    """The training edges and their weights, or the test edges; and the counts of their ends."""
+    data = as_hetero(data)
     edge_type = find_edge_type(data, edge_type)
-    store, name = data[edge_type], "edge_label_index" if test else "edge_index"
-    if name not in store:
-        raise ValueError(
-            f"data[{edge_type}] has no {name} of test edges. Hold some out, for example with "
-            "Interactions.split()."
-            if test
-            else f"data[{edge_type}] needs an {name} of training edges."
-        )
-    user, _, item = edge_type
-    counts = (data[kind].num_nodes if kind in data.node_types else None for kind in (user, item))
-    num_users, num_items = counts
-    if num_users is None or num_items is None:
-        raise ValueError(f"Set data[{user!r}].num_nodes and data[{item!r}].num_nodes.")
-    check_pairs(index := store[name], name)
-    index = index.as_tensor() if isinstance(index, EdgeIndex) else index
-    check_index(index[0], num_users, f"{name}[0]")
-    check_index(index[1], num_items, f"{name}[1]")
-    if test and "edge_label" in store:
-        index = index[:, store.edge_label > 0]
-    weight = None if test else store.get("edge_weight")
-    return index, None if weight is None else weight.detach(), (num_users, num_items)
+    pairs = read_labels(data, edge_type)[0] if test else read_pairs(data, edge_type)
+    weight = None if test else data[edge_type].get("edge_weight")
+    return pairs, None if weight is None else weight.detach(), sides(end_counts(data, edge_type))
 
 
 def read_ids(data: HeteroData, edge_type: EdgeType | None = None) -> list[Sequence[Any]]:
     """The users' and the items' own ids, or else their positions."""
+    data = as_hetero(data)
     stores = (data[node_type] for node_type in find_edge_type(data, edge_type)[::2])
     return [store.get("ids", range(store.num_nodes)) for store in stores]

@@ -2,59 +2,54 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.typing import EdgeType
 
 from ..graph import Graph
-from ..graph.blocks import EdgeType, HeteroGraph, block_nodes, first_rows
-from ..graph.checks import check_finite
-from ..nn import HeteroLightGCN
-from ..nn.calling import Wrapper
-from .edges import Edges, train_edges
+from ..graph.blocks import first_rows
+from ..graph.checks import check_finite, first_target
+from ..nn.blend import Ranked
+from ..nn.node_types import Layout, Source, reads
+from .edges import Edges, edges_of_type
 from .hetero_data import RATED_BY, RATES
+from .leaks import without_copies, without_pairs
 
-Source = EdgeType | str  # a further edge type, or a node type that has features
 
-
-class Layout(NamedTuple):
-    """The arguments of a :class:`HeteroLightGCN` that say which data it reads."""
-
-    num_nodes: dict[str, int]
-    weights: dict[Any, Any]
-    in_channels: dict[str, int]
-
-    @classmethod
-    def of(cls, model: torch.nn.Module) -> "Layout | None":
-        """The layout of the ``HeteroLightGCN`` that ``model`` is or wraps, if there is one."""
-        while not isinstance(model, HeteroLightGCN):
-            if not isinstance(model, Wrapper):
-                return None
-            model = model.model
-        parts = (part for part in model.projections.items() if _is_used(model.weights, part[0]))
-        widths = {kind: getattr(projection, "in_features", -1) for kind, projection in parts}
-        return cls(model.num_nodes, model.weights, widths)
+def layout_of(model: Any) -> Layout | None:
+    """What ``model``, or the one that it ranks for, reads beside the edges to predict."""
+    while isinstance(model, Ranked):
+        model = model.model
+    if not hasattr(model, "_first_weights"):
+        return None
+    projections = (part for part in model.projections.items() if reads(model, part[0]))
+    widths = {kind: getattr(projection, "in_features", -1) for kind, projection in projections}
+    return Layout(model.node_types, model.weights, widths, model.mirror)
 
 
 @dataclass(frozen=True)
 class SideData:
-    """The target edges' own values and, for a ``HeteroLightGCN``, further edges and features."""
+    """The target edges' own values and, for a model with side data, further edges and features."""
 
     edge_type: EdgeType = RATES
-    edge_values: dict[str, Tensor] = field(default_factory=dict)  # e_id, edge_attr and time
+    edge_values: dict[str, Tensor] = field(default_factory=dict)  # edge_attr and time
     num_nodes: dict[str, int] = field(default_factory=dict)  # empty for any other model
     edges: dict[EdgeType, Edges] = field(default_factory=dict)
     x_dict: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, data: HeteroData, edge_type: EdgeType, layout: Layout | None) -> "SideData":
-        """What ``data`` has for a model of this ``layout``."""
-        store = data[edge_type]
+    def read(
+        cls, data: HeteroData, edge_type: EdgeType, train: Edges, layout: Layout | None
+    ) -> "SideData":
+        """What ``data`` has for a model of this ``layout``, on the device of ``train``."""
+        store, device = data[edge_type], train.pairs.device
         values = {name: store.get(name) for name in ("edge_attr", "time")}
         values = {name: value for name, value in values.items() if isinstance(value, Tensor)}
-        values = {k: v for k, v in values.items() if v.shape[:1] == store.edge_index.shape[1:]}
+        count = train.pairs.shape[1:]
+        values = {k: value.to(device) for k, value in values.items() if value.shape[:1] == count}
         if layout is None:
             return cls(edge_type, values)
         used = [kind for kind in _edge_types(data) if _is_used(layout.weights, kind)]
@@ -68,51 +63,29 @@ class SideData:
         sources = {*used, *_feature_types(data)}
         if missing := [kind for kind in (*named, *layout.in_channels) if kind not in sources]:
             raise ValueError(f"The model reads the edges or features of {missing}. data has none.")
-        edges = {kind: train_edges(data, kind) for kind in used if kind != edge_type}
-        x_dict = {kind: _features(data, kind) for kind in layout.in_channels}
+        edges = {kind: edges_of_type(data, kind).to(device) for kind in used if kind != edge_type}
+        x_dict = {kind: _features(data, kind).to(device) for kind in layout.in_channels}
+        edges = without_copies(edges, edge_type, train)
         return cls(edge_type, values, layout.num_nodes, edges, x_dict)
-
-    def to(self, device: torch.device) -> "SideData":
-        moved: dict[str, Any] = {
-            name: {key: value.to(device) for key, value in getattr(self, name).items()}
-            for name in ("edge_values", "edges", "x_dict")
-        }
-        return replace(self, **moved)
-
-    def with_edge_ids(self, edges: Edges) -> "SideData":
-        """Adds ``e_id``, by which a model knows which of these ``edges`` it was given."""
-        e_id = torch.arange(edges.pairs.size(1), device=edges.pairs.device)
-        return replace(self, edge_values={**self.edge_values, "e_id": e_id})
 
     def offsets(self, edges: Edges) -> tuple[int, int]:
         """The rows of the first user and the first item, in the model's table."""
         first, (user, _, item) = first_rows(self.num_nodes), self.edge_type
-        return (first[user], first[item]) if first else (0, edges.num_nodes[0])
+        return (first[user], first[item]) if first else (0, first_target(edges.num_nodes))
 
-    def without(self, mask: Tensor, held: Edges) -> "SideData":
-        """Leaves out the ``held`` pairs, which ``mask`` marks, in every edge type between them."""
-        ends, edges = self.edge_type[::2], dict(self.edges)
-        for own_ends, pairs in ((ends, held.pairs), (ends[::-1], held.pairs.flip(0))):
-            for kind, own in edges.items():
-                if kind[::2] == own_ends:
-                    keys = Edges(pairs, None, own.num_nodes).keys()
-                    edges[kind] = own.where(~torch.isin(own.keys(), keys))
-        values = {name: value[~mask] for name, value in self.edge_values.items()}
-        return replace(self, edge_values=values, edges=edges)
+    def without(self, held: Edges) -> "SideData":
+        """Leaves out the further edges that stand for one of the ``held`` pairs."""
+        return replace(self, edges=without_pairs(self.edges, self.edge_type, held))
 
     def graph(self, whole: Edges, held: Tensor | None = None) -> Graph:
-        """The user to item graph without the ``held`` edges. Its context is the side data."""
+        """The graph of the edges that are not ``held``, with their values if they have ids."""
         train = whole.narrow(None if held is None else ~held)
-        graph = Graph(
-            train.pairs, train.weight, train.num_nodes, **self.edge_values, _owns_index=True
-        )
-        if self.num_nodes:
-            blocks = {
-                kind: Graph(edges.pairs, edges.weight, block_nodes(kind, self.num_nodes))
-                for kind, edges in {self.edge_type: train, **self.edges}.items()
-            }
-            graph.context = HeteroGraph(blocks, self.num_nodes, self.x_dict)
-        return graph
+        values = {k: v[train.e_id] for k, v in self.edge_values.items() if train.e_id is not None}
+        graph = train.graph(**values, _owns_index=True)
+        if not self.num_nodes:
+            return graph
+        blocks = {kind: edges.graph() for kind, edges in self.edges.items()}
+        return graph.with_side_data({self.edge_type: graph} | blocks, self.x_dict)
 
 
 def side_sources(data: HeteroData, edge_type: EdgeType) -> dict[Source, EdgeType | None]:

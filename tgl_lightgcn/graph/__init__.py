@@ -3,5 +3,4 @@
 Only :class:`Graph` is public.
 """
 
-from . import operators  # registers them with torch
 from .graph import Graph

@@ -1,7 +1,6 @@
 """Differentiable sparse operations. Each one's gradient is another of them, to any order."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import torch
@@ -10,53 +9,44 @@ from torch.autograd import Function
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
-from ..kernels import Rows
-from .matrix import Matrix
+from ..kernels import Plan, Rows
+from . import operators
+from .checks import is_batched
+from .matrix import Matrix, Pattern
+from .operators import Recorded
 
-_PRODUCT = (0.0, 1.0)
 
+def propagate(matrix: Matrix | Recorded, x: Tensor, alpha: Sequence[float] = (0.0, 1.0)) -> Tensor:
+    r""":math:`\sum_k \alpha_k A^k X`, by default :math:`AX`.
 
-def propagate(
-    matrix: Matrix,
-    x: Tensor,
-    alpha: Sequence[float] = _PRODUCT,
-    rows: OptTensor = None,
-    inner_dtype: torch.dtype | None = None,
-) -> Tensor:
-    r"""The checked ``rows`` (or all) of :math:`\sum_k \alpha_k A^k X`, by default :math:`AX`.
-
-    ``x`` has the matrix's dtype or, if that is float32, a 16-bit one, and the result has that of
-    ``x``. ``inner_dtype`` rounds the tables that products read, unless the weights are learned.
+    ``x`` has the matrix's dtype or, if that is float32, a 16-bit one, and so has the result.
     """
     if not matrix.is_learned:
-        return _Polynomial.apply(x, matrix, alpha, rows, False, inner_dtype)
-    layer = x.to(matrix.left.dtype)
-    total = alpha[0] * layer if alpha[0] else None  # a plain product may change the row count
-    for coefficient in alpha[1:]:  # the weights' gradient needs every layer's input
-        layer = _WeightedProduct.apply(layer, matrix.weight, matrix)
-        total = coefficient * layer if total is None else total + coefficient * layer
-    total = 0 * layer if total is None else total
-    return (total if rows is None else total[rows]).to(x.dtype)
+        return apply_plan(matrix, x, Plan((alpha,)))
+    table = x.to(torch.promote_types(x.dtype, torch.float32))
+    total = table if alpha[-1] == 1 else alpha[-1] * table
+    for coefficient in reversed(alpha[:-1]):  # Horner's rule
+        total = _learned_product(matrix, total)
+        if coefficient:  # a plain product may change the number of rows
+            total.add_(table, alpha=coefficient)
+    return total.to(x.dtype)
 
 
-def propagate_layers(
-    matrix: Matrix,
-    x: Tensor,
-    alphas: Sequence[Sequence[float]],
-    rows: Tensor,
-    noise: Sequence[float],
-    seeds: Sequence[Sequence[int]],
-    inner_dtype: torch.dtype | None,
+def apply_plan(
+    matrix: Matrix | Recorded, x: Tensor, plan: Plan, is_gradient: bool = False
 ) -> Tensor:
-    """:func:`propagate` for each of ``alphas``, in a pass for each strength of ``noise``.
-
-    The result is ``[passes, alphas, rows, F]``. The matrix's weights must not be learned.
-    """
-    return _Layers.apply(x, matrix, alphas, rows, noise, seeds, inner_dtype)
+    """:func:`run_plan` or :func:`plan_gradient`, for a matrix that is not learned."""
+    if isinstance(matrix, Matrix):
+        if not is_batched(x):
+            return _Plan.apply(x, matrix, plan, is_gradient)
+        matrix = operators.recorded(matrix)  # torch runs an operator once for each of a batch
+    return operators.apply_plan(matrix, x, plan, is_gradient)
 
 
 def pair_dots(x: Tensor, y: Tensor, i: Tensor, j: Tensor) -> Tensor:
     """``(x[i] * y[j]).sum(1)`` for checked indices, with no ``[pairs, F]`` tensor."""
+    if is_batched(x) or is_batched(y):
+        return (x.index_select(0, i) * y.index_select(0, j)).sum(1)
     return _PairDots.apply(x, y, i, j)
 
 
@@ -65,105 +55,56 @@ def take(x: Tensor, rows: Tensor) -> Tensor:
     return _Take.apply(x, rows) if x.dtype == torch.float32 else x[rows]
 
 
-class _Polynomial(Function):
-    """Keeps no activation: the gradient is the same polynomial of the transpose.
+def _learned_product(matrix: Matrix | Recorded, x: Tensor) -> Tensor:
+    if isinstance(matrix, Recorded):
+        return operators.learned_product(matrix, x)
+    if is_batched(x):
+        return _by_edges(matrix.pattern, matrix.values() + matrix.change, x)
+    return _LearnedProduct.apply(x, matrix.change, matrix)
 
-    ``rows`` selects from the output or, if ``adjoint``, says where the input's rows belong.
-    """
+
+def _by_edges(pattern: Pattern, values: Tensor, x: Tensor) -> Tensor:
+    """The product in operators that take batched gradients."""
+    messages = values[:, None] * x.index_select(0, pattern.col)
+    return messages.new_zeros(pattern.size[0], x.size(1)).index_add(0, pattern.row, messages)
+
+
+class _Plan(Function):
+    """Keeps no activation: the gradient is the same polynomial of the transpose."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        matrix: Matrix,
-        alpha: Sequence[float],
-        rows: OptTensor,
-        adjoint: bool,
-        inner_dtype: torch.dtype | None,
-    ) -> Tensor:
-        ctx.call = matrix, alpha, rows, adjoint, inner_dtype
-        if rows is not None and adjoint:
-            matrices = matrix.t().csr, matrix.csr
-            return kernels.polynomial_of_rows(*matrices, Rows(rows, x), alpha, None, inner_dtype)
-        rounded = kernels.backend(x).empty(len(x), x, inner_dtype).copy_(x) if inner_dtype else None
-        return kernels.polynomial(matrix.csr, x, alpha, rows, None, rounded)
+    def forward(ctx: Any, x: Tensor, matrix: Matrix, plan: Plan, is_gradient: bool) -> Tensor:
+        linear = plan if plan.seeds is None else plan._replace(noise=[0.0] * len(plan.noise))
+        ctx.call = matrix, linear, is_gradient
+        if is_gradient:
+            return kernels.plan_gradient(matrix.csr, matrix.t().csr, x, plan)
+        return kernels.run_plan(matrix.csr, x, plan)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[OptTensor, ...]:
-        matrix, alpha, rows, adjoint, inner_dtype = ctx.call
-        call = matrix.t(), alpha, rows, not adjoint, inner_dtype
-        return _Polynomial.apply(*gradients, *call), *[None] * 5
+        matrix, plan, is_gradient = ctx.call
+        return apply_plan(matrix, gradients[0], plan, not is_gradient), None, None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Tensor:
-        return _Polynomial.apply(tangents[0], *ctx.call)
+        matrix, plan, is_gradient = ctx.call
+        return apply_plan(matrix, tangents[0], plan, is_gradient)
 
 
-class _Layers(Function):
-    """Noise has no gradient, so all passes and outputs share one backward polynomial."""
-
+class _LearnedProduct(Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        matrix: Matrix,
-        alphas: Sequence[Sequence[float]],
-        rows: Tensor,
-        noise: Sequence[float],
-        seeds: Sequence[Sequence[int]],
-        inner_dtype: torch.dtype | None,
-    ) -> Tensor:
-        ctx.call = matrix, alphas, rows, inner_dtype
-        out = matrix.left.new_zeros(len(noise), len(alphas), len(rows), x.size(1))
-
-        def add(passes: int | slice, k: int, values: Tensor) -> None:
-            for output, alpha in enumerate(alphas):
-                if alpha[k]:
-                    out[passes, output].add_(values, alpha=alpha[k])
-
-        if any(alpha[0] for alpha in alphas):
-            add(slice(None), 0, x.index_select(0, rows))
-        for layer in kernels.layers_at(matrix.csr, x, rows, noise, seeds, inner_dtype):
-            add(*layer)
-        return out.to(x.dtype)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[OptTensor, ...]:
-        matrix, alphas, rows, inner_dtype = ctx.call
-        by_output = reduce(torch.add, gradients[0])
-        if torch.is_grad_enabled():  # a second derivative will follow
-            each = zip(by_output, alphas, strict=True)
-            parts = [_Polynomial.apply(g, matrix.t(), a, rows, True, inner_dtype) for g, a in each]
-            return reduce(torch.add, parts), *[None] * 6
-        if len(alphas) == 1:
-            terms, alpha = by_output[0], alphas[0]
-        else:
-            terms = by_output.new_zeros(len(alphas[0]), *by_output.shape[1:])
-            alpha = [float(any(weights)) for weights in zip(*alphas, strict=True)]
-            for gradient, weights in zip(by_output, alphas, strict=True):
-                for term, weight in zip(terms, weights, strict=True):
-                    if weight:
-                        term.add_(gradient, alpha=weight)
-        call = matrix.csr, matrix.t().csr, Rows(rows, terms), alpha, None, inner_dtype
-        return kernels.polynomial_of_rows(*call), *[None] * 6
-
-
-class _WeightedProduct(Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, matrix: Matrix) -> Tensor:
-        ctx.save_for_backward(x, weight)
+    def forward(ctx: Any, x: Tensor, change: Tensor, matrix: Matrix) -> Tensor:
+        ctx.save_for_backward(x)
         ctx.matrix = matrix
-        return kernels.polynomial(matrix.csr, x, _PRODUCT)
+        return kernels.run_plan(matrix.csr, x, Plan())
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[OptTensor, ...]:
-        (x, weight), matrix = ctx.saved_tensors, ctx.matrix
-        for_x, for_weight, _ = ctx.needs_input_grad
-        return (
-            _WeightedProduct.apply(*gradients, weight, matrix.t()) if for_x else None,
-            pair_dots(gradients[0], x, matrix.row, matrix.col) if for_weight else None,
-            None,
-        )
+        (gradient,), (x,), matrix = gradients, ctx.saved_tensors, ctx.matrix
+        if not (torch.is_grad_enabled() or is_batched(gradient)):
+            return *matrix.product_gradients(gradient, x), None
+        for_values = pair_dots(gradient, x, matrix.pattern.row, matrix.pattern.col)
+        return _learned_product(matrix.t(), gradient), for_values, None
 
 
 class _PairDots(Function):
@@ -174,9 +115,12 @@ class _PairDots(Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[OptTensor, ...]:
-        x, y, i, j = ctx.saved_tensors
-        weight = gradients[0].to(torch.promote_types(x.dtype, torch.float32))
-        matrix = Matrix(i, j, weight, weight.new_ones(x.size(0)), weight.new_ones(y.size(0)))
+        (gradient,), (x, y, i, j) = gradients, ctx.saved_tensors
+        pattern = Pattern(i, j, (len(x), len(y)))
+        if is_batched(gradient):
+            return _by_edges(pattern, gradient, y), _by_edges(pattern.t(), gradient, x), None, None
+        values = gradient.to(torch.promote_types(x.dtype, torch.float32))
+        matrix = Matrix.of_values(pattern, values)
         return propagate(matrix, y), propagate(matrix.t(), x), None, None
 
 
@@ -190,8 +134,9 @@ class _Take(Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[OptTensor, ...]:
         (rows,), (gradient,) = ctx.saved_tensors, gradients
+        if torch.is_grad_enabled() or is_batched(gradient):
+            total = gradient.new_zeros(ctx.count, gradient.size(1))
+            return total.index_add(0, rows, gradient), None
         backend = kernels.backend(gradient)
         total = backend.empty(ctx.count, gradient).zero_()
-        if torch.is_grad_enabled():  # a second derivative will follow
-            return total.index_add(0, rows, gradient), None
         return backend.add_rows(total, Rows(rows, gradient), 1.0), None

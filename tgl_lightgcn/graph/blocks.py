@@ -1,7 +1,7 @@
 """Several node types and edge types, as blocks of one matrix over one table."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -10,10 +10,7 @@ from torch import Tensor
 
 from .checks import NumNodes
 from .graph import Graph
-from .matrix import Matrix, Powers
-from .prepared import Prepared
-
-EdgeType = tuple[str, str, str]
+from .matrix import Matrix, Pattern, Powers
 
 
 class Block(NamedTuple):
@@ -21,23 +18,13 @@ class Block(NamedTuple):
 
     source: str
     target: str
-    graph: Prepared
+    graph: Graph
     weight: float | Tensor
 
-
-@dataclass(eq=False)
-class HeteroGraph:
-    """A graph for each edge type, and the features of some node types."""
-
-    blocks: dict[EdgeType, Graph]
-    num_nodes: dict[str, int]
-    x_dict: Mapping[str, Tensor]
-
-    def to(self, device: torch.device | str | int) -> "HeteroGraph":
-        """The same graph and features on ``device``."""
-        blocks = {edge_type: block.to(device) for edge_type, block in self.blocks.items()}
-        x_dict = {node_type: x.to(device) for node_type, x in self.x_dict.items()}
-        return HeteroGraph(blocks, self.num_nodes, x_dict)
+    @property
+    def is_learned(self) -> bool:
+        needs_gradient = isinstance(self.weight, Tensor) and self.weight.requires_grad
+        return self.graph.is_learned or (needs_gradient and torch.is_grad_enabled())
 
 
 def block_nodes(edge_type: Any, num_nodes: Mapping[str, int]) -> NumNodes:
@@ -74,26 +61,45 @@ def block_matrix(
 ) -> Matrix:
     """The weighted sum of the blocks' normalised matrices, for the table ``like``.
 
-    No weight may be learned. ``mirrored`` says that the blocks come from :func:`with_reverses`.
+    ``mirrored`` says that the blocks come from :func:`with_reverses`.
     """
-    starts, empty = first_rows(num_nodes), like.new_empty(0)
-    parts = [block.graph.matrix(powers, False, like.dtype) for block in blocks]
-    places = [(starts[block.source], starts[block.target], float(block.weight)) for block in blocks]
-    # The dict of edges is new at each call, so the latest result is kept with its first block.
-    made_from, latest = (parts, places, len(like)), blocks[0].graph.block_matrix if blocks else None
-    if latest is not None and latest[0] == made_from:
-        return latest[1]
-    rows, cols, values = [empty.int()], [empty.int()], [empty]
-    for part, (first_source, first_target, factor) in zip(parts, places, strict=True):
-        rows.append(part.row + first_target)
-        cols.append(part.col + first_source)
-        value = part.left.index_select(0, part.row) * part.right.index_select(0, part.col)
-        values.append(factor * (value if part.weight is None else value * part.weight))
-    ones = like.new_ones(len(like))
-    matrix = Matrix(torch.cat(rows), torch.cat(cols), torch.cat(values), ones, ones)
-    plain = all(b.source != b.target or b.graph.weight is None for b in blocks)
-    if mirrored and plain and (powers is None or powers[0] == powers[1]):
-        matrix.mark_symmetric()
-    if blocks:
-        blocks[0].graph.block_matrix = made_from, matrix
-    return matrix
+    # The dict of edges is new at each call, so the latest results are kept with its first block.
+    kept = partial(_kept, blocks[0].graph.of_edges)
+    starts = first_rows(num_nodes)
+    corners = [(starts[block.target], starts[block.source]) for block in blocks]
+    parts = [block.graph.frozen().matrix(powers, False, like.dtype) for block in blocks]
+    pattern = kept(_joined, [part.pattern for part in parts], corners, len(like))
+    plain = all(block.source != block.target or block.graph.weight is None for block in blocks)
+    is_symmetric = mirrored and plain and (powers is None or powers[0] == powers[1])
+    if not any(block.is_learned for block in blocks):
+        weights = [float(block.weight) for block in blocks]
+        return kept(_fixed_matrix, pattern, parts, weights, is_symmetric)
+    values = []
+    for (_, _, graph, weight), fixed in zip(blocks, kept(_values, parts), strict=True):
+        own = graph.normalized_weights(powers, False, like.dtype) if graph.is_learned else fixed
+        values.append(weight * own)
+    return Matrix.of_values(pattern, torch.cat(values), is_symmetric)
+
+
+def _kept(store: dict[Any, Any], make: Callable[..., Any], *args: Any) -> Any:
+    """``make(*args)``, computed again only when the arguments differ from the last ones."""
+    if make not in store or store[make][0] != args:
+        store[make] = args, make(*args)
+    return store[make][1]
+
+
+def _joined(patterns: list[Pattern], corners: list[tuple[int, int]], count: int) -> Pattern:
+    rows = [pattern.row + top for pattern, (top, _) in zip(patterns, corners, strict=True)]
+    cols = [pattern.col + left for pattern, (_, left) in zip(patterns, corners, strict=True)]
+    return Pattern(torch.cat(rows), torch.cat(cols), (count, count))
+
+
+def _values(parts: list[Matrix]) -> list[Tensor]:
+    return [part.values() for part in parts]
+
+
+def _fixed_matrix(
+    pattern: Pattern, parts: list[Matrix], weights: list[float], is_symmetric: bool
+) -> Matrix:
+    values = [weight * part.values() for part, weight in zip(parts, weights, strict=True)]
+    return Matrix.of_values(pattern, torch.cat(values), is_symmetric)

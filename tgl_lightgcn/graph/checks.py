@@ -1,7 +1,7 @@
 """Checks of what users pass, made before any of it reaches a kernel.
 
-``check_*`` raises or returns nothing new. ``checked_*`` returns its argument through a torch
-operator, so that compiled and scripted code makes the check too.
+``check_*`` raises or returns nothing new. ``checked_index`` returns its argument through torch
+operators, so that compiled and exported code makes the check too.
 """
 
 import math
@@ -17,20 +17,36 @@ NumNodes = int | tuple[int, int]
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
-def is_recording() -> bool:
-    """Whether ``torch.compile`` or ``torch.jit.trace`` is recording, and must see an operator."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
-
-
 def is_eager() -> bool:
     """Whether tensors hold plain values: nothing records, and no ``torch.func`` transform runs."""
     # torch has no public way to ask about transforms.
-    return not is_recording() and not torch._C._are_functorch_transforms_active()
+    recording = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return not recording and not torch._C._are_functorch_transforms_active()
+
+
+def is_compiling() -> bool:
+    """Whether ``torch.compile`` records a program for this process, which may call our operators.
+
+    An export or a trace must stand alone, and a transform needs a rule for each operator.
+    """
+    is_plain = torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active()
+    return is_plain and not _is_exporting()
+
+
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    """Asked outside the recording, in which older versions of torch always say yes."""
+    return torch.compiler.is_exporting()
 
 
 def has_tangent(tensor: Tensor | None) -> bool:
     """Whether forward-mode differentiation follows this tensor."""
     return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def is_batched(gradient: Tensor) -> bool:
+    """Whether this stands for many gradients, as in a vectorised Jacobian. It has no memory."""
+    return not torch._C._has_storage(gradient)
 
 
 def check_nodes(num_nodes: Any) -> NumNodes:
@@ -52,6 +68,18 @@ def check_sides(num_nodes: Any) -> tuple[int, int]:
 def sides(num_nodes: NumNodes) -> tuple[int, int]:
     """The numbers of sources and of targets."""
     return num_nodes if isinstance(num_nodes, tuple) else (num_nodes, num_nodes)
+
+
+def total_nodes(num_nodes: NumNodes | dict[str, int]) -> int:
+    """The rows of a table that holds the sources, and then any other targets, or every type."""
+    if isinstance(num_nodes, dict):
+        return sum(num_nodes.values())
+    return sum(num_nodes) if isinstance(num_nodes, tuple) else num_nodes
+
+
+def first_target(num_nodes: NumNodes) -> int:
+    """The row of that table at which the targets start."""
+    return num_nodes[0] if isinstance(num_nodes, tuple) else 0
 
 
 def check_tensor(value: Any, name: str) -> None:
@@ -97,7 +125,7 @@ def index_vector(index: Any, count: int, name: str, device: torch.device) -> Ten
 def batch_rows(index: Any, count: int, name: str, device: torch.device) -> Tensor:
     """A copy of :func:`index_vector`. Indices on a GPU are checked there, with no wait for it."""
     if isinstance(index, Tensor) and index.is_cuda and index.dim() == 1 and index.dtype in INTEGERS:
-        return torch.arange(count, device=device).index_select(0, index.to(device, torch.long))
+        return _looked_up(index.to(device, torch.long), count)
     return index_vector(index, count, name, device).clone()
 
 
@@ -115,11 +143,6 @@ def check_finite(values: Tensor, name: str, non_negative: bool = False) -> None:
         )
 
 
-def check_degrees(degrees: Tensor) -> None:
-    """Require sums of edge weights that have roots. A single weight may be negative, as in PyG."""
-    check_finite(degrees, "The sum of edge_weight at each node", non_negative=True)
-
-
 def check_device(tensor: Tensor, device: torch.device, name: str) -> None:
     """Require ``tensor`` to be on ``device``."""
     if tensor.device != device:
@@ -128,11 +151,10 @@ def check_device(tensor: Tensor, device: torch.device, name: str) -> None:
 
 def checked_index(index: Tensor, count: int, name: str) -> Tensor:
     """``index``, once it is known to lie in ``range(count)``."""
-    if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript skips this block only whole)
-        if not is_recording():
-            check_index(index, count, name)
-            return index
-    return torch.ops.tgl_lightgcn.checked_index(index, count, name)
+    if is_eager():
+        check_index(index, count, name)
+        return index
+    return _checked_index(index, count, name) if is_compiling() else _looked_up(index, count)
 
 
 def node_index(index: Any, count: int, name: str, device: torch.device) -> Tensor:
@@ -150,35 +172,15 @@ def node_index(index: Any, count: int, name: str, device: torch.device) -> Tenso
     return checked_index(rows.long(), count, name)
 
 
-def checked_weight(weight: Tensor, summed: bool) -> Tensor:
-    """Edge weights, once they are known to be finite, or their sums, also not negative."""
-    if not torch.jit.is_scripting():  # noqa: SIM102
-        if not is_recording():
-            _check_weight(weight, summed)
-            return weight
-    return torch.ops.tgl_lightgcn.checked_weight(weight, summed)
+def _looked_up(index: Tensor, count: int) -> Tensor:
+    """A copy of ``index``, by an operator of torch's that refuses one out of range."""
+    return torch.arange(count, device=index.device).index_select(0, index.flatten()).view_as(index)
 
 
-def _check_weight(weight: Tensor, summed: bool) -> None:
-    if summed:
-        check_degrees(weight)
-    else:
-        check_finite(weight, "edge_weight")
-
-
-# Each returns a copy, because a compiler drops an operator whose result is unused.
 @torch.library.custom_op("tgl_lightgcn::checked_index", mutates_args=())
 def _checked_index(index: Tensor, count: int, name: str) -> Tensor:
     check_index(index, count, name)
-    return index.clone()
-
-
-@torch.library.custom_op("tgl_lightgcn::checked_weight", mutates_args=())
-def _checked_weight(weight: Tensor, summed: bool) -> Tensor:
-    _check_weight(weight, summed)
-    return weight.clone()
+    return index.clone()  # a compiler drops an operator whose result is unused
 
 
 _checked_index.register_fake(lambda index, count, name: torch.empty_like(index))
-_checked_weight.register_fake(lambda weight, summed: torch.empty_like(weight))
-_checked_weight.register_autograd(lambda _, gradient: (gradient, None))

@@ -1,18 +1,56 @@
-"""The graph that users prepare once, and pass in place of any of PyG's adjacency formats."""
+"""A graph's checked edges, and what is computed from them once."""
 
 import copy
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex
-from torch_geometric.typing import Adj, OptTensor, SparseTensor
-from torch_geometric.utils import is_sparse, to_edge_index
+from torch.nn import Parameter
+from torch_geometric.typing import Adj, EdgeType, OptTensor
 
-from ..kernels import to_torch
-from .checks import NumNodes, check_device, check_nodes, check_pairs, check_tensor, is_eager, sides
-from .matrix import Norm, exponents
-from .prepared import Prepared
+from .._counts import check_count
+from ..kernels import Csr, backend, dropout_factors, to_torch
+from .checks import (
+    NumNodes,
+    check_device,
+    check_finite,
+    check_index,
+    check_nodes,
+    check_pairs,
+    check_tensor,
+    checked_index,
+    first_target,
+    has_tangent,
+    is_eager,
+    sides,
+)
+from .formats import inferred_nodes, stated_size, to_edges
+from .matrix import Matrix, Norm, Pattern, Powers, edge_degrees, exponents, normalized_weights
+from .normalization import Degrees, Normalization
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _kept_in(store: str) -> Callable[[_Method], _Method]:
+    """Keep a method's results in the dict that the graph has under this name."""
+
+    def decorate(method: _Method) -> _Method:
+        @wraps(method)
+        def cached(self: "Graph", *args: Any) -> Any:
+            if not is_eager():
+                return method(self, *args)
+            # Autograd refuses tensors that were made in inference mode.
+            key = (method, torch.is_inference_mode_enabled(), *args)
+            kept = getattr(self, store)
+            if key not in kept:
+                kept[key] = method(self, *args)
+            return kept[key]
+
+        return cast(_Method, cached)
+
+    return decorate
 
 
 class Graph:
@@ -42,7 +80,14 @@ class Graph:
         Graph(num_nodes=(2, 3), num_edges=3)
     """
 
-    context: Any = None  # for the library's use only: the HeteroGraph that these edges are part of
+    e_id: OptTensor = None
+    edge_attr: OptTensor = None
+    time: OptTensor = None
+    # These, and all that follows __getstate__, are for the library's use. Side data is the graph of
+    # each edge type that the model reads, this one's first, and the nodes' features.
+    blocks: Mapping[EdgeType, "Graph"] = {}
+    x_dict: Mapping[str, Tensor] = {}
+    weight_rows: OptTensor = None  # set by follow()
 
     def __init__(
         self,
@@ -60,7 +105,7 @@ class Graph:
         index, weight = to_edges(edge_index, edge_weight)
         check_pairs(index, "edge_index")
         if num_nodes is None:
-            num_nodes = _infer_nodes(edge_index, index, size)
+            num_nodes = inferred_nodes(edge_index, index)
         num_nodes = check_nodes(num_nodes) if is_eager() else num_nodes
         if size is not None and size != sides(num_nodes):
             raise ValueError(
@@ -68,137 +113,330 @@ class Graph:
                 f" = {list(sides(num_nodes)[::-1])}."
             )
         if weight is not None:
-            weight = _vector(weight, index.size(1), index.device, "edge_weight")
+            weight = edge_vector(weight, index.size(1), index.device, "edge_weight")
         degrees = None if degree is None else _both_degrees(degree, num_nodes, index.device)
         self.e_id = _per_edge(e_id, index, "e_id")
         self.edge_attr = _per_edge(edge_attr, index, "edge_attr")
         self.time = _per_edge(time, index, "time")
-        self.prepared = Prepared(index, weight, num_nodes, degrees)  # for the library's use only
+        self._hold(index, weight, num_nodes, degrees)
+        self._follows_weight = weight is not None and (
+            weight.requires_grad or isinstance(weight, Parameter)
+        )
         if is_eager():  # while a compiler records, the recorded operators check the values
-            self.prepared.check_and_copy(_owns_index)
-
-    @property
-    def num_nodes(self) -> NumNodes:
-        """The node count, or ``(sources, targets)``."""
-        return self.prepared.num_nodes
+            self.check_and_copy(_owns_index)
 
     @property
     def num_edges(self) -> int:
         """The number of edges, repeats included."""
-        return self.prepared.index.size(1)
+        return self.index.size(1)
+
+    @property
+    def first_item(self) -> int:
+        """The first target's row in a model's table: after any users, and 0 in one set of nodes."""
+        return first_target(self.num_nodes)
 
     @property
     def edge_index(self) -> Tensor:
         """A copy of the edges, ``[2, edges]``."""
-        return self.prepared.index.to(torch.long, copy=True)
+        return self.index.to(torch.long, copy=True)
 
     @property
     def edge_weight(self) -> OptTensor:
         """A copy of the weights, ``[edges]``, if there are any."""
-        weight = self.prepared.weight
-        return None if weight is None else weight.clone()
+        return None if self.weight is None else self.weight.clone()
 
     def to(self, device: torch.device | str | int) -> "Graph":
-        """The same graph on ``device``."""
-        moved = copy.copy(self)
-        for name in ("prepared", "e_id", "edge_attr", "time", "context"):
-            if (part := getattr(self, name)) is not None:
-                setattr(moved, name, part.to(torch.device(device)))
-        return self if moved.prepared is self.prepared else moved
+        """The same graph on ``device``. Learned weights stay the user's, and move at each use."""
+        if (index := self.index.to(device)) is self.index:
+            return self
+
+        def move(part: Any) -> Any:
+            if isinstance(part, Mapping):
+                return {key: value.to(device) for key, value in part.items()}
+            if isinstance(part, tuple):
+                return tuple(map(move, part))
+            return part if part is None else part.to(device)
+
+        moved = copy.copy(self)  # with nothing that was computed
+        moved.index = index
+        for name in (
+            "given_degrees",
+            "e_id",
+            "edge_attr",
+            "time",
+            "blocks",
+            "x_dict",
+            "weight_rows",
+        ):
+            setattr(moved, name, move(getattr(self, name)))
+        moved._weight = self._weight if self._follows_weight else move(self._weight)
+        return moved
 
     def normalized_matrix(self, norm: Norm = "sym") -> Tensor:
         """The matrix that a layer multiplies by, as a sparse CSR tensor ``[nodes, nodes]``.
 
         A bipartite graph is mirrored, sources first. The result is a copy, with no gradient.
         """
-        weight = self.prepared.weight
+        weight = self._weight
         dtype = torch.promote_types(torch.float32, torch.half if weight is None else weight.dtype)
-        return to_torch(self.prepared.square_matrix(exponents(norm), False, dtype).csr)
+        return to_torch(self.frozen().square_matrix(exponents(norm), False, dtype).csr)
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "of_edges": {}, "_of_weights": {}, "_latest": []}
+
+    @staticmethod
+    def trusted(
+        index: Tensor, weight: OptTensor, num_nodes: NumNodes, degrees: Degrees | None = None
+    ) -> "Graph":
+        """A graph of checked int32 edges, with no copies. It reads its weights at every call."""
+        graph = Graph.__new__(Graph)
+        graph._hold(index, weight, num_nodes, degrees)
+        return graph
+
+    def _hold(
+        self, index: Tensor, weight: OptTensor, num_nodes: NumNodes, degrees: Degrees | None
+    ) -> None:
+        self.index = index  # no caller may change it
+        self.num_nodes = num_nodes
+        self.given_degrees = degrees
+        self.is_checked = is_eager()
+        self.of_edges: dict[Any, Any] = {}  # results that hold for any weights
+        self._weight = weight
+        self._follows_weight = weight is not None
+        self._of_weights: dict[Any, Any] = {}
+        self._latest: list[Graph] = []  # the last result of frozen()
+
+    def check_and_copy(self, owns_index: bool = False) -> None:
+        """Check the tensors, and replace them with copies that the user cannot change."""
+        if isinstance(self.num_nodes, int):
+            check_index(self.index, self.num_nodes, "edge_index")
+        else:
+            for side, count in enumerate(self.num_nodes):
+                check_index(self.index[side], count, f"edge_index[{side}]")
+        self.index = self.index.to(torch.int32, copy=not owns_index).contiguous()
+        if self.given_degrees is not None:
+            self.given_degrees = self.given_degrees[0].clone(), self.given_degrees[1].clone()
+            check_finite(torch.cat(self.given_degrees), "degree", non_negative=True)
+        if self._weight is not None:
+            self._weight = self._weight if self._follows_weight else self._weight.clone()
+            check_finite(self._weight, "edge_weight")
+        self.is_checked = True
+
+    @property
+    def weight(self) -> OptTensor:
+        weight = None if self._weight is None else self._weight.to(self.index.device)
+        return weight if weight is None or self.weight_rows is None else weight[self.weight_rows]
+
+    @property
+    def is_learned(self) -> bool:
+        return self._weight is not None and self._weight.requires_grad and torch.is_grad_enabled()
+
+    def follow(self, parameter: Tensor, rows: Tensor) -> None:
+        """Read the weights at every call from these checked ``rows`` of a longer vector."""
+        self._weight, self.weight_rows, self._follows_weight = parameter, rows, True
+
+    def reweighted(self, weight: OptTensor, degrees: Degrees | None = None) -> "Graph":
+        """The same edges, which are not sorted again, with other weights and given degrees."""
+        if weight is self._weight and degrees is self.given_degrees:
+            return self
+        graph = Graph.trusted(self.index, weight, self.num_nodes, degrees)
+        graph.of_edges, graph._latest = self.of_edges, self._latest
+        return graph
+
+    def with_side_data(
+        self, blocks: Mapping[EdgeType, "Graph"], x_dict: Mapping[str, Tensor]
+    ) -> "Graph":
+        """The same graph, as a part of a larger one."""
+        graph = Graph.__new__(Graph)
+        for name, value in self.__dict__.items():
+            setattr(graph, name, value)
+        graph.blocks, graph.x_dict = blocks, x_dict
+        return graph
+
+    def frozen(self) -> "Graph":
+        """A snapshot of the weights as they are now: the same one for as long as they are."""
+        if not self._follows_weight or (weight := self.weight) is None:
+            return self
+        for latest in self._latest:
+            has_degrees = self.given_degrees or latest.given_degrees
+            if not has_degrees and same_values(weight, latest.weight):
+                return latest
+        degrees = self.given_degrees and tuple(side.detach() for side in self.given_degrees)
+        latest = Graph.trusted(self.index, weight.detach().clone(), self.num_nodes, degrees)  # type: ignore[arg-type]
+        latest.of_edges, latest._follows_weight = self.of_edges, False
+        self._latest[:] = [latest]
+        return latest
+
+    def matrix(self, powers: Powers, flip: bool, dtype: torch.dtype) -> Matrix:
+        """The normalised ``[targets, sources]`` matrix. ``flip`` reverses the edges."""
+        form = self.frozen().normalization(powers, flip, dtype, False)
+        return form.learned_matrix(self) if self.is_learned else form.matrix
+
+    def square_matrix(self, powers: Powers, flip: bool, dtype: torch.dtype) -> Matrix:
+        """The matrix of :meth:`mirrored`, made with no list of the mirrored edges if possible."""
+        if isinstance(self.num_nodes, int) or self.is_learned:
+            return self.mirrored().matrix(powers, flip, dtype)
+        return self.frozen().normalization(powers, False, dtype, True).matrix
+
+    @_kept_in("_of_weights")
+    def normalization(
+        self, powers: Powers, flip: bool, dtype: torch.dtype, mirror: bool
+    ) -> Normalization:
+        """That of a :meth:`frozen` graph."""
+        pattern = self._pattern(mirror)
+        return Normalization(self, pattern.t() if flip else pattern, powers, flip, dtype)
+
+    def degrees(self, flip: bool, dtype: torch.dtype) -> Degrees:
+        """The given degrees, or else :func:`edge_degrees`, with any gradient."""
+        if self.given_degrees is not None:
+            return self.given_degrees
+        if is_eager() and not (self.is_learned or has_tangent(self._weight)):
+            return self.frozen()._fixed_degrees(flip, dtype)
+        weight = None if self.weight is None else self.weight.to(dtype)
+        counts = list(self.num_nodes) if isinstance(self.num_nodes, tuple) else [self.num_nodes]
+        return edge_degrees(self.index, weight, counts, flip)
+
+    def normalized_weights(self, powers: Powers, flip: bool, dtype: torch.dtype) -> OptTensor:
+        """The matrix's value for each edge, by torch's own operators. None stands for ones."""
+        weight = None if self.weight is None else self.weight.to(dtype)
+        if powers is None:
+            return weight
+        degrees = self.degrees(flip, dtype)
+        return normalized_weights(self.index.long(), weight, degrees, powers, flip, dtype)
+
+    @_kept_in("of_edges")
+    def lent_index(self) -> Tensor:
+        """A copy of the edges for a user's layer: the same tensor each time, to prepare once."""
+        return self.edge_index
+
+    @_kept_in("of_edges")
+    def is_symmetric(self) -> bool:
+        """Whether each edge has its reverse, by a checksum, which costs far less than sorting.
+
+        An edge's term and its reverse's cancel exactly, even on overflow, so False is never wrong.
+        """
+        source, target = self.index
+        terms = (source * target).add_(0x3C6EF35F).mul_(source - target)
+        return not terms.sum(dtype=terms.dtype)
+
+    def by_source(self) -> Csr:
+        """Each source's targets and weights: in a bipartite graph, what each user has seen."""
+        return self.reweighted(self.weight).frozen().matrix(None, True, torch.float32).csr
+
+    @_kept_in("of_edges")
+    def distinct_targets(self) -> Csr:
+        """Each source's targets, sorted and free of repeats, with no values."""
+        kernels = backend(torch.empty(0, dtype=torch.float32, device=self.index.device))
+        return kernels.distinct_entries(self.index[0], self.index[1], sides(self.num_nodes))
+
+    def seen(self) -> "Graph":
+        """The pairs that a list leaves out, as a bipartite graph. A node has seen itself."""
+        return self if isinstance(self.num_nodes, tuple) else self._derived(_with_loops)
+
+    def mirrored(self) -> "Graph":
+        """One set of nodes: a bipartite graph has its sources first and each edge both ways."""
+        if not isinstance(self.num_nodes, tuple):
+            return self
+        joined = None if self.given_degrees is None else torch.cat(self.given_degrees)
+        weight = None if self.weight is None else self.weight.repeat(2)
+        degrees = None if joined is None else (joined, joined)
+        return self._derived(_mirrored).reweighted(weight, degrees)
+
+    def bipartite(self) -> "Graph":
+        """The same edges, with the sources and the targets as two sets of nodes."""
+        if isinstance(self.num_nodes, tuple):
+            return self
+        return self._derived(_two_sets).reweighted(self.weight, self.given_degrees)
+
+    def reversed(self) -> "Graph":
+        """A bipartite graph with its sides swapped."""
+        degrees = None if self.given_degrees is None else self.given_degrees[::-1]
+        return self._derived(_reversed).reweighted(self.weight, degrees)
+
+    def undirected(self) -> "Graph":
+        """A graph of one set of nodes with each edge's reverse added, unless all have one."""
+        weight, is_whole = self.weight, self._has_every_reverse()
+        if not is_eager():  # a recorded program cannot branch on the edges
+            weight = torch.ones_like(self.index[0], dtype=torch.float) if weight is None else weight
+            weight = torch.cat([weight, weight * ~is_whole])
+        elif is_whole:
+            return self
+        elif weight is not None:
+            weight = weight.repeat(2)
+        return self._derived(_both_ways).reweighted(weight, self.given_degrees)
+
+    def dropped(self, rate: float, seed: Tensor, starts: tuple[int, int], conv: Any) -> "Graph":
+        """The graph after edge dropout, which keeps the degrees that ``conv`` gives the whole.
+
+        ``starts`` are the table's rows of the first source and of the first target. With them,
+        the same edges are dropped as by :meth:`Matrix.dropped`.
+        """
+        index = self.index.long()
+        weight = dropout_factors(index[0] + starts[0], index[1] + starts[1], rate, seed)
+        weight = weight if self.weight is None else weight.to(self.weight.dtype) * self.weight
+        dtype = torch.promote_types(weight.dtype, torch.float32)
+        whole = self.degrees(conv.flow == "target_to_source", dtype) if conv.normalize else None
+        return self.reweighted(weight, whole)
+
+    @_kept_in("of_edges")
+    def _derived(self, edges_of: Callable[["Graph"], tuple[Tensor, NumNodes]]) -> "Graph":
+        index, num_nodes = edges_of(self)
+        return Graph.trusted(index, None, num_nodes)
+
+    @_kept_in("of_edges")
+    def _pattern(self, mirror: bool) -> Pattern:
+        source, target = self.index.unbind()
+        counts = sides(self.num_nodes)
+        if not mirror:
+            return Pattern(target, source, counts[::-1])
+        total = check_count(sum(counts), "The number of users and items")
+        return Pattern(source, target, (total, total), counts[0])
+
+    @_kept_in("_of_weights")
+    def _fixed_degrees(self, flip: bool, dtype: torch.dtype) -> Degrees:
+        weight = None if self.weight is None else self.weight.to(dtype)
+        sums = backend(self.index.new_empty(0, dtype=dtype)).sums
+        if isinstance(self.num_nodes, int):
+            of_targets = sums(self.index[0 if flip else 1], weight, self.num_nodes, dtype)
+            return of_targets, of_targets
+        of_sources = sums(self.index[0], weight, self.num_nodes[0], dtype)
+        return of_sources, sums(self.index[1], weight, self.num_nodes[1], dtype)
+
+    @_kept_in("of_edges")
+    def _has_every_reverse(self) -> Any:
+        index, count = self.index.long(), sides(self.num_nodes)[0]
+        forward, backward = index[0] * count + index[1], index[1] * count + index[0]
+        is_whole = (forward.sort()[0] == backward.sort()[0]).all()
+        return bool(is_whole) if is_eager() else is_whole
+
 
 if TYPE_CHECKING:
-    Adjacency = Adj | Graph | Prepared
+    Adjacency: TypeAlias = Adj | Graph
 else:
     Adjacency = Adj  # TorchScript reads annotations, and cannot compile Graph
 
 
-def to_edges(adjacency: Adj, edge_weight: OptTensor) -> tuple[Tensor, OptTensor]:
-    """``[source, target]`` and the weights. A sparse matrix is ``[target, source]``, as in PyG."""
-    if is_sparse(adjacency):
-        if edge_weight is not None:
-            raise ValueError(
-                "edge_weight cannot apply to a sparse matrix. Put the weights in its values."
-            )
-        if isinstance(adjacency, SparseTensor):
-            target, source, value = adjacency.coo()
-            return torch.stack([source, target]), value
-        if adjacency.layout == torch.sparse_coo:  # PyG would mark the caller's tensor as coalesced
-            summed = adjacency.coalesce()
-            return summed.indices().flip(0), summed.values()
-        index, values = to_edge_index(adjacency)
-        return index.flip(0), values
-    assert isinstance(adjacency, Tensor)
-    if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript skips this block only whole)
-        if isinstance(adjacency, EdgeIndex):
-            return adjacency.as_tensor(), edge_weight
-    return adjacency, edge_weight
-
-
-def stated_size(adjacency: Any) -> tuple[int, int] | None:
-    """The ``(sources, targets)`` of a sparse matrix, and None for a list of edges."""
-    if not isinstance(adjacency, (Tensor, SparseTensor)):
-        raise TypeError(
-            "edge_index must be a [2, edges] tensor, a sparse matrix or a Graph, "
-            f"not a {type(adjacency).__name__}."
-        )
-    if not is_sparse(adjacency):
-        return None
-    if adjacency.dim() != 2:
-        raise ValueError(f"A sparse adjacency must have 2 dimensions, not {adjacency.dim()}.")
-    return adjacency.size(1), adjacency.size(0)
-
-
-def device_of(adjacency: Any) -> torch.device:
-    """The device of any adjacency."""
-    if isinstance(adjacency, SparseTensor):
-        return adjacency.device()
-    return (adjacency if isinstance(adjacency, Tensor) else edge_list(adjacency)).device
-
-
-def edge_list(adjacency: Any) -> Tensor:
+def edge_list(adjacency: Adjacency) -> Tensor:
     """The ``[2, edges]`` index of any adjacency, which must not be changed."""
-    if isinstance(adjacency, (Graph, Prepared)):
-        return (adjacency.prepared if isinstance(adjacency, Graph) else adjacency).index
+    if isinstance(adjacency, Graph):
+        return adjacency.index
     stated_size(adjacency)  # raises for other types
     return to_edges(adjacency, None)[0]
 
 
-def stated_nodes(adjacency: Any) -> int:
-    """The number of targets, for an adjacency that knows it."""
-    if isinstance(adjacency, (Graph, Prepared)):
-        return sides(adjacency.num_nodes)[1]
-    if isinstance(adjacency, EdgeIndex) and adjacency.num_cols is not None:
-        return adjacency.num_cols
-    if size := stated_size(adjacency):
-        return size[1]
-    raise ValueError(
-        "x = (x_src, None) does not say how many targets there are. Pass their features, "
-        "or Graph(edge_index, num_nodes=(sources, targets))."
-    )
+def same_values(one: OptTensor, other: OptTensor) -> bool:
+    """Whether both are None, or have the same dtype, device and values."""
+    if one is None or other is None:
+        return one is other
+    alike = one.dtype == other.dtype and one.device == other.device and one.shape == other.shape
+    return alike and backend(one).same(one, other)
 
 
-def _infer_nodes(adjacency: Adj, index: Tensor, size: tuple[int, int] | None) -> NumNodes:
-    if isinstance(adjacency, EdgeIndex) and None not in adjacency.sparse_size():
-        size = adjacency.get_num_rows(), adjacency.get_num_cols()
-    if size is None:
-        return max(0, int(index.max()) + 1) if index.numel() else 0
-    return size[0] if size[0] == size[1] else size
-
-
-def _vector(values: Any, count: int, device: torch.device, name: str) -> Tensor:
+def edge_vector(values: Any, count: int, device: torch.device, name: str) -> Tensor:
+    """``values`` as ``count`` floats on ``device``, or an error."""
     check_tensor(values, name)
     if values.is_complex():
         raise ValueError(f"{name} must have a real dtype, not {values.dtype}.")
@@ -209,12 +447,42 @@ def _vector(values: Any, count: int, device: torch.device, name: str) -> Tensor:
     return vector if vector.is_floating_point() else vector.float()
 
 
+def _mirrored(graph: Graph) -> tuple[Tensor, int]:
+    users, items = sides(graph.num_nodes)
+    user, item = graph.index[0], graph.index[1]
+    if is_eager():
+        check_count(users + items, "The number of users and items")
+    else:  # after the join, a user past the end could not be told from an item
+        user = checked_index(user, users, "edge_index[0]")
+        item = checked_index(item, items, "edge_index[1]")
+    item = item + users
+    return torch.cat([user, item, item, user]).view(2, -1), users + items
+
+
+def _reversed(graph: Graph) -> tuple[Tensor, NumNodes]:
+    return graph.index.flip(0), sides(graph.num_nodes)[::-1]
+
+
+def _two_sets(graph: Graph) -> tuple[Tensor, NumNodes]:
+    return graph.index, sides(graph.num_nodes)
+
+
+def _both_ways(graph: Graph) -> tuple[Tensor, NumNodes]:
+    return torch.cat([graph.index, graph.index.flip(0)], 1), graph.num_nodes
+
+
+def _with_loops(graph: Graph) -> tuple[Tensor, NumNodes]:
+    index, counts = graph.index, sides(graph.num_nodes)
+    loops = torch.arange(counts[0], dtype=index.dtype, device=index.device)
+    return torch.cat([index, loops.expand(2, -1)], 1), counts
+
+
 def _both_degrees(degree: Any, num_nodes: NumNodes, device: torch.device) -> tuple[Tensor, Tensor]:
     if isinstance(degree, Tensor) != isinstance(num_nodes, int):
         raise ValueError("degree must be a pair of tensors exactly when num_nodes is a pair.")
     pair = (degree, degree) if isinstance(degree, Tensor) else degree
     source, target = (
-        _vector(side, count, device, "degree").detach()
+        edge_vector(side, count, device, "degree").detach()
         for side, count in zip(pair, sides(num_nodes), strict=True)
     )
     return source, target

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from . import reference
-from .csr import Csr
+from .csr import Csr, Seed
 from .reference import Backend
 
 _VARIABLE = "TGL_LIGHTGCN_BACKEND"
@@ -16,16 +16,19 @@ _CACHE_BYTES = 4 << 20  # a few times one core's own cache
 
 def backend(like: Tensor) -> Backend:
     """The kernels for tables of this device and dtype."""
-    choice = os.environ.get(_VARIABLE) or "auto"
-    if choice not in ("auto", "torch", "triton"):
-        raise ValueError(f"{_VARIABLE} is {choice!r}. Set it to auto, torch or triton.")
-    chosen = _load(choice, like.device.type)
+    chosen = _chosen("cpu" if like.is_cpu else like.device.type)
     return chosen if like.dtype in chosen.dtypes else reference.BACKEND
+
+
+def _chosen(device: str) -> Backend:
+    return _load(os.environ.get(_VARIABLE) or "auto", device)
 
 
 @cache
 def _load(choice: str, device: str) -> Backend:
     """Numba and Triton are slow to import, so each is imported at its first use."""
+    if choice not in ("auto", "torch", "triton"):
+        raise ValueError(f"{_VARIABLE} is {choice!r}. Set it to auto, torch or triton.")
     interpreted = device == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
     if choice == "triton" and (device == "cuda" or interpreted):
         from . import cuda  # noqa: PLC0415
@@ -38,7 +41,7 @@ def _load(choice: str, device: str) -> Backend:
     return reference.BACKEND
 
 
-def drop_entries(a: Csr, rate: float, seed: int | Tensor, out: Csr | None = None) -> Csr:
+def drop_entries(a: Csr, rate: float, seed: Seed, out: Csr | None = None) -> Csr:
     """The square matrix ``a`` with its entries times :func:`dropout_factors`.
 
     ``out`` is an earlier result for the same ``a``, which is overwritten and returned.
@@ -52,7 +55,12 @@ def drop_entries(a: Csr, rate: float, seed: int | Tensor, out: Csr | None = None
 def read_dtype(like: Tensor, precision: str) -> torch.dtype:
     """The dtype of the tables that products read. Mixed precision applies only where it helps."""
     mixed = precision == "mixed" and like.dtype == torch.float32
-    return torch.bfloat16 if mixed and torch.bfloat16 in backend(like).dtypes else like.dtype
+    return torch.bfloat16 if mixed and _reads_bfloat16(like.device.type) else like.dtype
+
+
+@torch.compiler.assume_constant_result
+def _reads_bfloat16(device: str) -> bool:
+    return torch.bfloat16 in _chosen(device).dtypes
 
 
 def captures_steps(like: Tensor) -> bool:

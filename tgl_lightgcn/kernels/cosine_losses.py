@@ -50,7 +50,7 @@ def softmax_loss(
 
 
 def uniformity_loss(x: Tensor) -> tuple[Tensor, ...]:
-    """See :meth:`Backend.uniformity_loss`."""
+    """``log mean exp(-2 |a - b|^2)`` over the pairs of two or more unit rows, and its gradient."""
     unit, inverse = _units(x)
     bias, on_units = -2 * unit.square().sum(1), torch.empty_like(x)
     run, total = max(1, _tile(x) // len(x)), x.new_zeros(())

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+Seed = int | Tensor  # below 2^31
+
 
 def index_dtype(count: int) -> torch.dtype:
     """The narrowest type that numbers ``count`` edges."""
@@ -27,6 +29,8 @@ class Csr:
     row_factor: Tensor | None = None  # [rows]
     # What a back end has computed from rowptr and col. Matrices that share those share this too.
     memo: dict[str, Any] = field(default_factory=dict, repr=False)
+    # Which edge belongs to which entry, in a form that only the back end that sorted them reads.
+    edges: Tensor | None = None
 
     @property
     def num_rows(self) -> int:
@@ -57,6 +61,23 @@ class Rows(NamedTuple):
 
     at: Tensor  # [rows] int64
     value: Tensor  # [rows, F]
+
+
+class Scaling(NamedTuple):
+    """Edges with the values ``left[row] * weight * right[col]``, each factor a degree's power.
+
+    The rows' degrees are followed by the columns', from ``first_col`` on. In one set of nodes that
+    is 0, and both factors are of the sums along the rows.
+    """
+
+    row: Tensor  # [edges] int32
+    col: Tensor  # [edges] int32
+    weight: Tensor  # [edges]
+    left: Tensor  # [rows]
+    right: Tensor  # [columns]
+    powers: tuple[float, float]  # left is the degree to the power of minus the first
+    slopes: Tensor  # minus one over each degree, or 0 where it does not follow the weights
+    first_col: int
 
 
 class Adam(NamedTuple):

@@ -19,12 +19,11 @@ def top_k(
     """The ``k`` best ``(scores, keys)`` of each query, best first, padded with ``(-inf, -1)``.
 
     Query ``n`` leaves out the keys in row ``rows[n]`` of ``exclude``. ``candidates`` are the keys
-    to choose from, and must be distinct if anything is excluded. Of keys with equal scores, the
-    lower one wins.
+    to choose from. Of keys with equal scores, the lower one wins.
     """
     if candidates is None:
         return backend(queries).top_k(queries, keys, k, exclude, rows)
-    candidates = candidates.sort()[0]
+    candidates = _ordered(candidates, exclude)
     narrowed = _narrow(exclude, rows, candidates)
     best, place = backend(queries).top_k(queries, keys[candidates], k, *narrowed)
     return best, _widen(place, candidates)
@@ -36,7 +35,7 @@ def select(
     """:func:`top_k` of ``[queries, keys]`` scores, which it may overwrite."""
     if candidates is None:
         return select_among_all(scores, k, exclude, rows)
-    candidates = candidates.sort()[0]
+    candidates = _ordered(candidates, exclude)
     best, place = select_among_all(scores[:, candidates], k, *_narrow(exclude, rows, candidates))
     return best, _widen(place, candidates)
 
@@ -47,6 +46,11 @@ def dense_rows(a: Csr, rows: Tensor) -> Tensor:
     table = a.value.new_zeros(a.num_cols, rows.numel())
     values = a.values(rows[owner], place)
     return table.index_put_((a.col[place].long(), owner), values, accumulate=True).T
+
+
+def _ordered(candidates: Tensor, exclude: Csr | None) -> Tensor:
+    """As in PyG, a repeated candidate may be listed twice, unless pairs are left out."""
+    return candidates.sort()[0] if exclude is None else candidates.unique()
 
 
 def _narrow(exclude: Csr | None, rows: Tensor, candidates: Tensor) -> tuple[Csr | None, Tensor]:

@@ -1,6 +1,7 @@
 """The :class:`Backend`: every kernel's definition, in plain torch, for any device and dtype."""
 
 import warnings
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import cosine_losses, csr
-from .csr import BETA1, BETA2, EPSILON, HASH_STEP, Adam, Csr, Rows, index_dtype
+from .csr import BETA1, BETA2, EPSILON, HASH_STEP, Adam, Csr, Rows, Scaling, Seed, index_dtype
 
 BLOCK_ELEMENTS = 1 << 22  # the most that a temporary of scores or gathered rows holds
 
@@ -35,38 +36,66 @@ class Backend:
         """An uninitialised table with the width, device and by default dtype of ``like``."""
         return like.new_empty(rows, like.size(1), dtype=dtype)
 
-    def compress(
-        self,
-        row: Tensor,
-        col: Tensor,
-        weight: Tensor | None,
-        left: Tensor,
-        right: Tensor,
-        mirror: int | None = None,
+    def sort(
+        self, row: Tensor, col: Tensor, size: tuple[int, int], mirror: int | None, weighted: bool
     ) -> Csr:
-        """The matrix with ``left[row] * weight * right[col]`` at each ``(row, col)``.
+        """The places ``(row, col)`` of a list of edges, with no values, for :meth:`fill`.
 
         With ``mirror``, each stands at ``(row, mirror + col)`` and at ``(mirror + col, row)``.
+        ``weighted`` says that the edges will be given weights.
         """
         if mirror is not None:
             row, col = torch.cat([row, col + mirror]), torch.cat([col + mirror, row])
-            weight = None if weight is None else weight.repeat(2)
-        value = left[row] * right[col]
-        if weight is not None:
-            value *= weight
         # Vendor libraries want each row sorted and free of repeats.
-        size = (left.numel(), right.numel())
-        index = torch.stack([row, col]).long()
-        matrix = torch.sparse_coo_tensor(index, value, size, check_invariants=False).coalesce()
-        row, col = matrix.indices()
-        rowptr = torch.searchsorted(row, torch.arange(size[0] + 1, device=row.device))
-        return Csr(rowptr, col.int(), matrix.values(), size[1])
+        keys, entry_of_edge = (row.long() * size[1] + col).unique(return_inverse=True)
+        rowptr = torch.searchsorted(keys, torch.arange(size[0] + 1, device=row.device) * size[1])
+        columns = (keys % max(1, size[1])).int()
+        return Csr(rowptr, columns, keys.new_empty(0).float(), size[1], edges=entry_of_edge)
+
+    def fill(self, places: Csr, weight: Tensor | None, left: Tensor, right: Tensor) -> Csr:
+        """The matrix with ``left[row] * weight * right[col]`` for each edge of :meth:`sort`."""
+        assert places.edges is not None
+        if weight is not None and len(weight) < len(places.edges):  # the edges were mirrored
+            weight = weight.repeat(2)
+        value = left[places.entry_rows()] * right[places.col]
+        value *= self.sums(places.edges, weight, len(value), value.dtype)
+        return Csr(places.rowptr, places.col, value, places.num_cols, memo=places.memo)
 
     def distinct_entries(self, row: Tensor, col: Tensor, size: tuple[int, int]) -> Csr:
         """The places ``(row, col)``, with each row sorted and free of repeats, and no values."""
-        left, right = (torch.ones(count, device=row.device) for count in size)
-        a = self.compress(row, col, None, left, right)
-        return Csr(a.rowptr, a.col, a.value.new_empty(0), a.num_cols)
+        return replace(self.sort(row, col, size, None, False), edges=None)
+
+    def sums(self, index: Tensor, weight: Tensor | None, count: int, dtype: torch.dtype) -> Tensor:
+        """The sum of the weights, or the number, of the edges at each of ``count`` nodes."""
+        # Counted as integers, because float32 stops counting at 2^24.
+        weight = index.new_ones(1).long().expand(len(index)) if weight is None else weight
+        return weight.new_zeros(count).index_add_(0, index, weight).to(dtype)
+
+    def same(self, one: Tensor, other: Tensor) -> bool:
+        """Whether two tensors of one shape hold the same numbers, whatever their dtypes."""
+        return bool((one == other).all())
+
+    def nonzero_rows(self, x: Tensor) -> Tensor | None:
+        """The rows of ``x`` that are not all zeros, if they are few and quick to find."""
+        return None  # a GPU would have to wait for their number
+
+    def product_and_dots(self, a: Csr, places: Csr, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """``a @ x``, and ``y[row] . x[col]`` for each edge of the weighted, unmirrored ``places``.
+
+        For ``a`` a transpose and ``x`` a product's gradient, these are the gradients of that
+        product's input ``y`` and of its values. Both tables have the matrix's dtype.
+        """
+        out = self.product(a, x, 1.0, None, 0.0, self.empty(a.num_rows, x))
+        return out, self.pair_dots(y, x, a.entry_rows(), a.col)[places.edges]
+
+    def weight_gradient(self, gradient: Tensor, scaling: Scaling) -> Tensor:
+        """The gradient of the edges' weights, given that of their normalised values."""
+        row, col, weight, left, right, powers, slopes, first_col = scaling
+        direct = gradient * left[row] * right[col]
+        shares = torch.cat([power * direct * weight for power in powers])
+        nodes = torch.cat([row, col + first_col])
+        by_degree = slopes * self.sums(nodes, shares, len(slopes), slopes.dtype)
+        return direct + by_degree[row] + (by_degree[col + first_col] if first_col else 0)
 
     def product(
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, out: Tensor
@@ -103,7 +132,9 @@ class Backend:
         """``table += scale * x``."""
         return table.index_add_(0, x.at, x.value.to(table.dtype), alpha=scale)
 
-    def perturb(self, x: Tensor, rows: Tensor | None, eps: float, seed: int, out: Tensor) -> Tensor:
+    def perturb(
+        self, x: Tensor, rows: Tensor | None, eps: float, seed: Seed, out: Tensor
+    ) -> Tensor:
         """``out = x + eps * sign(x) * r / |r|`` for each row, where ``out`` may be ``x``.
 
         ``r`` is uniform from 0 to 1, and depends only on ``seed``, which is below 2^31, and on the
@@ -115,7 +146,7 @@ class Backend:
         r = (bits >> 9).to(torch.promote_types(x.dtype, torch.float32)).add_(0.5)
         return out.copy_(torch.addcmul(x, x.sign(), r.div_(r.norm(dim=1, keepdim=True)), value=eps))
 
-    def drop_entries(self, a: Csr, rate: float, seed: int | Tensor, out: Tensor) -> None:
+    def drop_entries(self, a: Csr, rate: float, seed: Seed, out: Tensor) -> None:
         """``out`` = the values of the square matrix ``a``, times :func:`dropout_factors`."""
         row = a.entry_rows()
         torch.mul(a.values(row), dropout_factors(row, a.col.long(), rate, seed), out=out)
@@ -182,13 +213,6 @@ class Backend:
         ``skipped[m]``.
         """
         return cosine_losses.softmax_loss(user, positive, negative, temperature, skipped)
-
-    def uniformity_loss(self, x: Tensor) -> tuple[Tensor, ...]:
-        """``log mean exp(-2 |a - b|^2)`` over the pairs of unit rows, and then its gradient.
-
-        ``x`` has at least two rows and one column, and is float32 or float64.
-        """
-        return cosine_losses.uniformity_loss(x)
 
     def _update(self, gradient: Tensor, adam: Adam) -> None:
         """The elementwise part of :meth:`adam_step`. Overwrites ``gradient``."""
@@ -264,7 +288,7 @@ def best_first(scores: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
     return scores, columns.gather(1, order).masked_fill_(scores == -torch.inf, -1)
 
 
-def dropout_factors(row: Tensor, col: Tensor, rate: float, seed: int | Tensor) -> Tensor:
+def dropout_factors(row: Tensor, col: Tensor, rate: float, seed: Seed) -> Tensor:
     """For each pair of int64 nodes, 0 with probability ``rate`` and otherwise ``1 / (1 - rate)``.
 
     Each node has a random odd word, and a pair is dropped if their 32-bit product is small. So an
@@ -276,9 +300,9 @@ def dropout_factors(row: Tensor, col: Tensor, rate: float, seed: int | Tensor) -
 
 def to_torch(a: Csr) -> Tensor:
     """A copy of ``a`` as a torch CSR tensor, with its rows sorted and its repeats summed."""
-    ones = a.value.new_ones(max(a.num_rows, a.num_cols))
-    sides = ones[: a.num_rows], ones[: a.num_cols]
-    return _torch_csr(BACKEND.compress(a.entry_rows(), a.col.long(), a.values(), *sides))
+    size = a.num_rows, a.num_cols
+    places = BACKEND.sort(a.entry_rows(), a.col, size, None, True)
+    return _torch_csr(BACKEND.fill(places, a.values(), *map(a.value.new_ones, size)))
 
 
 def _hash(bits: Tensor) -> Tensor:

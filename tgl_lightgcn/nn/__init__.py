@@ -1,8 +1,9 @@
 """Layers, models and losses."""
 
 from .alpha import appnp_alpha, sgcn_alpha
+from .blend import Blend
 from .conv import LGConv
-from .graph_filter import Blend, GraphFilter
+from .graph_filter import GraphFilter
 from .hetero import HeteroLightGCN
 from .lightgcn import LightGCN
 from .losses import (

@@ -4,18 +4,19 @@ from typing import Any, Union
 
 import torch
 from torch import Tensor
+from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor
 from torch_geometric.utils import spmm
 
-from ..graph.autograd import propagate
+from ..graph.formats import to_edges
 from ..graph.graph import Adjacency
-from ..graph.matrix import NORMS, Matrix, Norm, exponents
+from ..graph.matrix import NORMS, Norm, edge_degrees, exponents, normalized_weights
 from . import fast_path
-from .dispatch import Dispatcher
+from .dispatch import dispatch, sources_and_counts
 
 
 @fast_path.stock
-class LGConv(Dispatcher):
+class LGConv(MessagePassing):
     r"""The light graph convolution of `LightGCN <https://arxiv.org/abs/2002.02126>`_.
 
     .. math::
@@ -44,6 +45,8 @@ class LGConv(Dispatcher):
         tensor([0.7071, 1.4142, 0.7071])
     """
 
+    owner_sides = (0, 0)  # the users and items of the model in the pair form that owns this layer
+
     def __init__(self, normalize: bool = True, norm: Norm = "sym", **kwargs: Any) -> None:
         kwargs.setdefault("aggr", "add")
         super().__init__(**kwargs)
@@ -61,7 +64,17 @@ class LGConv(Dispatcher):
         edge_weight: OptTensor = None,
     ) -> Tensor:
         """Normalise the edges, and sum each target's messages."""
-        return self._dispatch(x, edge_index, edge_weight)
+        if not torch.jit.is_scripting():
+            return dispatch(self, x, edge_index, edge_weight)  # checks, and takes the fast path
+        # What every path computes. TorchScript runs it as it stands.
+        flip = self.flow == "target_to_source"
+        sources, counts = sources_and_counts(x, edge_index, self.node_dim, flip)
+        index, weight = to_edges(edge_index, edge_weight)
+        if self.normalize:
+            degrees = edge_degrees(index, weight, counts, flip)
+            weight = normalized_weights(index, weight, degrees, self.powers, flip, sources.dtype)
+        # propagate_type: (x: Tensor, edge_weight: OptTensor)
+        return self.propagate(index, x=sources, edge_weight=weight, size=(counts[0], counts[-1]))
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         """Each source's features, times its edge's normalised weight."""
@@ -73,7 +86,4 @@ class LGConv(Dispatcher):
 
     def message_and_aggregate(self, adj_t: Adj, x: Tensor) -> Tensor:
         """The product of the normalised matrix and the features."""
-        if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript skips this block only whole)
-            if isinstance(adj_t, Matrix):
-                return self._from_table(propagate(adj_t, self._to_table(x)), x)
         return spmm(adj_t, x, reduce=self.aggr)

@@ -17,10 +17,8 @@ from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import OptTensor
 
 from ..graph import Graph
-from ..graph.blocks import HeteroGraph
-from ..graph.checks import has_tangent, is_recording
-from ..graph.matrix import Matrix, Powers
-from ..graph.prepared import Prepared
+from ..graph.checks import has_tangent, is_compiling, is_eager, total_nodes
+from ..graph.matrix import Powers
 
 SPARSE_PRODUCT_DEVICES = ("cpu", "cuda")  # others, such as Apple's MPS, have no CSR product
 _HOOKED_STAGES = ("propagate", "message", "aggregate", "message_and_aggregate")
@@ -29,13 +27,12 @@ _AGGR_NAMES = {
     SumAggregation: ("add", "sum", "SumAggregation()"),
     MeanAggregation: ("mean", "MeanAggregation()"),
 }
-_COMPUTATION = ("initial_embedding", "layer_zero_on", "embed", "stack_on")
 _SETTINGS = ("alpha", "convs", "edge_dropout", "embedding", "num_layers")
 _Class = TypeVar("_Class", bound=type)
 
 
 class Form(NamedTuple):
-    """A model that is a polynomial of one matrix, in the terms of :meth:`Prepared.matrix`."""
+    """A model that is a polynomial of one matrix, in the terms of :meth:`Graph.matrix`."""
 
     powers: Powers
     flip: bool
@@ -99,6 +96,11 @@ def changed_stages(conv: Any) -> list[str]:
     return changed
 
 
+def form_of(conv: Any) -> tuple[Powers, bool]:
+    """An ``LGConv``'s matrix, as the ``powers`` and ``flip`` of :meth:`Graph.matrix`."""
+    return conv.powers if conv.normalize else None, conv.flow == "target_to_source"
+
+
 def reduction(conv: Any) -> str | None:
     """``"sum"`` or ``"mean"`` if an ``LGConv``'s message passing is that one sparse product."""
     kind = type(conv.aggr_module)
@@ -112,7 +114,9 @@ def fits_kernels(x: Tensor, weight: OptTensor = None) -> bool:
     """Whether the sparse product can take these features and edge weights, and lose nothing."""
     if x.device.type not in SPARSE_PRODUCT_DEVICES or not x.is_floating_point():
         return False
-    return is_recording() or (type(x) in (Tensor, Parameter) and not has_tangent(weight))
+    if not is_eager():
+        return is_compiling()
+    return type(x) in (Tensor, Parameter) and not (has_tangent(x) or has_tangent(weight))
 
 
 def layers_of(model: Any) -> list[Any]:
@@ -133,21 +137,18 @@ def layer_form(convs: list[Any], x: Tensor) -> tuple[Powers, bool] | None:
     for conv in convs:
         if sees_calls(conv) or reduction(conv) != "sum" or conv.node_dim not in (-2, 0):
             return None
-    kinds = {(conv.powers if conv.normalize else None, conv.flow) for conv in convs}
-    if len(kinds) > 1:
-        return None
-    powers, flow = kinds.pop() if kinds else ((0.5, 0.5), "source_to_target")
-    return powers, flow == "target_to_source"
+    forms = [form_of(conv) for conv in convs] or [((0.5, 0.5), False)]
+    return forms[0] if all(form == forms[0] for form in forms) else None
 
 
-def constants(values: Any) -> list[float] | None:
-    """A vector as numbers, or None if it needs a gradient or is no vector."""
-    if not isinstance(values, Tensor) or values.dim() != 1 or has_tangent(values):
-        return None
-    return None if values.requires_grad and torch.is_grad_enabled() else values.tolist()
+def is_constant(alpha: Any) -> bool:
+    """Whether ``alpha`` is a vector that needs no gradient."""
+    if not isinstance(alpha, Tensor) or alpha.dim() != 1 or has_tangent(alpha):
+        return False
+    return not (alpha.requires_grad and torch.is_grad_enabled())
 
 
-def fits_weights(x: Tensor, graph: Prepared) -> bool:
+def fits_weights(x: Tensor, graph: Graph) -> bool:
     """Whether a matrix in the dtype of ``x`` loses nothing of the graph's edge weights."""
     weight = graph.weight
     if weight is None:
@@ -161,21 +162,10 @@ def is_plain_linear(module: Any) -> bool:
     return plain and not is_hooked(module)
 
 
-def extends_embed(model: Any) -> bool:
-    """Whether ``embed`` is overridden with its ``rows``, and not by a helper of the same name."""
-    if not (overrides(model, "embed") and callable(model.embed)) or isinstance(model.embed, Module):
-        return False
-    parameters = inspect.signature(model.embed).parameters.values()
-    return any(part.name == "rows" or part.kind is part.VAR_KEYWORD for part in parameters)
-
-
 def keeps_propagation(model: Any) -> bool:
     """Whether ``model`` is a ``LightGCN`` whose ``embed`` gives the rows of ``get_embedding``."""
-    if "embed" not in getattr(type(model), "_stock_methods", ()):
-        return False
-    if overrides(model, "get_embedding") or is_hooked(model):
-        return False
-    return not overrides(model, "embed") or extends_embed(model)
+    is_ours = "embed" in getattr(type(model), "_stock_methods", ())
+    return is_ours and not (overrides(model, "get_embedding") or is_hooked(model))
 
 
 def is_stock(model: Any) -> bool:
@@ -189,10 +179,12 @@ def is_stock(model: Any) -> bool:
 def fused_form(model: Any) -> Form | None:
     """A ``LightGCN``'s form, if ``embed`` is a fixed polynomial of a matrix on a plain table.
 
-    Methods and modules that a subclass adds do not count, and neither do a ``HeteroLightGCN``'s
-    projections: the caller must see to those.
+    Methods and modules that a subclass adds do not count, and neither do the projections
+    of features: the caller must see to those.
     """
-    if not keeps_propagation(model) or any(overrides(model, name) for name in _COMPUTATION):
+    if not keeps_propagation(model):
+        return None
+    if overrides(model, "initial_embedding") or overrides(model, "embed"):
         return None
     # A property or a parametrisation could give another value at each step.
     if any(isinstance(getattr(type(model), name, None), property) for name in _SETTINGS):
@@ -200,24 +192,14 @@ def fused_form(model: Any) -> Form | None:
     if not _is_plain_table(model.embedding):
         return None
     table, counts, convs = model.embedding.weight, model.num_nodes, layers_of(model)
-    if isinstance(counts, dict):
-        counts = tuple(counts.values())
-        if any(getattr(model.weight_of(kind), "requires_grad", False) for kind in model.weights):
-            return None
+    if model.node_types and any(weight.requires_grad for weight in model.learned_weights.values()):
+        return None
     with torch.enable_grad():
-        form, alpha = layer_form(convs, table), constants(model.alpha)
-    if form is None or alpha is None:
+        if (form := layer_form(convs, table)) is None or not is_constant(model.alpha):
+            return None
+    if len(table) != total_nodes(counts):
         return None
-    if len(table) != (sum(counts) if isinstance(counts, tuple) else counts):
-        return None
-    return Form(*form, alpha[: len(convs) + 1], model.edge_dropout if convs else 0.0)
-
-
-def fused_matrix(model: Any, graph: Graph | HeteroGraph) -> Matrix:
-    """The square matrix of a model that has a :func:`fused_form`, before dropout."""
-    form = fused_form(model)
-    assert form is not None
-    return model.stack_on(model.embedding.weight, graph).matrix(form.powers, form.flip)
+    return Form(*form, model.alpha[: len(convs) + 1].tolist(), model.edge_dropout if convs else 0.0)
 
 
 def _methods(cls: type) -> dict[str, Any]:

@@ -15,10 +15,9 @@ from ..graph.cache import prepare
 from ..graph.checks import check_finite, check_sides, check_tensor, index_vector
 from ..graph.graph import Adjacency, Graph
 from ..graph.matrix import inverse_power
-from ..graph.prepared import Prepared
 from . import fast_path
 from .alpha import check_layers
-from .calling import Wrapper, final_embeddings, graph_arguments
+from .calling import graph_arguments
 
 _SCALE_TOP = 20  # a part of a blend is measured by the mean of this many best scores
 
@@ -63,6 +62,7 @@ class GraphFilter(torch.nn.Module):
         curve = 0.5 - 0.5 * np.sign(x) * abs(x) ** flatness
         self._coefficients: list[float] = chebyshev.chebfit(x, curve, order).tolist()
 
+    @torch.compiler.disable
     def forward(self, rows: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """Score every item for each row."""
         check_tensor(rows, "rows")
@@ -87,7 +87,7 @@ class GraphFilter(torch.nn.Module):
 
         return score
 
-    def _filter(self, rows: Tensor, graph: Prepared) -> Tensor:
+    def _filter(self, rows: Tensor, graph: Graph) -> Tensor:
         dtype = torch.promote_types(rows.dtype, torch.float32)
         to_items = graph.matrix((0.5, 0.5), False, dtype)
         item_degree = graph.degrees(False, dtype)[1][:, None]
@@ -102,60 +102,20 @@ class GraphFilter(torch.nn.Module):
         return (last * inverse_power(item_degree, -self.beta, dtype)).T.contiguous()
 
 
-@fast_path.stock
-class Blend(Wrapper):
-    r"""The scores of a trained model and of a :class:`GraphFilter`, mixed.
-
-    .. math::
-        \mathbf{s} = (1 - w) \mathbf{s}_{model} / m_{model} + w \mathbf{s}_{filter} / m_{filter}
-
-    Each :math:`m` is the mean size of that part's 20 best scores among the user's unseen items.
-
-    Args:
-        model: Any model with ``get_embedding``. One with a single node count, like PyG's, is given
-            the mirrored edges.
-        graph_filter: The filter.
-        weight: :math:`w`, from 0 to 1.
-
-    Example:
-        >>> from tgl_lightgcn import LightGCN
-        >>> blend = Blend(LightGCN((2, 3), 8), GraphFilter((2, 3)), weight=0.5)
-        >>> blend.scorer(torch.tensor([[0, 0, 1], [0, 1, 1]]))(torch.tensor([1])).shape
-        torch.Size([1, 3])
-    """
-
-    def __init__(self, model: torch.nn.Module, graph_filter: GraphFilter, weight: float) -> None:
-        super().__init__(model, graph_filter.num_nodes)
-        if not 0 <= weight <= 1:
-            raise ValueError(f"weight must be from 0 to 1, not {weight}.")
-        self.graph_filter, self.weight = graph_filter, weight
-
-    def scorer(
-        self, edge_index: Adjacency, edge_weight: OptTensor = None
-    ) -> Callable[[Tensor], Tensor]:
-        """A function from the graph's users ``[B]`` to their scores ``[B, items]``."""
-        return self._scorer(self._graph(edge_index, edge_weight))
-
-    def _scorer(self, graph: Graph | Prepared) -> Callable[[Tensor], Tensor]:
-        embeddings = final_embeddings(self.model, graph)
-        of_users, of_items = embeddings.split(self.num_nodes)
-        seen = prepare(graph, None, self.num_nodes, embeddings.device).by_source()
-
-        def score(users: Tensor) -> Tensor:
-            users = index_vector(users, self.num_nodes[0], "users", embeddings.device)
-            return self.mix(of_users[users] @ of_items.T, graph, seen, users)[0]
-
-        return score
-
-    def mix(
-        self, learned: Tensor, graph: Graph | Prepared, history: kernels.Csr, rows: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The blend for ``history[rows]``, and the ``[B, 1]`` factors of its two parts."""
-        arguments = graph_arguments(self.graph_filter, graph)
-        filtered = self.graph_filter(kernels.dense_rows(history, rows), *arguments)
-        of_model = (1 - self.weight) / _size(learned, history, rows)
-        of_filter = self.weight / _size(filtered, history, rows)
-        return torch.addcmul(learned * of_model, filtered, of_filter), of_model, of_filter
+def mix(
+    learned: Tensor,
+    graph_filter: GraphFilter,
+    weight: float,
+    graph: Graph,
+    history: kernels.Csr,
+    rows: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """:class:`Blend`'s scores for ``history[rows]``, and its two parts' ``[B, 1]`` factors."""
+    own = kernels.dense_rows(history, rows)
+    filtered = graph_filter(own, *graph_arguments(graph_filter, graph))
+    of_model = (1 - weight) / _size(learned.detach(), history, rows)
+    of_filter = weight / _size(filtered.detach(), history, rows)
+    return torch.addcmul(learned * of_model, filtered, of_filter), of_model, of_filter
 
 
 def _size(scores: Tensor, history: kernels.Csr, rows: Tensor) -> Tensor:

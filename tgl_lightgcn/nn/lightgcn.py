@@ -1,6 +1,6 @@
 """The LightGCN model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,24 +10,25 @@ from torch_geometric.typing import OptTensor
 
 from .. import kernels
 from .._counts import check_count
-from ..graph.cache import prepare
 from ..graph.checks import (
     NumNodes,
     check_finite,
     check_nodes,
     check_tensor,
-    is_eager,
     node_index,
     sides,
+    total_nodes,
 )
-from ..graph.graph import Adjacency, Graph, edge_list
+from ..graph.graph import Adjacency
 from . import fast_path
 from .alpha import Alpha, check_layers, layer_weights
 from .conv import LGConv
+from .links import final_of, full_precision, score_pairs
 from .losses import BPRLoss
+from .node_types import SidesOf, add_side_data, reset_side_data, with_features
 from .propagation import Noise, Request, RowIndex
-from .scores import label_rows, recommend, rows_of, scores_of
-from .stack import NodeIds, Stack, node_counts
+from .scores import Score, recommend, rows_of
+from .stack import NodeIds, Stack, stack_of
 
 
 @fast_path.stock
@@ -41,6 +42,11 @@ class LightGCN(torch.nn.Module):
     With a node count this is PyG's ``LightGCN``: give it edges in both directions. With a pair
     ``(users, items)``, edges run from user to item, each side counts from 0, and the model mirrors
     them itself. Its table then holds the users first.
+
+    ``Trainer`` may give a model two more parts. One is another score than the inner product, which
+    :meth:`forward` and :meth:`recommend` then use. The other is side data, whose features the
+    methods take among their ``inputs``: ``x`` for a ``Data``, and otherwise as
+    :class:`HeteroLightGCN` does.
 
     Args:
         num_nodes: The node count, or ``(users, items)``.
@@ -62,6 +68,8 @@ class LightGCN(torch.nn.Module):
 
     alpha: Tensor
     precision = "float32"  # with "mixed", embed reads bfloat16 copies of tables while training
+    ranks_by = Score()
+    node_types: Mapping[str, int] = {}  # filled if the model has side data
     warned_of_asymmetry = False
 
     def __init__(
@@ -76,13 +84,15 @@ class LightGCN(torch.nn.Module):
         **kwargs: Any,
     ) -> None:
         super().__init__()
-        self.num_nodes = check_nodes(num_nodes)
+        layout = num_nodes.layout if isinstance(num_nodes, SidesOf) else None
+        self.num_nodes: Any = check_nodes(num_nodes) if layout is None else layout.num_nodes
         self.embedding_dim = check_count(embedding_dim, "embedding_dim", 1)
         self.num_layers = check_layers(num_layers)
         if not 0 <= edge_dropout < 1:
             raise ValueError(f"edge_dropout must be from 0 to below 1, not {edge_dropout}.")
         self.edge_dropout = edge_dropout
-        shape = (_total(self.num_nodes), self.embedding_dim)
+        count = check_count(total_nodes(self.num_nodes), "The number of users and items")
+        shape = (count, self.embedding_dim)
         weights = layer_weights(alpha, self.num_layers, shape[0])
         if isinstance(weights, Parameter):
             self.alpha, self._first_alpha = weights, weights.detach().clone()
@@ -95,19 +105,21 @@ class LightGCN(torch.nn.Module):
             self.reset_parameters()
         else:
             self.to(embeddings.device)
+        if layout is not None:
+            add_side_data(self, layout)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if name == "embed" and isinstance(value, torch.nn.Module):
-            vars(self)[name] = value  # or else the method would hide a subclass's module
         if name == "convs" and isinstance(getattr(self, "num_nodes", None), tuple):
             for conv in value:
                 if isinstance(conv, LGConv):
                     conv.owner_sides = sides(self.num_nodes)
 
     def reset_parameters(self) -> None:
-        """Draw the embeddings anew (Xavier, uniform), and put a learned alpha back to its start."""
+        """Draw the embeddings anew (Xavier, uniform), and reset all else that is learned."""
         torch.nn.init.xavier_uniform_(self.embedding.weight)
+        if self.node_types:
+            reset_side_data(self)
         if hasattr(self, "_first_alpha"):
             self.alpha.detach().copy_(self._first_alpha)
         for conv in self.convs:
@@ -117,48 +129,68 @@ class LightGCN(torch.nn.Module):
         r"""Layer 0, :math:`\mathbf{E}^{(0)}`: ``[nodes, F]``. Override it for one of your own."""
         return self.embedding.weight
 
-    @torch.compiler.disable
-    def embed(
-        self, graph: Any, rows: RowIndex = None, layers: Sequence[int] = (), noise: Noise = 0.0
-    ) -> Tensor:
-        """:func:`propagate` with the model's own layer 0, ``alpha``, ``norm`` and edge dropout.
-
-        ``rows`` count along the table: in the pair form, item ``i`` is row ``users + i``.
-        """
-        applies = self.training and isinstance(self.precision, str)  # not a subclass's metric
-        stack, precision = self._stack(graph), self.precision if applies else "float32"
-        request = Request.checked(stack.x, self.num_layers, rows, layers, noise, precision)
-        return stack.combined(request)
-
     def get_embedding(
-        self, edge_index: Adjacency, edge_weight: OptTensor = None, *, n_id: NodeIds = None
+        self,
+        edge_index: Adjacency,
+        edge_weight: OptTensor = None,
+        *,
+        n_id: NodeIds = None,
+        **inputs: Any,
     ) -> Tensor:
         """The final embeddings, ``[nodes, embedding_dim]``.
 
         For a sampled subgraph, ``n_id`` names its nodes (in the pair form, its users and its
         items). The edges and the result then count along ``n_id``.
         """
-        if not fast_path.extends_embed(self):
-            return self._stack(edge_index, edge_weight, n_id).combined()
-        if n_id is not None:
-            raise ValueError("n_id cannot reach an override of embed. Override get_embedding.")
-        if edge_weight is not None:
-            edge_index = Graph(edge_index, edge_weight, self.num_nodes)
-        return self.embed(edge_index)
+        stack = stack_of(self, edge_index, edge_weight, n_id, **inputs)
+        if fast_path.overrides(self, "embed"):
+            return stack.shaped(self.embed(stack.as_argument()))
+        return stack.shaped(_weighted_sum(stack))
 
     def get_layers(
-        self, edge_index: Adjacency, edge_weight: OptTensor = None, *, n_id: NodeIds = None
+        self,
+        edge_index: Adjacency,
+        edge_weight: OptTensor = None,
+        *,
+        n_id: NodeIds = None,
+        **inputs: Any,
     ) -> Tensor:
         """The table and each layer's output before ``alpha``: ``[layers + 1, nodes, F]``."""
-        return self._stack(edge_index, edge_weight, n_id).layers()
+        return torch.stack(list(stack_of(self, edge_index, edge_weight, n_id, **inputs).layers()))
 
     def combine(self, x: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
-        """The layer combination of your own features: ``[..., nodes, F]`` in and out."""
+        """The layer combination of your own layer 0: ``[..., nodes, F]`` in and out."""
         check_tensor(x, "x")
-        count = _total(self.num_nodes)
+        count = total_nodes(self.num_nodes)
         if x.dim() < 2 or x.size(-2) != count:
             raise ValueError(f"x must have shape [..., {count}, F], not {list(x.shape)}.")
-        return Stack(self, x, self.alpha, edge_index, edge_weight, self.num_nodes).combined()
+        return _weighted_sum(stack_of(self, edge_index, edge_weight, table=x))
+
+    def embed(
+        self,
+        graph: Any,
+        rows: RowIndex = None,
+        layers: Sequence[int] = (),
+        noise: Noise = 0.0,
+        **inputs: Any,
+    ) -> Tensor:
+        """:func:`propagate` with the model's own layer 0, ``alpha``, ``norm`` and edge dropout.
+
+        ``rows`` count along the table: in the pair form, item ``i`` is row ``users + i``.
+        """
+        stack = stack_of(self, graph, **inputs)
+        precision = self.precision if self.training else "float32"
+        request = Request.checked(stack.x, self.num_layers, rows, layers, noise, precision)
+        return stack.combined(request)
+
+    def get_vectors(
+        self, edge_index: Adjacency, edge_weight: OptTensor = None, **inputs: Any
+    ) -> tuple[Tensor, Tensor]:
+        """A vector for each source and for each target, whose inner product is the score.
+
+        These are for an index of nearest neighbours. They lack any graph filter's part.
+        """
+        return self.ranks_by.vectors(final_of(self, edge_index, edge_weight, **inputs))
 
     def forward(
         self,
@@ -167,21 +199,10 @@ class LightGCN(torch.nn.Module):
         edge_weight: OptTensor = None,
         *,
         n_id: NodeIds = None,
+        **inputs: Any,
     ) -> Tensor:
         """The scores ``[pairs]`` of ``edge_label_index`` ``[2, pairs]``, or of every edge."""
-        pairs = edge_list(edge_index) if edge_label_index is None else edge_label_index
-        if fast_path.overrides(self, "get_embedding") or fast_path.extends_embed(self):
-            sampled = {} if n_id is None else {"n_id": n_id}
-            out = self.get_embedding(edge_index, edge_weight, **sampled)
-            return scores_of(out, label_rows(pairs, node_counts(self, out, n_id), out.device))
-        stack = self._stack(edge_index, edge_weight, n_id)
-        x, needed = stack.x, None
-        name = "edge_index" if edge_label_index is None else "edge_label_index"
-        rows = label_rows(pairs, stack.num_nodes, x.device, name)
-        if is_eager() and rows.numel() < len(x):
-            needed, places = kernels.backend(x).distinct(rows.flatten(), len(x))
-            rows = places.view_as(rows)
-        return scores_of(stack.combined(Request(needed)), rows)
+        return score_pairs(self, edge_label_index, edge_index, edge_weight, n_id=n_id, **inputs)
 
     def predict_link(
         self,
@@ -189,9 +210,11 @@ class LightGCN(torch.nn.Module):
         edge_label_index: OptTensor = None,
         edge_weight: OptTensor = None,
         prob: bool = False,
+        **inputs: Any,
     ) -> Tensor:
         """For each pair, 1 or 0 for a link or none, or its probability: ``[pairs]``."""
-        probability = self(edge_index, edge_label_index, edge_weight).sigmoid()
+        third = inputs.pop("edge_type", edge_weight)  # dicts of edges have their type in that place
+        probability = self(edge_index, edge_label_index, third, **inputs).sigmoid()
         return probability if prob else probability.round()
 
     @torch.no_grad()
@@ -207,6 +230,7 @@ class LightGCN(torch.nn.Module):
         exclude_seen: bool | None = None,
         exclude: OptTensor = None,
         return_scores: bool = False,
+        **inputs: Any,
     ) -> Any:
         """The ``k`` best targets of each source, ``[sources, k]``, exactly and in bounded memory.
 
@@ -219,17 +243,17 @@ class LightGCN(torch.nn.Module):
             dst_index: The candidates. By default all nodes or, in the pair form, all items.
             k: How many to return for each source.
             sorted: PyG's permission to return them in any order. They always come best first.
-            exclude_seen: Whether to leave out the graph's own edges. By default, only in the
-                pair form.
+            exclude_seen: Whether to leave out the graph's own edges, and each node itself. By
+                default they are left out unless ``num_nodes`` is one count, as in PyG.
             exclude: ``[2, n]`` further pairs to leave out.
             return_scores: Whether to return ``(targets, scores)``.
         """
-        out = self.get_embedding(edge_index, edge_weight)
-        num_nodes = node_counts(self, out)
         if exclude_seen is None:
-            exclude_seen = isinstance(num_nodes, tuple)
-        seen = prepare(edge_index, edge_weight, num_nodes, out.device) if exclude_seen else None
-        scores, found = recommend(out, num_nodes, src_index, dst_index, k, seen, exclude)
+            exclude_seen = isinstance(self.num_nodes, (tuple, dict))
+        with full_precision(self):
+            final = final_of(self, edge_index, edge_weight, **inputs)
+            request = src_index, dst_index, k, exclude_seen, exclude
+            scores, found = recommend(self.ranks_by, final, *request)
         return (found, scores) if return_scores else found
 
     def link_pred_loss(self, pred: Tensor, edge_label: Tensor, **kwargs: Any) -> Tensor:
@@ -249,6 +273,8 @@ class LightGCN(torch.nn.Module):
         ``node_id`` counts along the table: in the pair form, item ``i`` is row ``users + i``.
         """
         table = self.initial_embedding()
+        if (x_dict := kwargs.pop("x_dict", None)) is not None:
+            table = with_features(self, table, dict(self.node_types), x_dict)
         if node_id is not None:
             table = rows_of(table, node_index(node_id, len(table), "node_id", table.device))
         return BPRLoss(lambda_reg, **kwargs)(pos_edge_rank, neg_edge_rank, table)
@@ -257,16 +283,14 @@ class LightGCN(torch.nn.Module):
         sizes = f"{self.num_nodes}, {self.embedding_dim}, num_layers={self.num_layers}"
         return f"{type(self).__name__}({sizes})"
 
-    def layer_zero_on(self, graph: Any) -> Tensor:
-        """For the library's use: :meth:`initial_embedding`, plus what the graph's features add."""
-        return self.initial_embedding()
 
-    def stack_on(self, x: Tensor, adjacency: Any, weight: Any = None) -> Stack:
-        """For the library's use: one call of the layers, with ``x`` as layer 0."""
-        return Stack(self, x, self.alpha, adjacency, weight, node_counts(self, x))
-
-    def _stack(self, adjacency: Any, weight: Any = None, n_id: NodeIds = None) -> Stack:
-        return self.stack_on(self.layer_zero_on(adjacency), adjacency, weight).sampled(n_id)
+def _weighted_sum(stack: Stack) -> Tensor:
+    r""":math:`\sum_k \alpha_k \mathbf{E}^{(k)}`."""
+    out = stack.as_polynomial()  # the fast path, unless it would skip a user's code
+    if out is None:
+        for k, layer in enumerate(stack.layers()):
+            out = layer * stack.alpha[k] if out is None else out + layer * stack.alpha[k]
+    return out
 
 
 def _copy_of(embeddings: Tensor, shape: tuple[int, int]) -> Embedding:
@@ -279,9 +303,3 @@ def _copy_of(embeddings: Tensor, shape: tuple[int, int]) -> Embedding:
     check_finite(embeddings, "embeddings")
     table = kernels.backend(embeddings).empty(shape[0], embeddings).copy_(embeddings.detach())
     return Embedding.from_pretrained(table, freeze=False)
-
-
-def _total(num_nodes: NumNodes) -> int:
-    if isinstance(num_nodes, int):
-        return num_nodes
-    return check_count(sum(num_nodes), "The number of users and items")

@@ -169,7 +169,7 @@ def uniformity_loss(x: Tensor) -> Tensor:
     """
     _check_views(x, x)
     (x,) = _in_one_dtype(x)
-    return _Fused.apply(backend(x).uniformity_loss, x) if len(x) > 1 else 0 * x.sum()
+    return _Fused.apply(cosine_losses.uniformity_loss, x) if len(x) > 1 else 0 * x.sum()
 
 
 def l2_penalty(*embeddings: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """LightGCN's propagation as a function, on which other methods are written."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -13,17 +13,21 @@ from .. import kernels
 from .._counts import check_count
 from ..graph import autograd
 from ..graph.cache import prepare
-from ..graph.checks import batch_rows, check_tensor, is_eager
+from ..graph.checks import batch_rows, check_tensor, is_eager, total_nodes
 from ..graph.graph import Adjacency, Graph
 from ..graph.matrix import Matrix, Norm, exponents
+from ..graph.operators import Recorded, matrix_of
+from ..kernels import Plan
+from . import fast_path
 from .alpha import check_layers
+from .conv import LGConv
+from .scores import rows_of
 
 RowIndex = Tensor | Sequence[int] | None
 Noise = float | Sequence[float]
 Step = Callable[[Tensor], Tensor]  # from one layer to the next
 
 
-@torch.compiler.disable
 def propagate(
     x: Tensor,
     edge_index: Adjacency,
@@ -70,11 +74,15 @@ def propagate(
         >>> final.shape
         torch.Size([2, 8])
     """
-    matrix, weights = _matrix(x, edge_index, norm), _weights(alpha)
+    graph, weights = _square_graph(x, edge_index), _coefficients(alpha)
     if precision == "mixed" and x.dtype == torch.float64:
         raise ValueError("precision='mixed' cannot apply to float64. Use x.float().")
     request = Request.checked(x, len(weights) - 1, rows, layers, noise, precision)
-    return by_matrix(matrix, x, weights, request)
+    if not fast_path.fits_kernels(x, graph.weight):
+        layer = partial(LGConv(norm=norm).forward, edge_index=graph.mirrored())
+        return by_steps([layer] * (len(weights) - 1), x, weights, request)
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    return by_matrix(matrix_of(graph, exponents(norm), False, dtype, True), x, weights, request)
 
 
 class Request(NamedTuple):
@@ -106,11 +114,10 @@ class Request(NamedTuple):
             None if inner_dtype == x.dtype else inner_dtype,
         )
 
-    def draw_seeds(self, depth: int) -> list[list[int]]:
-        """A seed for each layer of each pass, from torch's generator if there is noise."""
-        if not any(self.noise):
-            return [[0] * depth for _ in self.noise]
-        return torch.randint(2**31, (len(self.noise), depth), device="cpu").tolist()
+    def draw_seeds(self, depth: int) -> Tensor | None:
+        """A seed for each layer of each pass, from torch's generator, if there is noise."""
+        shape = len(self.noise), depth
+        return torch.randint(2**31, shape, device="cpu") if any(self.noise) else None
 
     def shaped(self, out: Tensor) -> Tensor:
         """``[passes, 1 + layers, rows, F]`` without the dimensions that were not asked for."""
@@ -118,21 +125,33 @@ class Request(NamedTuple):
         return out if self.has_passes else out.squeeze(0)
 
 
-def by_matrix(matrix: Matrix, x: Tensor, alpha: list[float] | Tensor, request: Request) -> Tensor:
-    """The layers as powers of one matrix. An ``alpha`` that is a tensor gets its gradient."""
+def by_matrix(matrix: Matrix | Recorded, x: Tensor, alpha: Any, request: Request) -> Tensor:
+    """The layers as powers of one matrix. An ``alpha`` that is no constant gets its gradient."""
     rows, layers, noise, _, inner_dtype = request
     depth = len(alpha) - 1
-    if isinstance(alpha, list) and not layers and noise == (0,):
-        out = _without_repeats(autograd.propagate, matrix, x, alpha, rows, inner_dtype)
-        return out.unsqueeze(0) if request.has_passes else out
-    if matrix.is_learned:
+    # Reading alpha would make a batch on a GPU wait.
+    is_constant = isinstance(alpha, list) or (
+        fast_path.is_constant(alpha) and (alpha.is_cpu or rows is None)
+    )
+    if is_constant and isinstance(alpha, Tensor) and is_eager():
+        alpha = alpha.tolist()
+    is_single = is_constant and not layers and noise == (0,)
+    if matrix.is_learned and isinstance(alpha, list) and noise == (0,) and not any(layers):
+        outs = [autograd.propagate(matrix, x, alpha), *(x for _ in layers)]
+        outs = outs if rows is None else [rows_of(out, rows) for out in outs]
+        return request.shaped((torch.stack(outs) if layers else outs[0][None])[None])
+    if matrix.is_learned or (rows is None and not is_constant):
         return by_steps([partial(autograd.propagate, matrix)] * depth, x, alpha, request)
-    rows = torch.arange(len(x), device=x.device) if rows is None else rows
+    if rows is None and not is_single:
+        rows = torch.arange(len(x), device=x.device)
     single = [[float(n == k) for n in range(depth + 1)] for k in range(depth + 1)]
-    alphas = [alpha, *(single[k] for k in layers)] if isinstance(alpha, list) else single
-    options = noise, request.draw_seeds(depth), inner_dtype
-    out = _without_repeats(autograd.propagate_layers, matrix, x, alphas, rows, *options)
-    if isinstance(alpha, Tensor):
+    alphas = [alpha, *(single[k] for k in layers)] if is_constant else single
+    plan = Plan(alphas, rows, noise, request.draw_seeds(depth), inner_dtype)
+    out = autograd.apply_plan(matrix, x, plan)
+    if is_single and not request.has_passes:
+        return out
+    out = out.view(len(noise), len(alphas), len(x if rows is None else rows), x.size(1))
+    if not is_constant:
         weights = alpha[:, rows] if alpha.dim() == 3 else alpha.view(-1, 1, 1).to(x.dtype)
         out = torch.stack([(out * weights).sum(1), *(out[:, k] for k in layers)], 1)
     return request.shaped(out)
@@ -140,10 +159,13 @@ def by_matrix(matrix: Matrix, x: Tensor, alpha: list[float] | Tensor, request: R
 
 def by_steps(steps: list[Step], x: Tensor, alpha: Any, request: Request) -> Tensor:
     """The layers one after another, for every node, whatever each step computes."""
-    passes = []
-    for eps, seeds in zip(request.noise, request.draw_seeds(len(steps)), strict=True):
-        total, chosen = x * alpha[0], {0: x}
-        for k, layer in enumerate(layer_outputs(steps, x, eps, seeds), 1):
+    seeds, passes = request.draw_seeds(len(steps)), []
+    for number, eps in enumerate(request.noise):
+        layer, total, chosen = x, x * alpha[0], {0: x}
+        for k, step in enumerate(steps, 1):
+            layer = step(layer)
+            if eps and seeds is not None:
+                layer = _perturbed(layer, eps, seeds[number, k - 1])
             total = total + layer * alpha[k]
             if k in request.layers:
                 chosen[k] = layer
@@ -153,54 +175,39 @@ def by_steps(steps: list[Step], x: Tensor, alpha: Any, request: Request) -> Tens
     return torch.stack(passes) if request.has_passes else passes[0]
 
 
-def layer_outputs(
-    steps: list[Step], x: Tensor, eps: float = 0.0, seeds: Sequence[int] = ()
-) -> Iterator[Tensor]:
-    """Each layer from 1 on, with noise of length ``eps``."""
-    for k, step in enumerate(steps):
-        x = step(x)
-        if eps:
-            clean, backend = x.detach(), kernels.backend(x)
-            x = backend.perturb(clean, None, eps, seeds[k], backend.empty(len(x), x)) + (x - clean)
-        yield x
+def _perturbed(x: Tensor, eps: float, seed: Tensor) -> Tensor:
+    clean, backend = x.detach(), kernels.backend(x) if is_eager() else kernels.Backend()
+    return backend.perturb(clean, None, eps, seed, backend.empty(len(x), x)) + (x - clean)
 
 
-def _without_repeats(
-    function: Any, matrix: Matrix, x: Tensor, alpha: Any, rows: Tensor | None, *rest: Any
-) -> Tensor:
-    """``function`` with no row computed twice: a batch repeats the nodes that have most edges."""
-    if rows is not None:
-        kept, place = kernels.backend(x).distinct(rows, len(x))
-        if len(kept) < len(rows):
-            out = function(matrix, x, alpha, kept, *rest)
-            starts = len(kept) * torch.arange(out.shape[:-2].numel(), device=x.device)
-            taken = autograd.take(out.flatten(0, -2), (starts[:, None] + place).view(-1))
-            return taken.view(*out.shape[:-2], len(rows), x.size(1))
-    return function(matrix, x, alpha, rows, *rest)
-
-
-def _matrix(x: Tensor, edge_index: Adjacency, norm: Norm) -> Matrix:
+def _square_graph(x: Tensor, edge_index: Adjacency) -> Graph:
     check_tensor(x, "x")
     if x.dim() != 2 or not x.is_floating_point():
         raise ValueError(f"x must be floats of shape [nodes, F], not {x.dtype} {list(x.shape)}.")
-    if not is_eager():
-        raise RuntimeError("propagate cannot be traced or transformed by torch.func. LGConv can.")
     if isinstance(edge_index, Graph) and isinstance(edge_index.num_nodes, tuple):
-        if sum(edge_index.num_nodes) != len(x):
+        if total_nodes(edge_index.num_nodes) != len(x):
             raise ValueError(
                 f"x has {len(x)} rows, and the Graph has {edge_index.num_nodes} users and items. "
                 "Give a row for each user, and then for each item."
             )
-        prepared = prepare(edge_index, None, edge_index.num_nodes, x.device)
-    else:
-        prepared = prepare(edge_index, None, len(x), x.device)
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    return prepared.square_matrix(exponents(norm), False, dtype)
+        return prepare(edge_index, None, edge_index.num_nodes, x.device)
+    graph = prepare(edge_index, None, x.size(0), x.device)
+    # Edges dropped at random are not symmetric either, but both their ends span the table.
+    is_one_way = is_eager() and graph.given_degrees is None and not graph.is_symmetric()
+    if is_one_way and graph.index.amax(1).sum() + 2 <= len(x):
+        raise ValueError(
+            "edge_index runs from users to items, each counted from 0, and propagate needs edges "
+            "in both directions. Pass Graph(edge_index, num_nodes=(users, items)), which is "
+            "mirrored. In a LightGCN, call self.embed(edge_index) or self.combine(x, edge_index)."
+        )
+    return graph
 
 
-def _weights(alpha: Any) -> list[float]:
+def _coefficients(alpha: Any) -> list[float] | Tensor:
     if isinstance(alpha, Tensor) and alpha.requires_grad and torch.is_grad_enabled():
         raise ValueError("alpha gets no gradient here. Ask for every layer, and combine them.")
+    if isinstance(alpha, Tensor) and not is_eager():
+        return alpha
     weights = _numbers(alpha)
     if not weights:
         raise ValueError(f"alpha must be a finite number for each layer from 0 on, not {alpha!r}.")
@@ -212,5 +219,5 @@ def _numbers(values: Any) -> list[float]:
     """A vector of finite numbers as a list, and anything else as an empty one."""
     values = values.tolist() if hasattr(values, "tolist") else values
     values = values if isinstance(values, Sequence) else []
-    are_finite = all(isinstance(value, Real) and math.isfinite(value) for value in values)
+    are_finite = all(isinstance(value, Real) and abs(float(value)) < math.inf for value in values)
     return [float(value) for value in values] if are_finite else []

@@ -2,23 +2,24 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 
-from .. import kernels
 from .._counts import check_count
-from ..datasets.edges import Edges, test_edges, train_edges
-from ..datasets.hetero_data import find_edge_type
-from ..datasets.side_data import Layout, SideData
+from ..datasets.edges import Edges, among, train_edges
+from ..datasets.hetero_data import as_hetero, find_edge_type, read_labels
+from ..datasets.side_data import SideData, layout_of
 from ..graph import Graph
 from ..graph.checks import check_finite, sides
-from ..nn.calling import SCORED_AT_ONCE, final_embeddings, graph_arguments
-from .metrics import METRICS, user_metrics
+from ..nn.calling import final_embeddings, graph_arguments
+from ..nn.scores import Final, Ranker, Score, ranker_of, scores_of_pairs
+from .metrics import METRICS, pair_metrics, user_metrics
 from .models import Scores, check_module, check_num_nodes, evaluating, implements
 from .popularity import PopularityTally
 
@@ -29,7 +30,7 @@ BestItems = Callable[[Tensor, int], Tensor]  # from users [B] and k to items [B,
 
 def evaluate(
     model: torch.nn.Module,
-    data: HeteroData,
+    data: Data | HeteroData,
     k: int | Sequence[int] = 20,
     *,
     edge_type: EdgeType | None = None,
@@ -41,13 +42,15 @@ def evaluate(
     """Rank all items but a user's training items, and average over the users with a test item.
 
     Recall divides by the user's test items. NDCG's ideal list and MAP's divisor have
-    ``min(k, test items)`` hits.
+    ``min(k, test items)`` hits. Within one node type, both ends of a test edge count as users, and
+    no node is ranked for itself.
 
     Args:
         model: Has ``get_embedding(edge_index)``, giving ``[users + items, F]``, or
             ``scorer(edge_index)``, giving a function from users ``[B]`` to scores ``[B, items]``.
-            A :class:`HeteroLightGCN` is also given the further edges and features that it reads.
-        data: Has the training edges as ``edge_index`` and the test edges as ``edge_label_index``.
+            A model with side data is also given the further edges and features that it reads.
+        data: Has the training edges as ``edge_index`` and the test edges as ``edge_label_index``,
+            or is any part of a ``RandomLinkSplit``.
         k: One list length or several.
         edge_type: The edges to rank, if several kinds have test edges.
         group: Processes to split the users between. Each must make this call.
@@ -62,26 +65,41 @@ def evaluate(
             ``user``, the users with a test item, and each one's value of the six metrics.
 
     Returns:
-        ``recall@k``, ``ndcg@k``, ``precision@k``, ``hit_rate@k``, ``map@k`` and ``mrr@k``.
+        ``recall@k``, ``ndcg@k``, ``precision@k``, ``hit_rate@k``, ``map@k`` and ``mrr@k``. Where
+        ``data`` has sampled non-edges, also ``auc`` and ``ap``, the average precision.
     """
     check_module(model)
-    lengths, edge_type = list_lengths(k), find_edge_type(data, edge_type)
-    train, test = train_edges(data, edge_type), test_edges(data, edge_type)
-    side = SideData.read(data, edge_type, Layout.of(model)).with_edge_ids(train)
-    device = next(model.parameters(), train.pairs).device
-    train, test = train.to(device), test.to(device)
-    if test.pairs.numel() == 0:
-        raise ValueError("There are no test edges to evaluate on. Hold some out first.")
-    if exclude_seen and (leaked := int(_among(train.keys(), test.keys().sort().values).sum())):
+    lengths, data = list_lengths(k), as_hetero(data)
+    edge_type = find_edge_type(data, edge_type)
+    train = train_edges(data, edge_type).with_ids()
+    train = train.to(next(model.parameters(), train.pairs).device)
+    positive, negative = (part.to(train.pairs.device) for part in read_labels(data, edge_type))
+    test = Edges(positive, None, train.num_nodes)
+    if exclude_seen and (is_known := test.among(train)).any():
+        test = test.where(~is_known)
         warnings.warn(
-            f"{leaked:,} training edges are also test edges. They are masked, so they count as "
-            "misses. Remove them from one side.",
+            f"{int(is_known.sum()):,} test edges are also training edges, and are left out. To "
+            "rank items that a user comes back to, pass exclude_seen=False.",
             stacklevel=2,
         )
-    graph, options = side.to(device).graph(train), {"popularity": popularity, "per_user": per_user}
+    if test.pairs.numel() == 0:
+        raise ValueError("There are no test edges to evaluate on. Hold some out first.")
+    graph = SideData.read(data, edge_type, train, layout_of(model)).graph(train)
+    seen = graph.seen().distinct_targets() if exclude_seen else None
     with evaluating(model):
-        rank = best_items(model, graph, graph.prepared.distinct_targets() if exclude_seen else None)
-        return measure_lists(rank, train, test, lengths, group, **options)
+        rank, of_pairs = scoring(model, graph, getattr(model, "ranks_by", Score()))
+        result = measure_lists(
+            lambda users, k: rank(users, k, seen, None)[1],
+            train,
+            test.undirected(),
+            lengths,
+            group,
+            popularity=popularity,
+            per_user=per_user,
+        )
+        if negative.numel():
+            result |= pair_metrics(of_pairs(*test.pairs.long()), of_pairs(*negative.long()))
+    return result
 
 
 def list_lengths(k: int | Sequence[int]) -> list[int]:
@@ -103,7 +121,7 @@ def measure_lists(
     per_user: bool = False,
 ) -> dict[str, Any]:
     """:func:`evaluate` of the lists that ``rank`` gives. Further items in ``test`` are misses."""
-    num_items, keys = test.num_nodes[1], test.keys().unique()
+    num_items, keys = sides(test.num_nodes)[1], test.keys().unique()
     users, relevant = (keys // num_items).unique_consecutive(return_counts=True)
     longest = min(max(lengths), num_items)
     own = torch.arange(len(users), device=keys.device)
@@ -112,7 +130,7 @@ def measure_lists(
     tally = PopularityTally(train, keys, num_items, relevant, lengths) if popularity else None
     for some in own.split(max(1, _RANKED_AT_ONCE // longest)) if len(own) else ():
         found = rank(users[some], longest)
-        hits = _among(users[some, None] * num_items + found, keys) & (found >= 0)
+        hits = among(users[some, None] * num_items + found, keys) & (found >= 0)
         values[..., some] = torch.stack([user_metrics(hits, relevant[some], k) for k in lengths])
         if tally is not None:
             tally.add(some, found, hits)
@@ -128,25 +146,22 @@ def measure_lists(
     return result
 
 
-def best_items(model: Any, graph: Graph, seen: kernels.Csr | None) -> BestItems:
-    """The model's ranking of all items but those ``seen``. Use it while :func:`evaluating`."""
-    check_num_nodes(model, num_nodes := sides(graph.num_nodes))
-    if not implements(model, Scores):
-        out = final_embeddings(model, graph)
-        check_finite(out, "The model's embedding")
-        queries, keys = out.to(torch.promote_types(out.dtype, torch.float32)).split(num_nodes)
-        return lambda users, k: kernels.top_k(queries[users], keys, k, seen, users)[1]
-    score = model.scorer(*graph_arguments(model, graph))
+def scoring(model: Any, graph: Graph, score: Score) -> tuple[Ranker, Callable[..., Tensor]]:
+    """The functions that give a model's lists, and its scores of sources and targets.
 
-    def rank(users: Tensor, k: int) -> Tensor:
-        scores, shape = score(users), (len(users), num_nodes[1])
+    ``score`` applies to a model with no ``scorer``. Use them while :func:`evaluating`.
+    """
+    check_num_nodes(model, graph.num_nodes)
+    if not implements(model, Scores):
+        final = Final(final_embeddings(model, graph), graph.num_nodes, graph)
+        return score.ranker(final), partial(score.of_pairs, final)
+    own = model.scorer(*graph_arguments(model, graph))
+
+    def checked(users: Tensor) -> Tensor:
+        scores, shape = own(users), (len(users), sides(graph.num_nodes)[1])
         if scores.shape != shape:
             raise ValueError(f"scorer must give {list(shape)} scores, not {list(scores.shape)}.")
         check_finite(scores, "The model's scores")
-        return kernels.select(scores.clone(), k, seen, users)[1]
+        return scores.clone()
 
-    return lambda users, k: torch.cat([rank(some, k) for some in users.split(SCORED_AT_ONCE)])
-
-
-def _among(values: Tensor, ordered: Tensor) -> Tensor:
-    return ordered[torch.searchsorted(ordered, values).clamp_(max=len(ordered) - 1)] == values
+    return ranker_of(checked), partial(scores_of_pairs, checked)

@@ -1,4 +1,4 @@
-"""Ranking metrics from a table of hits."""
+"""Ranking metrics from a table of hits, and those of edges against sampled non-edges."""
 
 import torch
 from torch import Tensor
@@ -27,3 +27,14 @@ def user_metrics(hits: Tensor, relevant: Tensor, k: int) -> Tensor:
         (hits / rank).amax(1),
     )
     return torch.stack(per_user)
+
+
+def pair_metrics(positive: Tensor, negative: Tensor) -> dict[str, float]:
+    """AUC and average precision, from the scores of edges and of non-edges. A tie counts half."""
+    positive, negative = positive.sort().values, negative.sort().values
+    beaten = torch.searchsorted(negative, positive).double()
+    reached = torch.searchsorted(negative, positive, right=True)
+    true = len(positive) - torch.searchsorted(positive, positive)  # at each edge's own threshold
+    precision = true / (true + len(negative) - beaten)
+    auc = (beaten + reached).mean() / (2 * len(negative))
+    return {"auc": float(auc), "ap": float(precision.mean())}

@@ -7,16 +7,10 @@ from typing import Any, Protocol, TypeGuard, TypeVar
 import torch
 from torch import Tensor
 
-from ..nn import fast_path
+from ..graph.checks import NumNodes, total_nodes
+from ..nn.links import full_precision
 
 _Protocol = TypeVar("_Protocol")
-
-
-class Embeds(Protocol):
-    """A model whose score is the inner product of two embeddings."""
-
-    def get_embedding(self, edge_index: Any, /, *edge_weight: Tensor) -> Tensor:
-        """``[users + items, F]``, users first."""
 
 
 class Scores(Protocol):
@@ -36,18 +30,6 @@ def implements(model: object, protocol: Callable[..., _Protocol]) -> TypeGuard[_
     return all(callable(getattr(model, name, None)) for name in methods)
 
 
-@fast_path.stock
-class Computed(torch.nn.Module):
-    """Stands in for a model whose final embeddings, ``[users + items, F]``, are at hand."""
-
-    def __init__(self, final: Tensor) -> None:
-        super().__init__()
-        self._final = final
-
-    def get_embedding(self, edge_index: Any) -> Tensor:
-        return self._final
-
-
 def check_module(model: Any) -> None:
     """Require a torch module."""
     if not isinstance(model, torch.nn.Module):
@@ -57,23 +39,24 @@ def check_module(model: Any) -> None:
         )
 
 
-def check_num_nodes(model: Any, num_nodes: tuple[int, int]) -> None:
+def check_num_nodes(model: Any, num_nodes: NumNodes) -> None:
     """Require a model that states its ``num_nodes`` to have the data's."""
     own = getattr(model, "num_nodes", num_nodes)
-    if not isinstance(own, dict) and own not in (num_nodes, list(num_nodes), sum(num_nodes)):
+    own = tuple(own) if isinstance(own, list) else own
+    if not isinstance(own, dict) and own not in (num_nodes, total_nodes(num_nodes)):
         raise ValueError(
-            f"The model has num_nodes={own}, and the data has {num_nodes[0]} users and "
-            f"{num_nodes[1]} items. Use the data that the model was built for."
+            f"The model has num_nodes={own}, and the data has {num_nodes}. "
+            "Use the data that the model was built for."
         )
 
 
 @contextmanager
 def evaluating(model: torch.nn.Module) -> Iterator[None]:
-    """Evaluation mode and no gradients, with each module's mode put back afterwards."""
+    """Evaluation mode, with no gradients and no autocast. Each module's mode is then put back."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
-        with torch.no_grad():
+        with torch.no_grad(), full_precision(model):
             yield
     finally:
         for module, mode in modes.items():

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..datasets.edges import Edges
 from ..graph.cache import prepare
-from ..graph.checks import check_sides
+from ..graph.checks import NumNodes, check_nodes, sides
 
 BANDS = 5
 
@@ -18,23 +18,23 @@ class MostPopular(torch.nn.Module):
     """Scores every item by its number of training edges, for :func:`evaluate`.
 
     Args:
-        num_nodes: ``(users, items)``.
+        num_nodes: ``(users, items)``, or the count of one set of nodes.
 
     Example:
         >>> MostPopular((2, 3)).scorer(torch.tensor([[0, 1, 1], [2, 2, 0]]))(torch.tensor([0]))
         tensor([[1., 0., 2.]])
     """
 
-    def __init__(self, num_nodes: tuple[int, int]) -> None:
+    def __init__(self, num_nodes: NumNodes) -> None:
         super().__init__()
-        self.num_nodes = check_sides(num_nodes)
+        self.num_nodes = check_nodes(num_nodes)
 
     def scorer(
         self, edge_index: Tensor, edge_weight: Tensor | None = None
     ) -> Callable[[Tensor], Tensor]:
         """A function from users ``[B]`` to their scores ``[B, items]``."""
         item = prepare(edge_index, edge_weight, self.num_nodes, edge_index.device).index[1]
-        counts = torch.bincount(item, minlength=self.num_nodes[1]).float()
+        counts = torch.bincount(item, minlength=sides(self.num_nodes)[1]).float()
         return lambda users: counts.repeat(len(users), 1)
 
 
@@ -44,7 +44,7 @@ class PopularityTally:
     def __init__(
         self, train: Edges, keys: Tensor, num_items: int, relevant: Tensor, lengths: list[int]
     ) -> None:
-        self._lengths, self._known_items = lengths, train.num_nodes[1]
+        self._lengths, self._known_items = lengths, sides(train.num_nodes)[1]
         self._degree = torch.bincount(train.pairs[1], minlength=num_items)
         self._band = popularity_bands(self._degree)
         cell = torch.repeat_interleave(relevant) * BANDS + self._band[keys % num_items]

@@ -11,6 +11,7 @@ import torch
 
 from ..config import Config
 from ..datasets.edges import Edges
+from ..graph.checks import NumNodes, total_nodes
 from .objective import named_loss
 from .sampler import Negatives
 from .sharding import Shard
@@ -23,9 +24,7 @@ SLICE = 8192  # the positives whose rows the fused step holds at a time on a CPU
 _LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def batch_size(
-    config: Config, num_nodes: tuple[int, int], num_edges: int, is_sliced: bool = False
-) -> int:
+def batch_size(config: Config, num_nodes: NumNodes, num_edges: int, is_sliced: bool = False) -> int:
     """The given size, or a power of two for about ``steps_per_epoch`` steps.
 
     A step propagates over the whole graph whatever its batch, so large graphs want large batches.
@@ -33,13 +32,13 @@ def batch_size(
     only the ids of its rows, so it may be 16 times as large.
     """
     scaled = 2 ** round(math.log2(max(1, num_edges / config.steps_per_epoch)))
-    most = max(1 << 19, sum(num_nodes) // 2) * (16 if is_sliced else 1)
+    most = max(1 << 19, total_nodes(num_nodes) // 2) * (16 if is_sliced else 1)
     return config.batch_size or min(max(scaled, 1024), most)
 
 
 def training_bytes(
     config: Config,
-    num_nodes: tuple[int, int],
+    num_nodes: NumNodes,
     num_edges: int,
     processes: int = 1,
     negatives: Negatives | None = None,
@@ -52,7 +51,7 @@ def training_bytes(
     negatives = negatives or named_loss(config)[1]
     size = min(batch_size(config, num_nodes, num_edges), num_edges, SLICE)
     drawn = max(size, negatives.count) if negatives.shared else size * negatives.count
-    rows = 4 * sum(num_nodes) // processes + 2 * (2 * size + drawn)
+    rows = 4 * total_nodes(num_nodes) // processes + 2 * (2 * size + drawn)
     return 4 * config.embedding_dim * rows + 12 * num_edges
 
 

@@ -14,10 +14,12 @@ from .. import kernels
 from ..config import Config, adjust, given_settings, group
 from ..datasets.edges import Edges
 from ..graph import Graph
-from ..graph.checks import sides
-from ..nn import Blend, GraphFilter, HeteroLightGCN, LightGCN, sgcn_alpha
+from ..graph.checks import NumNodes, sides, total_nodes
+from ..nn import GraphFilter, HeteroLightGCN, LightGCN, sgcn_alpha
+from ..nn.blend import Ranked
+from ..nn.node_types import NODE, Layout, SidesOf, add_side_data
+from ..nn.scores import Score
 from ..presets import Settings
-from ..ranking.cosine import CosineScore
 from .sampler import derived_seed, seeded
 from .sharding import Shard
 
@@ -34,18 +36,36 @@ def class_of(model: object) -> type | None:
 
 
 def build_model(
-    config: Config, num_nodes: tuple[int, int], table: Tensor, make: Maker = LightGCN
+    config: Config,
+    num_nodes: NumNodes,
+    table: Tensor,
+    make: Maker = LightGCN,
+    layout: Layout | None = None,
 ) -> Any:
     """A model with the settings of ``config``, which starts from a copy of ``table``."""
+    # Further node types start at zero, so they add no noise to the users and the items.
+    if layout and (further := total_nodes(layout.num_nodes) - len(table)):
+        table = torch.nn.functional.pad(table, (0, 0, 0, further))
+    cls, is_typed = class_of(make) or Module, layout and NODE not in layout.num_nodes
+    if layout and is_typed and (cls is LightGCN or issubclass(cls, HeteroLightGCN)):
+        keywords = getattr(make, "keywords", {}) | layout._asdict()
+        make = partial(HeteroLightGCN if cls is LightGCN else cls, **keywords)
+    elif layout and is_typed:
+        num_nodes = SidesOf(sides(num_nodes))
+        num_nodes.layout = layout
     settings = settings_for(config, make) | {"embedding_dim": table.size(1), "embeddings": table}
     with seeded(derived_seed(config.seed, 1), table.device):
         model = construct(make, num_nodes, config, settings)
+        if layout and not is_typed:
+            add_side_data(model, layout)
+    if layout and not model.node_types:
+        raise TypeError(f"side needs {cls.__name__} to hand its num_nodes on to LightGCN as it is.")
     own = getattr(getattr(model.to(table.device), "embedding", None), "weight", None)
     is_given = "embeddings" in getattr(make, "keywords", {})
     if own is not None and own.shape == table.shape and own.requires_grad and not is_given:
         own.detach().copy_(table)  # also if the constructor ended with reset_parameters
         model.built_with |= group(config, "init")
-    for projection in model.projections.parameters() if isinstance(model, HeteroLightGCN) else ():
+    for projection in model.projections.parameters() if layout else ():
         projection.detach().zero_()  # so the run starts as one without features does
     return model
 
@@ -74,7 +94,7 @@ def accepted_settings(make: Maker) -> set[str]:
     return names - getattr(make, "keywords", {}).keys()
 
 
-def construct(make: Maker, num_nodes: tuple[int, int], config: Config, settings: Settings) -> Any:
+def construct(make: Maker, num_nodes: NumNodes, config: Config, settings: Settings) -> Any:
     """Call ``make`` with those ``settings`` that it accepts.
 
     The model's ``built_with`` records them, so that a ``Trainer`` does not call them unused.
@@ -85,7 +105,8 @@ def construct(make: Maker, num_nodes: tuple[int, int], config: Config, settings:
         if first is None:
             raise TypeError(f"{make} must take num_nodes first. Or build the model, and pass that.")
         wants_one_count = first.annotation in (int, "int")  # as PyG's model does
-        make = partial(make, sum(num_nodes) if wants_one_count else num_nodes)
+        as_one = wants_one_count and not isinstance(num_nodes, SidesOf)
+        make = partial(make, total_nodes(num_nodes) if as_one else num_nodes)
     model = make(**taken)
     model.built_with = {name: getattr(config, name) for name in taken.keys() - {"embeddings"}}
     return model
@@ -93,35 +114,36 @@ def construct(make: Maker, num_nodes: tuple[int, int], config: Config, settings:
 
 def first_table(config: Config, graph: Graph, shard: Shard) -> Tensor:
     """This shard's columns of the starting table, which no device or process count changes."""
-    counts = sides(graph.num_nodes)
+    count = total_nodes(graph.num_nodes)
     random = torch.Generator().manual_seed(derived_seed(config.seed))
-    table = torch.empty(sum(counts), shard.columns.stop - shard.columns.start, dtype=torch.float32)
+    table = torch.empty(count, shard.columns.stop - shard.columns.start, dtype=torch.float32)
     draw = torch.rand if config.init == "xavier" else torch.randn
     for block in table.split(_BLOCK):
         block.copy_(draw(len(block), shard.width, generator=random)[:, shard.columns])
-    table = table.to(graph.prepared.index.device)
+    table = table.to(graph.index.device)
     if config.init == "smooth":
-        matrix = graph.prepared.square_matrix((0.5, 0.5), False, table.dtype)
+        matrix = graph.frozen().square_matrix((0.5, 0.5), False, table.dtype)
         lazy_walk = [weight / 2**_SMOOTHING_ROUNDS for weight in sgcn_alpha(_SMOOTHING_ROUNDS)]
         table = kernels.polynomial(matrix.csr, table, lazy_walk)
         table -= table.mean(0)
         mean_square = shard.sum(table.norm(dim=1, keepdim=True).square_()) / shard.width
         table *= mean_square.clamp_(min=1e-30).rsqrt_()
     if config.init == "xavier":
-        xavier_(table, counts, shard.width)
+        xavier_(table, graph.num_nodes, shard.width)
     else:
         table *= config.init_scale
-    if graph.context is None:
-        return table
-    # Further node types start at zero, so they add no noise to the users and the items.
-    further = sum(graph.context.num_nodes.values()) - len(table)
-    return torch.nn.functional.pad(table, (0, 0, 0, further))
+    return table
 
 
-def xavier_(table: Tensor, num_nodes: tuple[int, int], width: int) -> None:
+def xavier_(table: Tensor, num_nodes: NumNodes, width: int) -> None:
     """Turn values that are uniform in [0, 1) into Xavier's, for users and items apart."""
-    for part in table.split(list(num_nodes)):
+    for part in table.split(num_nodes):
         part.sub_(0.5).mul_(2 * math.sqrt(6 / (len(part) + width)))
+
+
+def default_config(edges: Edges) -> Config:
+    """The settings of a run that names none."""
+    return Config.preset("links" if isinstance(edges.num_nodes, int) else "fast")
 
 
 def with_temperature(config: Config, edges: Edges) -> Config:
@@ -138,24 +160,28 @@ def with_temperature(config: Config, edges: Edges) -> Config:
     return adjust(config, temperature=round(temperature, 3))
 
 
-def with_cosine_score(config: Config, num_nodes: tuple[int, int], model: Module) -> Module:
-    """``model``, wrapped to rank by cosines if ``config.scoring`` says so."""
-    if config.scoring == "inner":
-        return model
-    return CosineScore(model, num_nodes, popularity_weight(config))
+def score_for(config: Config, num_nodes: NumNodes) -> Score:
+    """What a model of these settings ranks by."""
+    if not config.filter_weight:
+        return Score(popularity_weight(config) if config.scoring == "cosine" else None)
+    shape = config.filter_order, config.filter_flatness, config.filter_beta
+    return Score(None, GraphFilter(sides(num_nodes), *shape), config.filter_weight)
+
+
+def with_score(config: Config, num_nodes: NumNodes, model: Module) -> Module:
+    """``model``, ranking by :func:`score_for`. Only one that is no ``LightGCN`` needs a wrapper."""
+    score = score_for(config, num_nodes)
+    if isinstance(model, LightGCN):
+        model.ranks_by = score
+    elif score != Score():
+        return Ranked(model, num_nodes, score)
+    return model
+
+
+with_cosine_score = with_score
 
 
 def popularity_weight(config: Config) -> float:
     """The weight of an item's log degree beside the cosine, for a ``Trainer.config``."""
     assert config.temperature is not None
     return round(config.temperature * config.negative_power, 9)
-
-
-def with_filter(config: Config, num_nodes: tuple[int, int], model: Module) -> Module:
-    """``model``, blended with the graph filter that ``config`` asks for, if any."""
-    if not config.filter_weight:
-        return model
-    low_pass = GraphFilter(
-        num_nodes, config.filter_order, config.filter_flatness, config.filter_beta
-    )
-    return Blend(model, low_pass, config.filter_weight)

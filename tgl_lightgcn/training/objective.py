@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..config import Config
+from ..graph.checks import first_target
 from ..nn import bpr_loss, softmax_loss
 from ..ranking.models import implements
 from .protocols import ComputesBatchLoss, ComputesEpochLosses, Loss
@@ -67,7 +68,7 @@ class Objective:
         self.loss, self.is_users_own, self.l2, self.offsets = loss, is_users_own, l2, offsets
         self.term_sums: dict[str, Tensor] = {}
         self._takes_batch, self._shared = "batch" in names, sampler.shared
-        self._num_users = sampler.num_nodes[0]
+        self._first_item = first_target(sampler.num_nodes)
         self._extras = {"log_q": sampler.log_q()} if "log_q" in names else {}
 
     def rows(self, batch: Batch) -> Tensor:
@@ -77,7 +78,7 @@ class Objective:
 
     def target_rows(self, batch: Batch) -> Tensor:
         """The same rows in a table of only the users and then the items."""
-        return torch.cat(batch.rows(self._num_users))
+        return torch.cat(batch.rows(self._first_item))
 
     def split(self, embeddings: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The embeddings of :meth:`rows`, in the three shapes that losses take."""

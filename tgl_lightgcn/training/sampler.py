@@ -14,8 +14,8 @@ from torch import Tensor
 from .._counts import check_count
 from ..datasets.edges import Edges
 from ..graph.cache import prepare
-from ..graph.checks import check_finite, check_sides, sides
-from ..graph.graph import Graph, device_of
+from ..graph.checks import NumNodes, check_finite, check_nodes, sides
+from ..graph.graph import Graph
 from ..kernels import backend, index_dtype
 
 _CACHED_SUMS = 1 << 22  # a search in more running sums than these waits for memory
@@ -36,7 +36,10 @@ class Batch(NamedTuple):
     negative: Tensor
 
     def rows(self, num_users: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The three as vectors of rows, in a table that holds ``num_users`` users first."""
+        """The three as vectors of rows, in a table that holds ``num_users`` users first.
+
+        In one set of nodes, that is 0.
+        """
         return self.user, self.positive + num_users, self.negative.flatten() + num_users
 
 
@@ -79,7 +82,8 @@ class Sampler:
 
     Args:
         edge_index: ``[2, edges]``, from user to item, or a :class:`Graph` of them.
-        num_nodes: ``(users, items)``.
+        num_nodes: ``(users, items)``, or the count of one set of nodes, in which no node is its own
+            negative unless they are shared.
         batch_size: Positives in a batch.
         by: ``"user"``, as the authors: a uniform user, then one of their items. Or ``"edge"``:
             every edge once, in random order.
@@ -99,7 +103,7 @@ class Sampler:
     def __init__(
         self,
         edge_index: Tensor | Graph,
-        num_nodes: tuple[int, int],
+        num_nodes: NumNodes,
         batch_size: int = 2048,
         *,
         by: str = "user",
@@ -109,7 +113,7 @@ class Sampler:
         edge_weight: Tensor | None = None,
         seed: int = 0,
     ) -> None:
-        self.num_nodes = num_nodes = check_sides(num_nodes)
+        self.num_nodes = num_nodes = check_nodes(num_nodes)
         self.shared = shared_by is not None
         if by not in ("user", "edge"):
             raise ValueError(f"by must be 'user' or 'edge', not {by!r}.")
@@ -119,7 +123,7 @@ class Sampler:
             raise ValueError("edge_weight cannot apply to by='user'. Set by='edge'.")
         if not 0 <= power < math.inf:
             raise ValueError(f"power must be a number from 0 on, not {power}.")
-        self._by, self._num_items, self._next_epoch = by, num_nodes[1], 0
+        self._by, self._num_items, self._next_epoch = by, sides(num_nodes)[1], 0
         self._seed = check_count(seed, "seed", 0, 2**63 - 1)
         self._negatives = check_count(negatives, "negatives", 1 if self.shared else 0)
         self._batch_size = check_count(batch_size, "batch_size", 1)
@@ -128,12 +132,14 @@ class Sampler:
         self._batch_size += -self._batch_size % self._run
 
         given = edge_index if isinstance(edge_index, Graph) else Graph(edge_index, None, num_nodes)
-        self._device = device_of(given)
+        self._device = given.index.device
         graph = prepare(given, None, num_nodes, self._device)
-        self.seen = graph.distinct_targets()  # for the library's use: each user's items
-        self._degree = self.seen.rowptr.diff()
+        self._liked = graph.distinct_targets()  # each user's items
+        self.seen = graph.seen().distinct_targets()  # for the library's use
+        self._degree = self._liked.rowptr.diff()
+        self._unseen = self._num_items - self.seen.rowptr.diff()
         if negatives and not self.shared:
-            self._degree *= self._degree < self._num_items
+            self._degree *= self._unseen > 0
         # The edges that can be drawn are numbered user by user. These are each user's first.
         self._start = F.pad(self._degree.cumsum(0), (1, 0))
         self._count, self._users = int(self._start[-1]), self._degree.nonzero().view(-1)
@@ -191,24 +197,24 @@ class Sampler:
                     edge = order[torch.arange(first, first + size, device=device) % count].long()
                 user = torch.searchsorted(self._start, edge, right=True) - 1
                 nth = edge - self._start[user]
-            positive = self.seen.col[self.seen.rowptr[user] + nth].long()
+            positive = self._liked.col[self._liked.rowptr[user] + nth].long()
             yield Batch(user, positive, self._draw_negatives(user, random))
 
     def _draw_negatives(self, user: Tensor, random: torch.Generator) -> Tensor:
         shape = (len(user) // self._run, self._negatives)
         if self._popularity is not None:
             return _draw(self._popularity, shape, random)
-        nth = self._below(self._num_items - self._degree[user, None], shape, random)
+        nth = self._below(self._unseen[user, None], shape, random)
         return backend(self.seen.value).nth_absent(self.seen, user, nth)
 
     def _sum_weights(self, graph: Graph) -> Tensor:
         """The running sum of the weights of the edges that can be drawn. Repeats add up."""
-        given = Edges(graph.prepared.index, graph.prepared.weight, self.num_nodes)
+        given = Edges(graph.index, graph.weight, self.num_nodes)
         assert given.weight is not None
         check_finite(given.weight, "edge_weight", non_negative=True)
-        user = self.seen.entry_rows()
+        user = self._liked.entry_rows()
         can_be_drawn = (self._degree > 0)[user].cpu()
-        place = torch.searchsorted(user.mul_(self._num_items).add_(self.seen.col), given.keys())
+        place = torch.searchsorted(user.mul_(self._num_items).add_(self._liked.col), given.keys())
         del user
         sums = torch.bincount(place.cpu(), given.weight.detach().double().cpu())
         sums = sums[can_be_drawn].cumsum_(0).to(self._device)
@@ -226,7 +232,7 @@ def sampler_for(
     graph: Graph, time: Tensor | None, size: int, by: str, negatives: Negatives, seed: int
 ) -> Sampler:
     """The sampler for ``Config.sample_by``. Unless that is "user", recent edges are drawn more."""
-    train = Edges(graph.prepared.index, graph.prepared.weight, sides(graph.num_nodes), time)
+    train = Edges(graph.index, graph.weight, graph.num_nodes, time)
     weight = train.weight if by == "weight" else None
     if train.time is not None and by != "user":
         weight = _recency_weights(train) * (1 if weight is None else weight)

@@ -3,21 +3,20 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.typing import EdgeType
 
 from ..config import Config, group
 from ..datasets.edges import Edges
-from ..datasets.hetero_data import find_edge_type
-from ..datasets.side_data import Layout, SideData, Source, side_sources
-from ..graph.blocks import EdgeType
+from ..datasets.hetero_data import as_hetero, find_edge_type
+from ..datasets.side_data import SideData, layout_of, side_sources
 from ..nn import HeteroLightGCN, LightGCN
-from .models import Maker, class_of
+from ..nn.node_types import Layout, Source
+from .models import class_of
 
 Side = str | Sequence[Source] | Mapping[Source, Any] | None
 Weights = dict[Source, Any]  # None stands for a weight that is still to be chosen
@@ -28,7 +27,7 @@ _LAST_TRIAL = ((1 / 64, -1),)
 
 
 class SideSetup:
-    """A run's side data, and the maker of a ``model`` that reads it beside the target ``edges``.
+    """A run's side data, and the layout of a ``model`` that reads it beside the target ``edges``.
 
     ``weights`` are those that the user gave, and None for each of ``open_weights``.
     """
@@ -36,37 +35,37 @@ class SideSetup:
     def __init__(
         self, data: Any, model: Any, edge_type: EdgeType | None, side: Side, edges: Edges
     ) -> None:
-        self._make = model if class_of(model) else LightGCN
         self.data, self.weights, self._layout = SideData(), Weights(), None
         if not isinstance(data, Edges):
+            data = as_hetero(data)
             edge_type = find_edge_type(data, edge_type)
             is_hetero = issubclass(class_of(model) or type(model), HeteroLightGCN)
             side = "all" if is_hetero and side is None else side
             self.weights = _requested_weights(data, edge_type, side)
-            if isinstance(model, HeteroLightGCN):
+            if layout_of(model):
                 _set_weights(model, data, edge_type, self.weights)
-                self.weights, self._layout = dict(model.weights), Layout.of(model)
+                self.weights, self._layout = dict(model.weights), layout_of(model)
             elif self.weights and isinstance(model, torch.nn.Module):
                 raise TypeError(
                     f"side cannot reach a {type(model).__name__} that is already built. Pass its "
                     "class, or a HeteroLightGCN."
                 )
+            elif self.weights and not issubclass(class_of(model) or LightGCN, LightGCN):
+                raise TypeError(f"side needs a LightGCN or a subclass of it, not {model}.")
             elif self.weights or is_hetero:
                 self.weights |= getattr(model, "keywords", {}).get("weights") or {}
                 self._layout = _layout_for(data, edge_type, self.weights)
-            self.data = SideData.read(data, edge_type, self._layout)
-        # The library's own model reads none of the edges' values.
-        self.data = self.data.with_edge_ids(edges) if model else replace(self.data, edge_values={})
-        self.data = self.data.to(edges.pairs.device)
+            self.data = SideData.read(data, edge_type, edges, self._layout)
         self.open_weights = [source for source, weight in self.weights.items() if weight is None]
 
-    def maker(self, chosen: list[float]) -> Maker:
-        """What builds the model, with the weights that :meth:`choose_weights` gave, if any."""
+    def layout(self, chosen: list[float]) -> Layout | None:
+        """That of the model to build, with the weights that :meth:`choose_weights` gave, if any."""
         if self._layout is None:
-            return self._make
+            return None
         # Copied, because a weight may be a Parameter, and a refit starts again.
-        weights = copy.deepcopy(self._layout.weights | self.filled(chosen))
-        return _on_hetero(self._make, self._layout._replace(weights=weights))
+        return self._layout._replace(
+            weights=copy.deepcopy(self._layout.weights | self.filled(chosen))
+        )
 
     def filled(self, chosen: list[float]) -> Weights:
         """``weights`` with the open ones filled in. Before they are chosen, each is small."""
@@ -155,12 +154,10 @@ def _layout_for(data: HeteroData, edge_type: EdgeType, weights: Weights) -> Layo
         raise ValueError(f"Set data[{unknown[0]!r}].num_nodes.")
     widths = {kind: data[kind].x.size(-1) for kind in used if isinstance(kind, str)}
     everything = (*data.edge_types, *side_sources(data, edge_type))
-    return Layout(num_nodes, used | {k: 0.0 for k in everything if k not in used}, widths)
+    return Layout(num_nodes, used | {k: 0.0 for k in everything if k not in used}, widths, True)
 
 
-def _set_weights(
-    model: HeteroLightGCN, data: HeteroData, edge_type: EdgeType, weights: Weights
-) -> None:
+def _set_weights(model: Any, data: HeteroData, edge_type: EdgeType, weights: Weights) -> None:
     """Give a model that the user built these ``weights``, and 0 for what they leave out."""
     sources = side_sources(data, edge_type)
     model.mirror = model.mirror or sources[edge_type] is None  # or no item would reach a user
@@ -170,23 +167,6 @@ def _set_weights(
             model.weights |= dict.fromkeys(filter(None, (source, reverse)), weight)
         if reverse is not None and model.mirror:
             model.weights[reverse] = 0.0
-
-
-def _on_hetero(make: Maker, layout: Layout) -> Maker:
-    """The maker of the same model on a ``HeteroLightGCN`` of this ``layout``."""
-    cls, keywords = class_of(make), getattr(make, "keywords", {})
-    arguments: dict[str, Any] = layout._asdict() | {"mirror": True}
-    if cls is None or not issubclass(cls, LightGCN):
-        raise TypeError(f"side needs a LightGCN or a subclass of it, not {make}.")
-    if cls is LightGCN or issubclass(cls, HeteroLightGCN):
-        return partial(HeteroLightGCN if cls is LightGCN else cls, **keywords | arguments)
-
-    class Base(HeteroLightGCN):  # takes the subclass's call of LightGCN's constructor
-        def __init__(self, num_nodes: Any, *sizes: Any, **kwargs: Any) -> None:
-            named = dict(zip(("embedding_dim", "num_layers", "alpha"), sizes, strict=False))
-            super().__init__(**arguments, **named, **kwargs)
-
-    return partial(type(cls.__name__, (cls, Base), {"__module__": cls.__module__}), **keywords)
 
 
 def _row_length(x: Tensor) -> float:

@@ -10,9 +10,12 @@ from torch.nn import Module, Parameter
 
 from ..graph import Graph
 from ..graph.autograd import take
+from ..graph.checks import sides, total_nodes
 from ..nn import LightGCN, fast_path
 from ..nn.calling import embedder, graph_arguments
-from ..ranking.models import Computed, implements
+from ..nn.node_types import weight_of
+from ..nn.stack import stack_of
+from ..ranking.models import implements
 from .fused_step import TABLE, FusedStep, Projection
 from .objective import Objective, has_own_loss
 from .optimizer import Optimizer, Recipe, State, named_parameters, state_of
@@ -27,7 +30,7 @@ _WIDEST_FEATURES = 1024  # the fused step holds two dense copies, with a row for
 
 
 class AutogradStep:
-    """Trains any ``model`` on the user to item ``graph``."""
+    """Trains any ``model`` on the ``graph`` of the edges to predict."""
 
     def __init__(
         self, model: Module, graph: Graph, objective: Objective, optimizer: Optimizer
@@ -93,9 +96,9 @@ class AutogradStep:
     def _layer_zero(self) -> Tensor:
         model: Any = self._model
         if isinstance(model, LightGCN):
-            return model.layer_zero_on(self._graph)
+            return stack_of(model, self._graph).x
         table = getattr(getattr(model, "embedding", None), "weight", None)
-        if table is None or len(table) != sum(self._graph.num_nodes):  # type: ignore[arg-type]
+        if table is None or len(table) != total_nodes(self._graph.num_nodes):
             raise ValueError("l2 needs model.embedding, with a row for each node. Or set l2=0.")
         return table
 
@@ -136,7 +139,7 @@ class Steps:
     ) -> Iterator[Tensor]:
         """Take an epoch's steps, and yield this shard's part of each one's loss."""
         if implements(self._model, PreparesEpochs):
-            self._model.before_epoch(epoch, self._graph())
+            self._model.before_epoch(epoch, self.graph())
         self._choose()
         self.objective.term_sums.clear()
         if isinstance(self.step, AutogradStep):
@@ -148,15 +151,16 @@ class Steps:
         self._choose()
         self.step.restore(state)
 
-    def for_ranking(self) -> tuple[Module, Graph | None]:
-        """What to rank with straight after an epoch, and the graph that it needs, if any."""
-        if isinstance(self.step, FusedStep):
-            final, (users, items) = self.step.final(), self.sampler.num_nodes
-            first_user, first_item = self.objective.offsets
-            if (first_user, first_item) != (0, users):
-                final = torch.cat([final[first_user:][:users], final[first_item:][:items]])
-            return Computed(final[: users + items]), None
-        return self._model, self._graph()
+    def final(self) -> Tensor | None:
+        """The users' and items' final embeddings straight after an epoch, if they are at hand."""
+        if not isinstance(self.step, FusedStep):
+            return None
+        final, counts = self.step.final(), sides(self.sampler.num_nodes)
+        first_user, first_item = self.objective.offsets
+        if first_user == 0 and first_item in (0, counts[0]):
+            return final[: total_nodes(self.sampler.num_nodes)]
+        ends = dict(zip(self.objective.offsets, counts, strict=True))
+        return torch.cat([final[first:][:count] for first, count in ends.items()])
 
     def _choose(self) -> None:
         model: Any = self._model
@@ -174,17 +178,18 @@ class Steps:
                 "A process group needs the fused step: Adam with no clip_norm or scheduler, a "
                 "fixed alpha, an unchanged model, and a loss that does not refer to the model."
             )
-        state, graph = self._state_for(parameters), self._graph()
+        state, graph = self._state_for(parameters), self.graph()
         if form is None:
             optimizer = Optimizer(parameters, self._recipe)
             self.step = AutogradStep(model, graph, self.objective, optimizer)
         else:
             others = Optimizer({k: p for k, p in parameters.items() if k != TABLE}, self._recipe)
-            parts = fast_path.fused_matrix(model, graph), form, _features(model, graph)
+            stack = stack_of(model, graph, table=model.embedding.weight)
+            parts = stack.matrix(form.powers, form.flip), form, _features(model, graph)
             self.step = FusedStep(
                 parameters[TABLE], *parts, self.objective, others, self._shard, model.precision
             )
-            if graph.context is None:  # frees the edge list: this step needs only the matrix
+            if not graph.blocks:  # frees the edge list: this step needs only the matrix
                 self._kept_graph = None
         _log.debug("%s takes the steps of %s.", type(self.step).__name__, type(model).__name__)
         self.step.restore(state)
@@ -200,10 +205,11 @@ class Steps:
             return None
         if graph is None:  # it passed the checks below before it was freed
             return form
-        blocks = [graph, *(graph.context.blocks.values() if graph.context else ())]
-        if not all(fast_path.fits_weights(model.embedding.weight, b.prepared) for b in blocks):
-            return None
-        projections = model.projections.values() if graph.context else ()
+        for block in (graph, *graph.blocks.values()):
+            is_learned = block.weight_rows is not None
+            if is_learned or not fast_path.fits_weights(model.embedding.weight, block):
+                return None
+        projections = model.projections.values() if graph.blocks else ()
         if projections and (form.dropout or not all(map(_is_plain_projection, projections))):
             return None
         return form
@@ -218,7 +224,7 @@ class Steps:
                 kept |= {f"{name}.{key}": value for key, value in own.items()}
         return kept
 
-    def _graph(self) -> Graph:
+    def graph(self) -> Graph:
         if self._kept_graph is None:
             self._kept_graph = self._make_graph()
         return self._kept_graph
@@ -232,8 +238,8 @@ def _is_plain_projection(module: Any) -> bool:
 
 def _features(model: Any, graph: Graph) -> list[Projection]:
     table, features = model.embedding.weight.detach(), []
-    for kind, x in graph.context.x_dict.items() if graph.context else ():
-        if weight := float(model.weight_of(kind)):
+    for kind, x in graph.x_dict.items():
+        if weight := float(weight_of(model, kind)):
             padded = table.new_zeros(len(table), x.size(1))
             padded[model.offsets[kind] :][: len(x)] = weight * x.to_dense()
             features.append(Projection(model.projections[kind].weight, padded))

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module, ModuleList
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 from tqdm import tqdm
 
@@ -23,7 +23,8 @@ from ..config import Config
 from ..datasets.edges import Edges, train_edges
 from ..nn import LightGCN
 from ..nn.fast_path import fused_form
-from ..ranking.evaluation import best_items, measure_lists
+from ..nn.scores import Final
+from ..ranking.evaluation import measure_lists, scoring
 from ..ranking.models import check_num_nodes, evaluating
 from . import schedule
 from .checkpoint import Checkpoint, data_digest, identity
@@ -32,9 +33,10 @@ from .models import (
     Maker,
     build_model,
     class_of,
+    default_config,
     first_table,
-    with_cosine_score,
-    with_filter,
+    score_for,
+    with_score,
     with_temperature,
 )
 from .objective import Objective, choose_loss, has_own_loss
@@ -46,7 +48,7 @@ from .sharding import Shard, choose_device
 from .side import Side, SideSetup, Weights, describe, pilot_config
 from .steps import Steps
 from .unused import warn_of_unused
-from .validation import split_edges, validation_mask
+from .validation import Validation, split_edges, validation_mask
 
 _log = logging.getLogger(__name__)
 
@@ -59,18 +61,22 @@ class Trainer:
     must make the same calls.
 
     Args:
-        data: A ``HeteroData`` with user to item edges.
-        config: The settings; by default the preset ``"fast"``. One that cannot apply is warned of.
+        data: A ``HeteroData``, or an undirected ``Data``. An ``edge_weight`` that is a
+            ``Parameter`` is learned in place, and kept from going below 0.
+        config: The settings; by default the preset ``"fast"``, or ``"links"`` within one node type.
+            One that cannot apply is warned of.
         model: A class, or a ``partial`` of one, to build with the settings, first table and seed
             that :class:`LightGCN` would get. Or a module with ``get_embedding(edge_index)``, to
             train in place. ``docs/methods.md`` has its optional parts.
         loss: A function or module to use instead of the loss that ``config`` names. It takes the
             final embeddings ``(user, positive, negative)``, each ``[B, F]``, and gives a scalar.
             Its attribute ``negatives``, a :class:`Negatives`, may ask for more or shared ones.
-        validation: A boolean mask ``[edges]`` of the training edges to validate on, instead of the
-            random share that ``config`` names.
+        validation: What to validate on instead of the random share that ``config`` names: a
+            boolean mask ``[edges]`` of the training edges, or the validation part of a
+            ``RandomLinkSplit``. That part's ``edge_index`` holds the split's message edges and its
+            supervision edges, so those are trained on. Its own labels never are.
         edge_type: The edges to predict, if ``data`` has several kinds.
-        side: What else of ``data`` to use, through a :class:`HeteroLightGCN`: ``"all"``, a list
+        side: What else of ``data`` to use: ``"all"``, a list
             of edge types and of node types with ``x``, or a dict of those to their weights.
             Weights that are not given are chosen on validation edges.
         optimizer: A class or a function that makes an optimizer from the parameters, in place of
@@ -90,18 +96,21 @@ class Trainer:
 
     def __init__(
         self,
-        data: HeteroData | Edges,
+        data: Data | HeteroData | Edges,
         config: Config | None = None,
         model: Module | Maker | None = None,
         *,
         loss: Loss | None = None,
-        validation: Tensor | None = None,
+        validation: Tensor | Data | HeteroData | None = None,
         edge_type: EdgeType | None = None,
         side: Side = None,
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
         scheduler: Callable[..., Any] | None = None,
     ) -> None:
-        given = Config.preset("fast") if config is None else config
+        split = validation if isinstance(validation, (Data, HeteroData)) else None
+        data = data if split is None else split
+        edges = train_edges(data, edge_type)
+        given = default_config(edges) if config is None else config
         _check_arguments(given, model, optimizer, scheduler)
         self._device = device = choose_device(given.device)
         self._shard = shard = Shard(given.embedding_dim)
@@ -109,7 +118,7 @@ class Trainer:
         self._instance, self._loss = model if isinstance(model, Module) else None, loss
         if self._instance is not None and shard.count > 1:
             raise ValueError("A process group shards a model that it builds. Pass its class.")
-        edges = train_edges(data, edge_type)
+        edges = edges if model is None else edges.with_ids()  # the library's own model reads none
         # Unless the user named a device, the model returns to its own after each epoch.
         own = next(self._instance.parameters(), edges.pairs) if self._instance else edges.pairs
         self._home = device if given.device or shard.count > 1 else own.device
@@ -117,8 +126,7 @@ class Trainer:
         self._recipe = Recipe(self.config, optimizer, scheduler)
         negatives = choose_loss(self.config, class_of(model) or model, loss)[1]
         require_memory(self.config, self._all, negatives, shard, device)
-        self._mask = validation_mask(self.config, self._all, validation)
-        self._mask_is_given = validation is not None
+        self._validation = Validation.of(self.config, self._all, validation, edge_type)
         self._side = SideSetup(data, model, edge_type, side, self._all)
         self._make_pilot = partial(Trainer, data, edge_type=edge_type, validation=validation)
         self._progress, self._interrupted = Progress(), False
@@ -133,25 +141,26 @@ class Trainer:
                     torch.distributed.broadcast(tensor, 0)
         self._begin()
         self._start = weights_of(self._instance, loss, copy=True)
-        validates = bool(given.validation) or self._mask_is_given
+        validates = bool(given.validation) or self._validation.is_given
         warn_of_unused(given, self._model, loss, validates, scheduler is not None)
 
     @property
     def model(self) -> Module:
-        """The model. If ``config`` asks for cosines or a filter, a wrapper with it as ``model``.
+        """The model, which gives the score that ``config`` asks for.
+
+        Only a model that is no ``LightGCN`` needs a wrapper for cosines or a filter. It is then the
+        wrapper's ``model``.
 
         In a process group, the first read after a training step gathers the columns, so every
         process must make it. ``fit`` ends with that read.
         """
         if self._whole is None:
-            model, config, num_nodes = self._model, self.config, self._all.num_nodes
+            model = self._model
             if self._shard.count > 1:
                 state = self._shard.join_all(model.state_dict())
-                make = self._side.maker(self._progress.side_weights)
-                model = build_model(config, num_nodes, state["embedding.weight"], make)
+                model = self._build(state["embedding.weight"])
                 model.load_state_dict(state)
-            model = with_cosine_score(config, num_nodes, model)
-            self._whole = with_filter(config, num_nodes, model)
+            self._whole = with_score(self.config, self._all.num_nodes, model)
         return self._whole
 
     @property
@@ -200,8 +209,10 @@ class Trainer:
             self._load(self._best)
             if after_validation is not None:
                 with self._on_device():
-                    self._progress.chosen = after_validation(*split_edges(self._all, self._mask))
-            if self.config.refit:
+                    train = split_edges(self._all, self._validation.mask)[0]
+                    self._progress.chosen = after_validation(train, self._held)
+                    del train
+            if self.config.refit and self._validation.is_of_training:
                 self._progress = replace(self._progress, phase="refit", epoch=0, stopped=False)
                 self._best = {}
                 self._begin(keep_weights=bool(self.config.refit_epochs))
@@ -217,7 +228,7 @@ class Trainer:
         """Choose the weights that ``side`` left open, by short runs on validation edges."""
         if not self._side.open_weights or self._progress.epoch or self._progress.history:
             return
-        if self._mask is None and validation_mask(pilot_config(self.config), self._all) is None:
+        if self._held is None and validation_mask(pilot_config(self.config), self._all) is None:
             return  # too few edges to hold any out
 
         def score(weights: Weights) -> Tensor:
@@ -243,20 +254,24 @@ class Trainer:
             load_weights(model, loss, self._start)
         vars(self).pop("_model", None)
         self._whole = None
-        side = self._side.data
-        mask, self._held, num_nodes = None if is_refit else self._mask, None, self._all.num_nodes
-        if mask is not None:
-            self._held = self._all.narrow(mask)
-            side = side.without(mask, self._held)
+        side, num_nodes = self._side.data, self._all.num_nodes
+        mask, self._held = (None, None) if is_refit else self._validation[:2]
+        if self._held is not None:
+            side = side.without(self._held)
+        self._edge_weights = [
+            e for e in (self._all, *self._side.data.edges.values()) if e.parameter is not None
+        ]
+        for edges in () if keep_weights else self._edge_weights:
+            edges.parameter.detach().copy_(edges.weight)  # type: ignore[union-attr,arg-type]
         # The fused step keeps no list of the edges, so the graph is made again where it is needed.
         self._make_graph = make_graph = partial(side.graph, self._all, mask)
         graph = make_graph()
         if model is None:
-            table = first_table(config, graph, self._shard)
-            make = self._side.maker(self._progress.side_weights)
-            model = build_model(config, num_nodes, table, make)
-            del table
+            model = self._build(first_table(config, graph, self._shard))
         check_num_nodes(model, num_nodes)
+        for number, edges in enumerate(self._edge_weights):  # so that they are trained and stored
+            if not any(edges.parameter is own for own in model.parameters()):
+                model.register_parameter(f"edge_weight_{number}", edges.parameter)
         if isinstance(model, LightGCN) and config.precision == "mixed":
             model.precision = config.precision
         self._model: Module = model
@@ -272,6 +287,11 @@ class Trainer:
             self._steps = Steps(
                 model, graph, make_graph, sampler, objective, self._recipe, self._shard
             )
+
+    def _build(self, table: Tensor) -> Module:
+        layout = self._side.layout(self._progress.side_weights)
+        make: Any = self._given["model"] or LightGCN
+        return build_model(self.config, self._all.num_nodes, table, make, layout)
 
     def _finish_phase(
         self, store: Checkpoint | None, callback: Callable[[Record], object] | None, shown: bool
@@ -317,6 +337,8 @@ class Trainer:
             for loss in tqdm(losses, total=count, leave=False, disable=None if shown else True):
                 total += loss
                 taken += 1
+                for edges in self._edge_weights:
+                    edges.parameter.detach().clamp_(min=0)  # type: ignore[union-attr]
         for parameter in named_parameters(self._model, self._loss).values():
             if not torch.nn.parameter.is_lazy(parameter):  # no loss has seen the last step's result
                 total += 0 * parameter.detach().sum()
@@ -343,19 +365,31 @@ class Trainer:
     def _measure(self, **options: Any) -> dict[str, Any]:
         """``evaluate`` on the held-out edges, at 20 and at the length of ``config.metric``."""
         assert self._held is not None
-        (model, graph), seen = self._steps.for_ranking(), self._steps.sampler.seen
+        table, num_nodes = self._steps.final(), self._all.num_nodes
+        graph = self._steps.graph() if table is None else self._make_graph()
         # The filter is left out: it does not learn, and it is slow to score.
-        model = with_cosine_score(self.config, self._all.num_nodes, model)
-        graph = graph or self._make_graph()
-        train = Edges(graph.prepared.index, None, self._all.num_nodes)
-        lengths, group = sorted({20, int(self.config.metric.partition("@")[2])}), self._shard.group
-        with evaluating(model):
-            rank = best_items(model, graph, seen)
-            return measure_lists(rank, train, self._held, lengths, group, **options)
+        score = replace(score_for(self.config, num_nodes), graph_filter=None)
+        lengths, seen = (
+            sorted({20, int(self.config.metric.partition("@")[2])}),
+            self._steps.sampler.seen,
+        )
+        with evaluating(self._model):
+            if table is None:
+                rank = scoring(self._model, graph, score)[0]
+            else:
+                rank = score.ranker(Final(table, num_nodes, graph))
+            return measure_lists(
+                lambda users, k: rank(users, k, seen, None)[1],
+                Edges(graph.index, None, num_nodes),
+                self._held,
+                lengths,
+                self._shard.group,
+                **options,
+            )
 
     def _resume(self, folder: Path) -> Checkpoint:
         if self._identity is None:  # taken once, because training may change attributes
-            held = self._all.narrow(self._mask) if self._mask_is_given else None
+            held = self._validation.held if self._validation.is_given else None
             side, weights = self._side.data, describe(self._side.weights)
             self._identity = identity(self._all, held, side, weights, self._start, self._given)
         store = Checkpoint(folder, self.config, self._identity, self._shard)

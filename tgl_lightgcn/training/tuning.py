@@ -9,12 +9,12 @@ from time import monotonic
 from typing import Any
 
 import torch
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
 
 from ..config import Config, adjust
 from ..datasets.edges import Edges, train_edges
 from ..presets import Settings
-from .models import Maker, accepted_settings, class_of, with_temperature
+from .models import Maker, accepted_settings, class_of, default_config, with_temperature
 from .objective import has_own_loss
 from .protocols import Loss
 from .records import Record
@@ -34,7 +34,7 @@ _SPACES = {
 
 
 def tune(
-    data: HeteroData | Edges,
+    data: Data | HeteroData | Edges,
     config: Config | None = None,
     seconds: float = 600,
     callback: Callable[[Record], object] | None = None,
@@ -49,7 +49,7 @@ def tune(
 
     Args:
         data: As :class:`Trainer` takes it. Its test edges are not read.
-        config: What to start from; by default the preset ``"fast"``.
+        config: What to start from; by default what :class:`Trainer` would take.
         seconds: The time budget.
         callback: Called with each trial's record.
         model: As :class:`Trainer` takes it. Each trial trains a copy of a model that is already
@@ -65,7 +65,7 @@ def tune(
     if not 0 < seconds < math.inf:
         raise ValueError(f"seconds must be above 0, not {seconds}.")
     edges = train_edges(data, options.get("edge_type"))
-    config = with_temperature(config or Config.preset("fast"), edges)
+    config = with_temperature(config or default_config(edges), edges)
     config = adjust(config, validation=config.validation or 0.1, refit=False)
     is_built_in = loss is None and not has_own_loss(class_of(model) or model)
     space = dict(_SPACES[config.loss if is_built_in else "bpr"])

@@ -1,15 +1,16 @@
 """The CPU back end: launchers of Numba loops."""
 
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..csr import Adam, Csr, Rows
+from ..csr import Adam, Csr, Rows, Scaling, Seed, index_dtype
 from ..reference import Backend, best_first
-from . import losses, noise, ranking, sparse
+from . import edge_lists, losses, noise, ranking, sparse
 from .simd import lanes_for
 from .tables import VIEWS, converts_float16
 
@@ -20,6 +21,9 @@ _PART, _TASKS = 256, 32  # a loss is split into at most _TASKS parts of about _P
 # A larger matrix with no weights stores no values: half the memory, for slightly slower products.
 _MOST_VALUES = 1 << 23
 _MOST_NEGATIVES = 1 << 14  # each part has its own gradient for them, so more would fill memory
+_SAMPLED_ROWS = 256
+_MOST_PARTS = 16
+_WORTH_SCANNING = 1 << 18  # values of a table, from which its rows of zeros are looked for
 _NO_VALUES, _NO_ROWS = np.empty(0, np.float32), np.empty(0, np.int64)
 _NO_COPY = np.empty((0, 0), np.uint16)
 
@@ -41,39 +45,93 @@ class NumbaBackend(Backend):
         table = memory[start : start + size].view(f"i{dtype.itemsize}").reshape(rows, -1)
         return torch.from_numpy(table).view(dtype)
 
-    def compress(
-        self,
-        row: Tensor,
-        col: Tensor,
-        weight: Tensor | None,
-        left: Tensor,
-        right: Tensor,
-        mirror: int | None = None,
+    def sort(
+        self, row: Tensor, col: Tensor, size: tuple[int, int], mirror: int | None, weighted: bool
     ) -> Csr:
-        count, left, right = row.numel(), left.float(), right.float()
-        rows, cols = (_array(index.int()).view(np.uint32) for index in (row, col))
-        halves = [(rows, cols, 0, len(left), 0)]
+        rows, cols, count = _unsigned(row), _unsigned(col), len(row)
+        halves = [(rows, cols, 0, size[0], 0)]
         if mirror is not None:
-            halves = [(rows, cols, 0, mirror, mirror), (cols, rows, mirror, len(left), 0)]
-        rowptr, out_col = np.zeros(len(left) + 1, np.int64), np.empty(len(halves) * count, np.int32)
-        has_values = weight is not None or len(out_col) <= _MOST_VALUES
-        value = np.empty(len(out_col) * has_values, np.float32)
-        weights = _NO_VALUES if weight is None else _array(weight.float())
+            halves = [(rows, cols, 0, mirror, mirror), (cols, rows, mirror, size[0], 0)]
+        rowptr = np.zeros(size[0] + 1, np.int64)
+        out_col = np.empty(len(halves) * count, np.uint32)
+        edge_of_entry = torch.empty(len(out_col) * weighted, dtype=index_dtype(count), device="cpu")
+        edges = edge_of_entry.numpy()
+        for own, other, first, last, first_col in halves:
+            # Each part has a counter for every row, so a very sparse graph gets fewer parts.
+            parts = min(torch.get_num_threads(), 1 + count // (2 * (last - first) + 1))
+            places = np.zeros(
+                (parts, last - first), np.uint32 if len(out_col) < 2**32 else np.int64
+            )
+            args = own, other, first_col, places
+            edge_lists.place_edges(parts, 4 * count, (0,), (*args, out_col[:0], edges[:0]))
+            edge_lists.counts_to_places(places, rowptr[first:])
+            edge_lists.place_edges(parts, 4 * count, (0,), (*args, out_col, edges))
+        indices = torch.from_numpy(rowptr), torch.from_numpy(out_col.view(np.int32))
+        return Csr(*indices, torch.from_numpy(_NO_VALUES), size[1], edges=edge_of_entry)
+
+    def fill(self, places: Csr, weight: Tensor | None, left: Tensor, right: Tensor) -> Csr:
+        assert places.edges is not None
+        if weight is None and len(places.col) > _MOST_VALUES:
+            return replace(places, value=right, row_factor=left, edges=None)
+        value = left.new_empty(len(places.col))
+        weights = _NO_VALUES if weight is None else _array(weight)
         factors = weights, _array(left), _array(right)
-        for half in halves:
-            sparse.compress(half, factors, rowptr, out_col.view(np.uint32), value)
-        indices = torch.from_numpy(rowptr), torch.from_numpy(out_col)
-        if not has_values:
-            return Csr(*indices, right, len(right), left)
-        return Csr(*indices, torch.from_numpy(value), len(right))
+        args = *_arrays(places)[:2], _array(places.edges), *factors, value.numpy()
+        edge_lists.fill(places.num_rows, 4 * len(value), (0,), args, partial(_split, places))
+        return Csr(places.rowptr, places.col, value, places.num_cols, memo=places.memo)
 
     def distinct_entries(self, row: Tensor, col: Tensor, size: tuple[int, int]) -> Csr:
-        rows, cols = (_array(index.int()).view(np.uint32) for index in (row, col))
-        rowptr, out = np.zeros(size[0] + 1, np.int64), np.empty(len(rows), np.uint32)
-        sparse.compress((rows, cols, 0, size[0], 0), (_NO_VALUES,) * 3, rowptr, out, _NO_VALUES)
-        sparse.drop_repeats(rowptr, out)
-        kept = torch.from_numpy(out[: rowptr[-1]].view(np.int32))
-        return Csr(torch.from_numpy(rowptr), kept, torch.from_numpy(_NO_VALUES), size[1])
+        a = self.sort(row, col, size, None, False)
+        edge_lists.drop_repeats(*_arrays(a)[:2])
+        return Csr(a.rowptr, a.col[: a.rowptr[-1]], a.value, size[1])
+
+    def sums(self, index: Tensor, weight: Tensor | None, count: int, dtype: torch.dtype) -> Tensor:
+        kind = np.int64 if weight is None else np.float32
+        sums = np.zeros((_parts(len(index), count), count), kind)
+        args = _unsigned(index), _NO_VALUES if weight is None else _array(weight), sums
+        edge_lists.add_at(len(sums), 4 * len(index), (0,), args)
+        return torch.from_numpy(sums.sum(0)).to(dtype)
+
+    def same(self, one: Tensor, other: Tensor) -> bool:
+        differs = np.zeros(1, bool)
+        args = _array(one).ravel(), _array(other).ravel(), differs
+        edge_lists.compare(one.numel(), 2 * one.numel(), (0,), args)
+        return not differs[0]
+
+    def nonzero_rows(self, x: Tensor) -> Tensor | None:
+        if x.dtype != torch.float32 or x.numel() < _WORTH_SCANNING:
+            return None
+        bits = _array(x).view(np.int32)
+        for step in (-(-len(x) // _SAMPLED_ROWS), 1):  # a sample first
+            marks = np.empty(len(x) // step, bool)
+            sparse.mark_nonzero(len(marks), len(marks) * x.size(1), (0,), (bits, step, marks))
+            if 5 * np.count_nonzero(marks) > len(marks):
+                return None
+        return torch.from_numpy(np.flatnonzero(marks))
+
+    def product_and_dots(self, a: Csr, places: Csr, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        assert places.edges is not None
+        out, dots = self.empty(a.num_rows, x), x.new_empty(len(a.col))
+        if x.size(1) == 0:  # no tile writes them
+            dots.zero_()
+        tables = _array(x), _array(y), _shares(x.size(1)), _array(out)
+        args = _arrays(a), _array(places.edges), *tables, dots.numpy()
+        sparse.product_and_dots(a.num_rows, _work(a, x), _lanes(x), args, partial(_split, a))
+        return out, dots
+
+    def weight_gradient(self, gradient: Tensor, scaling: Scaling) -> Tensor:
+        row, col, weight, left, right, powers, slopes, first_col = scaling
+        count, rows, cols = len(gradient), _unsigned(row), _unsigned(col)
+        out = np.empty(count, np.float32)
+        sums = np.zeros((_parts(count, len(slopes)), len(slopes)), np.float32)
+        factors = *map(_array, (weight, left, right)), *map(np.float32, powers)
+        args = _array(gradient), rows, cols, *factors, first_col, sums, out
+        edge_lists.through_factors(len(sums), 8 * count, (0,), args)
+        by_degree = sums.sum(0) * _array(slopes)
+        edge_lists.add_taken(count, 2 * count, (0,), (rows, by_degree, out))
+        if first_col:
+            edge_lists.add_taken(count, 2 * count, (0,), (cols, by_degree[first_col:], out))
+        return torch.from_numpy(out)
 
     def product(
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, out: Tensor
@@ -101,13 +159,15 @@ class NumbaBackend(Backend):
         sparse.add_rows(table.size(0), x.value.numel(), _lanes(table), args)
         return table
 
-    def perturb(self, x: Tensor, rows: Tensor | None, eps: float, seed: int, out: Tensor) -> Tensor:
+    def perturb(
+        self, x: Tensor, rows: Tensor | None, eps: float, seed: Seed, out: Tensor
+    ) -> Tensor:
         numbers = _NO_ROWS if rows is None else _array(rows)
-        args = _array(x), numbers, float(eps), seed, _array(out)
+        args = _array(x), numbers, float(eps), int(seed), _array(out)
         noise.perturb(len(x), 4 * x.numel(), _lanes(x), args)
         return out
 
-    def drop_entries(self, a: Csr, rate: float, seed: int | Tensor, out: Tensor) -> None:
+    def drop_entries(self, a: Csr, rate: float, seed: Seed, out: Tensor) -> None:
         words = np.empty(a.num_rows, np.uint32)
         noise.node_words(int(seed), words)
         args = _arrays(a), words, np.uint32(rate * 2**32), np.float32(1 / (1 - rate)), _array(out)
@@ -134,8 +194,7 @@ class NumbaBackend(Backend):
         if not x.dtype == y.dtype == torch.float32:
             return super().pair_dots(x, y, i, j)
         out = x.new_empty(i.numel())
-        pairs = (_array(index.int()).view(np.uint32) for index in (i, j))
-        args = _array(x), _array(y), *pairs, _array(out)
+        args = _array(x), _array(y), _unsigned(i), _unsigned(j), _array(out)
         sparse.pair_dots(i.numel(), i.numel() * x.size(1), (0,), args)
         return out
 
@@ -187,14 +246,6 @@ class NumbaBackend(Backend):
         for_negative = shares[0] if parts == 1 else shares.sum(0)
         return user.new_tensor(each.sum()), for_user, for_positive, for_negative
 
-    def uniformity_loss(self, x: Tensor) -> tuple[Tensor, ...]:
-        table, count = _array(_padded(x, -1, ranking.PANEL)), len(x)
-        sums, gradient = np.empty(count), np.empty_like(table)
-        losses.uniformity(count, 2 * count * x.numel(), _panel_lanes(), (table, sums, gradient))
-        total = float(sums.sum())  # it holds each pair twice
-        loss = x.new_tensor(total / (count * (count - 1))).log()
-        return loss, torch.from_numpy(gradient)[:, : x.size(1)].mul_(8 / total)
-
     def _by_slot(self, x: Rows, count: int) -> tuple[Any, Any]:
         """For each of ``count`` rows a place or -1, and the summed values at those places."""
         slot, values = np.full(count, -1, np.int32), x.value.float()
@@ -214,10 +265,31 @@ def _array(tensor: Tensor) -> Any:
     return tensor.numpy(force=True)
 
 
+def _unsigned(index: Tensor) -> Any:
+    """Unsigned indices spare Numba's test for negative ones."""
+    return _array(index.int()).view(np.uint32)
+
+
+def _parts(edges: int, nodes: int) -> int:
+    """How many parts of the edges get sums of their own. No thread count changes the rounding."""
+    return min(_MOST_PARTS, 1 << (edges // (8 * nodes + 1)).bit_length())
+
+
+@cache
+def _shares(width: int) -> Any:
+    """``[1, width]``: for each column, one over the number of lanes that hold it."""
+    row, lanes = np.zeros((1, width), np.float32), lanes_for(width)
+    count = -(-width // (2 * len(lanes)))
+    for tile in range(count):  # as in sparse.span_of
+        row[0, tile * width // count :][: len(lanes)] += 1
+        row[0, : (tile + 1) * width // count][-len(lanes) :] += 1
+    return 1 / row
+
+
 def _arrays(a: Csr) -> tuple[Any, ...]:
-    """The matrix as the loops take it. Unsigned indices spare Numba's test for negative ones."""
+    """The matrix as the loops take it."""
     if "arrays" not in a.memo:
-        a.memo["arrays"] = _array(a.rowptr), _array(a.col).view(np.uint32)
+        a.memo["arrays"] = _array(a.rowptr), _unsigned(a.col)
     factor = _NO_VALUES if a.row_factor is None else _array(a.row_factor)
     return *a.memo["arrays"], _array(a.value), factor
 

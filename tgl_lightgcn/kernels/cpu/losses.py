@@ -1,4 +1,4 @@
-"""The losses on cosines, each with its gradient. :class:`Backend` says what they compute.
+"""The softmax loss on cosines, with its gradients. :class:`Backend` says what it computes.
 
 A task scales its rows to unit length, and takes them a block at a time through three small matrix
 products: the logits, and the two gradients. A block's logits never leave the cache. Tables are a
@@ -187,30 +187,3 @@ def _exponentiate(logits: Any, row: int, count: int, least: float, lanes: Any) -
         store(logits, row, _span(column, lanes), power)
         total = total + power
     return top, sum_lanes(total)
-
-
-@Threaded
-def uniformity(start: int, stop: int, lanes: Any, args: Any) -> None:
-    """Each row's sum of ``exp(-2 |a - b|^2)`` over the others, and a quarter of its gradient."""
-    x, sums, gradient = args
-    (count, width), zero = x.shape, zeros(lanes)
-    units, inverse, columns, logits = _keys(x, 4 * _TO_BASE_2, lanes)
-    bias, on_units = np.full((1, logits.shape[1]), -np.inf, np.float32), _table(_BLOCK, width)
-    for row in range(count):
-        bias[0, row] = -2 * _TO_BASE_2 * _dot(units, units, row, lanes)
-    block = _table(_BLOCK, width)
-    for first in range(start, stop, _BLOCK):
-        last = min(first + _BLOCK, stop)
-        _scale_to_units(x[first:last], block, inverse[first:last], lanes)
-        _multiply(block, columns, logits, (last - first, width, count), False, lanes)
-        for row in range(last - first):
-            logits[row, first + row], total = -np.inf, zero
-            for column in _columns(count, lanes):
-                span = _span(column, lanes)
-                exponent = load(logits, row, span, zero) + load(bias, 0, span, zero)
-                power = exp2(exponent + bias[0, first + row])
-                store(logits, row, span, power)
-                total = total + power
-            sums[first + row] = sum_lanes(total)
-        _multiply(logits, units, on_units, (last - first, count, width), False, lanes)
-        _through_units(on_units, block, inverse[first:last], gradient[first:last], lanes)

@@ -119,6 +119,22 @@ def sum_lanes(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def dot_lanes(_: Any, first: Any, second: Any) -> Any:
+    """The sum of the products of the lanes, in two chains of multiply-adds."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        count = first.llvm.count
+        size = max(1, min(16, count // 2))
+        total = ir.Constant(ir.VectorType(FLOAT, size), [-0.0] * size)
+        for at in range(0, count, size):
+            parts = (shuffle(builder, arg, arg, range(at, at + size)) for arg in args)
+            total = _call(builder, "fmuladd", *parts, total)
+        return _fold(builder, total, ir.IRBuilder.fadd)
+
+    return types.float32(first, second), generate
+
+
+@intrinsic
 def any_reaches(_: Any, vector: Any, limit: Any) -> Any:
     """Whether some lane is at least the scalar ``limit``."""
 

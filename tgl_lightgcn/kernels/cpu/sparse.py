@@ -6,7 +6,7 @@ import numpy as np
 
 from ..csr import BETA1, BETA2, EPSILON
 from .jit import compiled, inlined, summing
-from .simd import fma, opaque, sqrt, zeros
+from .simd import dot_lanes, fma, opaque, sqrt, zeros
 from .tables import in_order, load, prefetch, prefetch_value, store, zeros_for
 from .threads import Threaded
 
@@ -66,6 +66,40 @@ def product(start: int, stop: int, lanes: Any, args: Any) -> None:
             if add_scale != 0:
                 total = fma(add_scale, load(addend, row, span, zero), total)
             store(out, row, span, total)
+
+
+@Threaded
+def product_and_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
+    """Each row of ``x`` is read once, for both. ``share`` is 1/2 in columns that lanes repeat."""
+    (rowptr, col, value, _), edges, x, y, share, out, dots = args
+    zero = zeros(lanes)
+    for tile in range(tiles(x, lanes)):
+        span = span_of(tile, x, lanes)
+        for row in range(start, stop):
+            own = load(y, row, span, zero) * load(share, 0, span, zero)
+            entry, end = np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])
+            ahead = np.uint64(_AHEAD if np.int64(end) + _AHEAD <= len(col) else 0)
+            total = zero
+            while entry < end:
+                prefetch(x, col[entry + ahead], span, zero)
+                prefetch_value(dots, edges[entry + ahead])
+                other = load(x, col[entry], span, zero)
+                total = fma(value[entry], other, total)
+                edge, dot = np.uint64(edges[entry]), dot_lanes(own, other)
+                dots[edge] = dots[edge] + dot if tile else dot
+                entry = opaque(entry + _ONE)
+            store(out, row, span, total)
+
+
+@Threaded
+def mark_nonzero(start: int, stop: int, lanes: Any, args: Any) -> None:
+    """Marks those of every ``step``-th row that hold more than zeros."""
+    bits, step, marks = args
+    for n in range(start, stop):
+        joined = np.int32(0)
+        for column in range(np.uint64(bits.shape[1])):
+            joined = np.int32(joined | bits[np.uint64(n * step), column])
+        marks[n] = joined != 0
 
 
 @Threaded
@@ -170,44 +204,6 @@ def pair_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
     x, y, i, j, out = args
     for pair in range(start, stop):
         out[pair] = dot(x, i[pair], y, j[pair])
-
-
-@compiled
-def compress(half: Any, factors: Any, rowptr: Any, out_col: Any, out_value: Any) -> None:
-    """Append the rows from ``first_row`` up to ``last_row``, by a stable counting sort.
-
-    ``row`` and ``col`` count from ``first_row`` and ``first_col``. An empty ``weight`` stands for
-    ones, and an empty ``out_value`` is left alone.
-    """
-    (row, col, first_row, last_row, first_col), (weight, left, right) = half, factors
-    places = np.zeros(last_row - first_row + 1, np.int64)
-    for edge in range(len(row)):
-        places[row[edge] + 1] += 1
-    places[0] = rowptr[first_row]
-    for n in range(1, len(places)):
-        places[n] += places[n - 1]
-        rowptr[first_row + n] = places[n]
-    for edge in range(len(row)):
-        place, column = places[row[edge]], first_col + col[edge]
-        places[row[edge]] += 1
-        out_col[place] = column
-        if len(out_value):
-            scale = left[first_row + row[edge]] * right[column]
-            out_value[place] = scale * weight[edge] if len(weight) else scale
-
-
-@compiled
-def drop_repeats(rowptr: Any, col: Any) -> None:
-    """Sort each row, and move its distinct columns to the front, in place."""
-    start = 0
-    for row in range(len(rowptr) - 1):
-        own, end = col[start : rowptr[row + 1]], rowptr[row]
-        own.sort()
-        for column in own:
-            if end == rowptr[row] or column != col[end - 1]:
-                col[end] = column
-                end += 1
-        start, rowptr[row + 1] = rowptr[row + 1], end
 
 
 @compiled

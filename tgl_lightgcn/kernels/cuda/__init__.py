@@ -6,7 +6,7 @@ import torch
 import triton
 from torch import Tensor
 
-from ..csr import Adam, Csr, Rows
+from ..csr import Adam, Csr, Rows, Seed
 from ..reference import Backend
 from . import programs
 
@@ -43,12 +43,14 @@ class TritonBackend(Backend):
         _launch(programs.scatter, len(rows), splits, a, x.value.float(), scale, rows, total)
         return out.copy_(total)
 
-    def perturb(self, x: Tensor, rows: Tensor | None, eps: float, seed: int, out: Tensor) -> Tensor:
+    def perturb(
+        self, x: Tensor, rows: Tensor | None, eps: float, seed: Seed, out: Tensor
+    ) -> Tensor:
         rows = torch.arange(len(x), device=x.device) if rows is None else rows.contiguous()
         width, total = x.size(1), self._sums_for(out)
         if x.numel():
             with torch.cuda.device_of(x):
-                arguments = x.contiguous(), rows, float(eps), seed, total, width
+                arguments = x.contiguous(), rows, float(eps), int(seed), total, width
                 programs.perturb[(len(x),)](*arguments, COLUMNS=triton.next_power_of_2(width))
         return out.copy_(total)
 
