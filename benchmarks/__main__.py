@@ -1,85 +1,88 @@
 """Measure speed and memory beside the peers. Run nothing else meanwhile."""
 
 from argparse import ArgumentParser
-from pathlib import Path
 
 import torch
 
 from . import (
-    chart,
+    contest,
     default_fit,
+    footprint,
     layer,
     limits,
     losses,
     new_items,
     reading,
     real_logs,
+    report,
     results,
     runtime,
     scaling,
     serving,
     shelves,
     start_up,
-    training,
+    to_paper,
     upkeep,
 )
-from .data import PUBLISHED, SYNTHETIC, add_folders
+from .data import MOVIES, PUBLISHED, SYNTHETIC, add_folders
+from .programs import PROGRAMS
+from .timing import keep_memory
 
-_ANY_DEVICE = (
-    training.step,
-    training.drop_in,
-    layer.product,
-    layer.layer,
-    layer.new_graph,
-    losses.losses,
-    serving.evaluation,
-    serving.latency,
-)
-_CPU = (
-    training.threads,
-    training.memory,
-    training.tenfold,
-    layer.targets,
-    limits.limits,
-    start_up.start_up,
-    reading.reading,
-    reading.dates,
-    reading.parquet,
-    reading.splitting,
-    runtime.first_list,
-    runtime.requests,
-    upkeep.small_update,
-    scaling.sharding,
-)
-_ON_REQUEST = (
-    serving.fold_in,
-    real_logs.logs,
-    default_fit.default_fit,
-    default_fit.large_default,
-    shelves.shelves,
-    upkeep.daily_updates,
-    new_items.new_items,
-    scaling.estimates,
-    scaling.edge_bytes,
-    scaling.large,
-)
-PARTS = {part.__name__: part for part in (*_ANY_DEVICE, *_CPU, *_ON_REQUEST)}
+PARTS = {
+    part.__name__: part
+    for part in (
+        contest.step,
+        to_paper.to_paper,
+        layer.layer,
+        layer.product,
+        layer.targets,
+        limits.limits,
+        losses.losses,
+        footprint.memory,
+        start_up.start_up,
+        serving.evaluation,
+        serving.latency,
+        serving.fold_in,
+        runtime.first_list,
+        runtime.requests,
+        reading.reading,
+        reading.dates,
+        reading.parquet,
+        reading.splitting,
+        real_logs.logs,
+        default_fit.default_fit,
+        default_fit.large_default,
+        shelves.shelves,
+        upkeep.small_update,
+        upkeep.daily_updates,
+        new_items.new_items,
+        scaling.sharding,
+        scaling.edge_bytes,
+        scaling.large,
+    )
+}
 
 
 def main() -> None:
     parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
     names = ", ".join(PARTS)
-    parser.add_argument("parts", nargs="*", help=f"{names} (default: those before fold_in)")
+    parser.add_argument("parts", nargs="*", default=["step"], help=f"{names} (default: step)")
     add_folders(parser, "benchmarks")
     parser.add_argument(
         "--datasets",
         nargs="+",
-        choices=[*PUBLISHED, *SYNTHETIC],
-        default=["gowalla", "yelp2018", "amazon-size"],
+        choices=[*PUBLISHED, MOVIES, *SYNTHETIC],
+        default=["gowalla"],
         help="most parts use the first only",
     )
     parser.add_argument("--logs", nargs="+", default=["logs/*"], help="folders, for the part logs")
-    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release, for logs")
+    parser.add_argument(
+        "--programs",
+        nargs="+",
+        choices=PROGRAMS,
+        default=list(PROGRAMS),
+        help="the rows of the part step; lightgcn includes Trainer",
+    )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contestant")
     parser.add_argument("--quick", action="store_true", help="only check that it runs")
@@ -90,15 +93,17 @@ def main() -> None:
     options.burst = 0 if options.quick else 1.0
     if options.quick:
         options.datasets, options.rounds = ["tiny"], 1
-    default = _ANY_DEVICE + (_CPU if options.device == "cpu" else ())
+    keep_memory()
     path, machine = options.out / "results.json", results.machine()
     machine["gpu"] = None if options.device == "cpu" else machine["gpu"]
     results.record(path, "machine", machine)
-    for part in [PARTS[name] for name in options.parts] or default:
+    for name in options.parts:
         torch.manual_seed(0)
-        results.record(path, part.__name__, found := part(options))
-        if part is training.step:
-            chart.draw(found, machine, options.out / "speed.png")
+        found = PARTS[name](options)
+        if name == "step":  # which has stored each row as it came
+            report.show(path, options.out / "speed.png")
+        else:
+            results.record(path, name, found)
 
 
 if __name__ == "__main__":

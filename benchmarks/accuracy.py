@@ -15,9 +15,8 @@ from tgl_lightgcn.datasets.edges import train_edges
 from tgl_lightgcn.training import plot_history
 from tgl_lightgcn.training.validation import split_edges, validation_mask
 
-from . import peers, results
+from . import results
 from .data import PUBLISHED, RATES, add_folders, load, sizes
-from .timing import race
 
 _GRIDS = {  # 64 factors, as in "fast"
     "als": ({"alpha": (8, 24, 72, 216), "regularization": (10, 60)}, (1, 2, 4, 8, 12)),
@@ -141,9 +140,6 @@ def main() -> None:
     results.record(path, "machine", results.machine())
     for dataset in options.datasets:
         data = load(dataset, options.root)
-        if "fast" in options.methods:
-            step = race({"ms": peers.step_of(peers.PYG, data, "cpu")}, 1, 0)["ms"]
-            results.record(path, f"{dataset} PyG", {"seconds for 50 steps": round(step / 20)})
         for method, seed in product(options.methods, options.seeds):
             if method in _GRIDS:
                 run = factorisation(method, data, seed)

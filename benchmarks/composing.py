@@ -6,17 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric import nn as pyg
 from torch_geometric.data import HeteroData
-from torch_geometric.utils import degree
 
 from tgl_lightgcn import Config, LightGCN, Trainer
 
 from . import peers, results
 from .data import PUBLISHED, RATES, SYNTHETIC, add_folders, load, sizes
-from .timing import race
+from .timing import keep_memory, race
 
-_BUILT_IN, _THREE, _PYG = "built in", "three edge types", "three edge types in PyG's HeteroConv"
+_BUILT_IN, _THREE, _LEARNED = "built in", "three edge types", "with learned weights"
 _FURTHER = ("user", "views", "item"), ("user", "carts", "item")
 
 
@@ -43,26 +41,8 @@ def in_three(data: HeteroData) -> HeteroData:
     return three
 
 
-def hetero_conv_step(data: HeteroData) -> peers.Step:
-    edges = data.edge_index_dict
-    edges |= {(kind[2], f"rev_{kind[1]}", kind[0]): edges[kind].flip(0) for kind in edges}
-    # PyG's LGConv cannot normalise between two node types, so it gets the weights ready-made.
-    weights = {k: (degree(s)[s] * degree(t)[t]).rsqrt() for k, (s, t) in edges.items()}
-    conv = pyg.HeteroConv({kind: pyg.LGConv(normalize=False) for kind in edges})
-    table = torch.nn.Parameter(0.1 * torch.randn(sum(sizes(data)), peers.WIDTH))
-
-    def loss(rows: Tensor) -> Tensor:
-        layers = [dict(zip(("user", "item"), table.split(sizes(data)), strict=True))]
-        for _ in range(peers.LAYERS):
-            layers.append(conv(layers[-1], edges, edge_weight_dict=weights))
-        final = torch.stack([torch.cat([x["user"], x["item"]]) for x in layers]).mean(0)
-        return peers.bpr(final, table, rows)
-
-    return peers.stepping(loss, table, data, fused=False)
-
-
 def compare(data: HeteroData, rounds: int, burst: float) -> dict[str, Any]:
-    """Each step's time over the built-in one's, and how many times as fast as PyG ours is."""
+    """Each step's time over the built-in one's, and what it costs to learn side weights."""
     config, three, with_features = Config(device="cpu"), in_three(data), data.clone()
     with_features["item"].x = torch.randn(sizes(data)[1], 128)
     trainers = {
@@ -75,11 +55,14 @@ def compare(data: HeteroData, rounds: int, burst: float) -> dict[str, Any]:
         "128 features in initial_embedding": Trainer(data, config, OwnProjection),
         "edge dropout": Trainer(data, config.replace(edge_dropout=0.1)),
         _THREE: Trainer(three, config, side=dict.fromkeys(_FURTHER, 1.0)),
+        _LEARNED: Trainer(
+            three, config, side={kind: torch.nn.Parameter(torch.ones(())) for kind in _FURTHER}
+        ),
     }
     steps = {name: peers.steps_of(trainer) for name, trainer in trainers.items()}
-    ms = race(steps | {_PYG: hetero_conv_step(three)}, rounds, burst)
+    ms = race(steps, rounds, burst)
     ratios = {name: round(ms[name] / ms[_BUILT_IN], 2) for name in list(steps)[1:]}
-    return {"ms": ms, "to built in": ratios, "HeteroConv / ours": round(ms[_PYG] / ms[_THREE], 1)}
+    return {"ms": ms, "to built in": ratios, "learned / fixed": round(ms[_LEARNED] / ms[_THREE], 2)}
 
 
 def main() -> None:
@@ -89,6 +72,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="turns of each contestant")
     parser.add_argument("--burst", type=float, default=1.0, help="seconds of a turn")
     options = parser.parse_args()
+    keep_memory()
     path, data = options.out / "results.json", load(options.dataset, options.root)
     results.record(path, "machine", results.machine())
     results.record(path, options.dataset, compare(data, options.rounds, options.burst))

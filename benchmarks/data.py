@@ -1,9 +1,11 @@
 """The graphs that the benchmarks run on."""
 
+import os
 from argparse import ArgumentParser
 from functools import cache
 from pathlib import Path
 
+import pandas as pd
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -18,12 +20,17 @@ SYNTHETIC = {  # users, items, and edges of which a fifth are test edges
     "amazon-size": (52_643, 91_599, 2_975_912),
     "2-million": (40_000, 10_000, 2_500_000),
     "20-million": (400_000, 100_000, 25_000_000),
-    "gowalla-x10": (298_580, 409_810, 10_126_600),
 }
+MOVIES = "ml-latest-small"
 
 
 def add_folders(parser: ArgumentParser, out: str) -> None:
-    parser.add_argument("--root", type=Path, default=Path("data"), help="holds gowalla/ and so on")
+    parser.add_argument(
+        "--root",
+        type=Path,
+        default=os.environ.get("TGL_LIGHTGCN_DATA") or "data",
+        help="holds gowalla/ and so on (default: TGL_LIGHTGCN_DATA, or else data)",
+    )
     parser.add_argument("--out", type=Path, default=Path("runs", out), help="for the results")
 
 
@@ -31,7 +38,22 @@ def add_folders(parser: ArgumentParser, out: str) -> None:
 def load(name: str, root: Path | str) -> HeteroData:
     if name in PUBLISHED:
         return PUBLISHED[name](Path(root, name))[0]
+    if name == MOVIES:
+        return _ratings(Path(root, name, "ratings.csv"))
     return Synthetic(*SYNTHETIC[name])[0]
+
+
+def _ratings(path: Path) -> HeteroData:
+    """Every rating is a training edge, however low."""
+    if not path.exists():
+        raise SystemExit(f"There is no {path}. Unpack GroupLens's {MOVIES}.zip there.")
+    frame, data, ends = pd.read_csv(path), HeteroData(), []
+    for kind, column in (("user", "userId"), ("item", "movieId")):
+        numbers, ids = pd.factorize(frame[column])
+        data[kind].num_nodes = len(ids)
+        ends.append(torch.from_numpy(numbers))
+    data[RATES].edge_index = torch.stack(ends)
+    return data
 
 
 def sizes(data: HeteroData) -> tuple[int, int]:

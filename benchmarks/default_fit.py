@@ -1,7 +1,6 @@
 """``Recommender.fit`` with no settings: what it costs on the published data sets."""
 
 from argparse import Namespace
-from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from tgl_lightgcn import Interactions, Recommender
-from tgl_lightgcn.recsys.model.terms import Embedding
 
 from .data import load
 from .timing import added_memory, apart, race, timed
@@ -23,9 +21,11 @@ def default_fit(options: Namespace) -> dict[str, Any]:
 
 
 def large_default(options: Namespace) -> dict[str, Any]:
-    """The whole default fit on 2 and on 20 million synthetic edges."""
+    """The whole default fit on 2 and on 20 million synthetic rows, 50 for each user."""
     names = ("tiny",) if options.quick else ("2-million", "20-million")
-    return {name: apart(_on_synthetic, name) for name in names}
+    found = {name: apart(_on_synthetic, name) for name in names}
+    small, large = (found[name]["seconds"] for name in (names[0], names[-1]))
+    return found | {"times as long": round(large / small, 1)}
 
 
 def _on_data_set(name: str, root: str, rounds: int, burst: float) -> dict[str, Any]:
@@ -33,7 +33,8 @@ def _on_data_set(name: str, root: str, rounds: int, burst: float) -> dict[str, A
     with added_memory(found):
         found["seconds"], whole = timed(partial(Recommender.fit, data, progress=False))
     metrics = whole.evaluate(Interactions.from_hetero_data(data, test=True))
-    plain = Recommender(replace(whole.snapshot, terms=(Embedding(),)))
+    log = Interactions.from_hetero_data(data)
+    plain = Recommender.from_embeddings(whole.embeddings("user"), whole.embeddings(), log)
     users = cycle(pd.Series(whole.user_ids).sample(200, random_state=0))
     calls = {
         "default": lambda: whole.recommend(next(users)),

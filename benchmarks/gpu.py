@@ -36,10 +36,11 @@ def check_stages(options: Namespace) -> list[Stage]:
     folders = ["--root", options.root, "--datasets", *options.datasets]
     stages = [Stage("tests", 170, ["-m", "pytest", "-q", "-m", "gpu"])]
     for backend in _BACKENDS:
-        parts = ["step", "drop_in", "product", "layer", "losses"]
+        parts = ["product", "layer", "losses", "step"]
         where = [*folders, "--device", "cuda", "--out", options.out / backend]
+        timed = ["-m", "benchmarks", *parts, *where, "--programs", "lightgcn"]
         stages += [
-            Stage(f"benchmarks-{backend}", 165, ["-m", "benchmarks", *parts, *where], backend),
+            Stage(f"benchmarks-{backend}", 165, timed, backend),
             Stage(f"profile-{backend}", 40, ["-m", "benchmarks.gpu", "--profile", *where], backend),
         ]
     return stages
@@ -68,13 +69,13 @@ def run(stage: Stage, out: Path) -> dict[str, object]:
 def print_profile(name: str, root: Path, device: str) -> None:
     """Where the time of a step goes, in each precision."""
     by = "self_cpu_time_total" if device == "cpu" else "self_device_time_total"
-    for who in peers.OURS:
-        step = peers.step_of(who, load(name, root), device)
+    for precision in ("float32", "mixed"):
+        step = peers.trainer_step(load(name, root), device, precision)
         for _ in range(_STEPS):  # compiles and captures
             step()
         with profile() as found:
             torch.stack([step() for _ in range(_STEPS)]).cpu()
-        print(f"{who}: {_STEPS} steps on {name}")
+        print(f"ours, {precision}: {_STEPS} steps on {name}")
         print(found.key_averages().table(sort_by=by, row_limit=25))
 
 

@@ -2,18 +2,20 @@
 
 import tempfile
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch_geometric import nn as pyg
 
 from tgl_lightgcn import Graph, LGConv, kernels
 
 from . import peers
 from .data import both_ways, load, sizes
-from .timing import apart, race
+from .timing import apart, race, using_threads
 
 _TARGETS = {  # Numba's name for the processor, and what it may use
     "AVX2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"},
@@ -40,30 +42,43 @@ def targets(options: Namespace) -> dict[str, Any]:
 
 
 def layer(options: Namespace) -> dict[str, Any]:
-    """Milliseconds for ``LGConv`` on a plain ``edge_index``, forward and backward."""
-    data = load(options.datasets[0], options.root)
-    edge_index = both_ways(data).to(options.device)
-    return _layers(sum(sizes(data)), lambda: edge_index, options)
+    """Milliseconds for one eager call of ``LGConv``, by the number of edges and the kind of call.
 
-
-def new_graph(options: Namespace) -> dict[str, Any]:
-    """The same with a graph never seen before at every call, by its number of edges."""
-    found = {}
-    for edges in (100,) if options.quick else (100, 1000, 10_000, 100_000, 1_000_000):
+    A new graph is a new tensor, which is sorted and normalised again.
+    """
+    found: dict[str, Any] = {}
+    for edges in (100,) if options.quick else (100, 1000, 10_000):
         one_way = torch.randint(edges // 5, (2, edges // 2), device=options.device)
-        found[edges] = _layers(edges // 5, torch.cat([one_way, one_way.flip(0)], 1).clone, options)
+        edge_index = torch.cat([one_way, one_way.flip(0)], 1)
+        x = torch.randn(edges // 5, peers.WIDTH, device=options.device, requires_grad=True)
+        found[f"{edges:,} edges"] = {
+            passes.__name__.strip("_") + ", new graph" * is_new: _race_layers(
+                partial(passes, x, edge_index, is_new), options
+            )
+            for is_new in (False, True)
+            for passes in (_forward, _with_backward)
+        }
     return found
 
 
-def _layers(nodes: int, edge_index: Any, options: Namespace) -> dict[str, float]:
-    x = torch.randn(nodes, peers.WIDTH, device=options.device, requires_grad=True)
-    gradient = torch.randn_like(x)
+def _forward(x: Tensor, edge_index: Tensor, is_new: bool, conv: Module) -> Tensor:
+    return conv(x, edge_index.clone() if is_new else edge_index)
 
-    def both_passes(conv: torch.nn.Module) -> object:
-        return torch.autograd.grad(conv(x, edge_index()), x, gradient)
 
-    calls = {"ours": partial(both_passes, LGConv()), "PyG": partial(both_passes, pyg.LGConv())}
-    return race(calls, 2 * options.rounds, options.burst / 2)
+def _with_backward(x: Tensor, edge_index: Tensor, is_new: bool, conv: Module) -> object:
+    return torch.autograd.grad(_forward(x, edge_index, is_new, conv), x, x.detach())
+
+
+def _race_layers(call: Callable[[Module], object], options: Namespace) -> dict[str, float]:
+    """Each library's time is that of its better thread count."""
+    calls = {"ours": partial(call, LGConv()), "PyG": partial(call, pyg.LGConv())}
+    torch.testing.assert_close(*(one() for one in calls.values()), rtol=1e-4, atol=1e-4)
+    runs = []
+    for threads in {1, torch.get_num_threads()}:
+        with using_threads(threads):
+            runs.append(race(calls, 2 * options.rounds + 1, options.burst / 40))
+    ms = {name: min(run[name] for run in runs) for name in calls}
+    return ms | {"PyG / ours": round(ms["PyG"] / ms["ours"], 2)}
 
 
 def operands(name: str, root: str, device: str, width: int) -> tuple[kernels.Csr, Tensor, Tensor]:
@@ -72,7 +87,7 @@ def operands(name: str, root: str, device: str, width: int) -> tuple[kernels.Csr
     nodes, like = sum(sizes(data)), torch.empty(0, width, device=device)
     graph = Graph(both_ways(data).to(device), num_nodes=nodes)
     x, out = (kernels.backend(like).empty(nodes, like).normal_() for _ in range(2))
-    return graph.prepared.matrix((0.5, 0.5), False, x.dtype).csr, x, out
+    return graph.matrix((0.5, 0.5), False, x.dtype).csr, x, out
 
 
 def _product(width: int, name: str, root: str, device: str, rounds: int, burst: float) -> Any:

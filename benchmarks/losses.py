@@ -46,7 +46,7 @@ def losses(options: Namespace) -> dict[str, Any]:
             tiled_info_nce,
             _info_nce,
         ),
-        "uniformity": ([table], nn.uniformity_loss, in_torch.uniformity_loss, _uniformity),
+        "uniformity": ([table], nn.uniformity_loss, None, _uniformity),
     }
     found = {}
     for name, (shapes, ours, tiled, formula) in cases.items():
@@ -54,9 +54,10 @@ def losses(options: Namespace) -> dict[str, Any]:
         torch.testing.assert_close(ours(*inputs), formula(*inputs), rtol=1e-4, atol=1e-4)
         calls = {
             "ours": partial(_both_passes, ours, inputs),
-            "torch in tiles": partial(tiled, *(part.detach() for part in inputs)),
             "autograd": partial(_both_passes, formula, inputs),
         }
+        if tiled:  # the uniformity loss has no kernel: ours is that form
+            calls["torch in tiles"] = partial(tiled, *(part.detach() for part in inputs))
         found[name] = race(calls, options.rounds, options.burst / 4)
     return found
 

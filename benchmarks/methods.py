@@ -13,7 +13,7 @@ from tgl_lightgcn import Config, Trainer, _storage, baselines, evaluate
 
 from . import peers, results
 from .data import PUBLISHED, SYNTHETIC, add_folders, both_ways, load, sizes
-from .timing import race
+from .timing import keep_memory, race
 from .usual_methods import USUAL
 
 # A small share keeps the run close to one on all the training edges, so that no refit is needed.
@@ -23,7 +23,7 @@ _CHOICE = {"validation": 0.01, "refit": False}
 def speed(name: str, data: HeteroData, options: Namespace) -> dict[str, float]:
     """Milliseconds for a step, and how many times as fast as the usual form each precision is."""
     table = torch.nn.Parameter(0.01 * torch.randn(sum(sizes(data)), peers.WIDTH))
-    steps = {"usual": peers.stepping(USUAL[name](table, both_ways(data)), table, data, False)}
+    steps = {"usual": peers.stepping(USUAL[name](table, both_ways(data)), [table], data)}
     for precision in ("float32", "mixed"):
         config = Config.preset(name, validation=0.0, precision=precision, device="cpu")
         model = baselines.build(name, data, config)
@@ -99,6 +99,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="turns of each contestant")
     parser.add_argument("--burst", type=float, default=1.0, help="seconds of a turn")
     options = parser.parse_args()
+    keep_memory()
     data, path = load(options.dataset, options.root), options.out / "results.json"
     results.record(path, f"machine {options.job}", results.machine())
     if options.job == "own_loss":

@@ -1,22 +1,19 @@
-"""The five other ways to take a training step: 3 layers, 64 dimensions, BPR and Adam.
+"""What the timed training steps share, and the quickest step that we could write in plain torch.
 
-Each gets its triples ready-made, while our step draws its own.
+A peer gets its triples ready-made, while ``Trainer`` draws its own.
 """
 
 import warnings
 from collections.abc import Callable
-from importlib.util import find_spec
 from itertools import chain, count, cycle, islice, repeat
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric import nn as pyg
 from torch_geometric.data import HeteroData
-from torch_geometric.typing import SparseTensor
 
-from tgl_lightgcn import Config, Trainer
+from tgl_lightgcn import Config, LightGCN, Trainer
 from tgl_lightgcn.training import Sampler
 
 from .data import RATES, both_ways, sizes
@@ -35,54 +32,22 @@ def normalized(edge_index: Tensor, nodes: int) -> Tensor:
     ).coalesce()
 
 
-def _csr(matrix: Tensor) -> Tensor:
+def csr(matrix: Tensor) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         return matrix.to_sparse_csr()
 
 
 def int32_csr(matrix: Tensor) -> Tensor:
-    csr = _csr(matrix)
-    parts = csr.crow_indices().int(), csr.col_indices().int(), csr.values()
-    return torch.sparse_csr_tensor(*parts, csr.shape, check_invariants=True)
-
-
-def pyg_loss(model: Any, adjacency: Any) -> Loss:
-    def loss(rows: Tensor) -> Tensor:
-        pairs = torch.stack([rows[0].repeat(2), rows[1:].flatten()])
-        positive, negative = model(adjacency, pairs).chunk(2)
-        return model.recommendation_loss(positive, negative, node_id=pairs.unique())
-
-    return loss
-
-
-def _pyg_on(prepare: Callable[[Tensor], Any] | None) -> Callable[[Tensor, Tensor], Loss]:
-    def build(table: Tensor, edge_index: Tensor) -> Loss:
-        model = pyg.LightGCN(len(table), WIDTH, LAYERS, normalize=prepare is None).to(table.device)
-        model.embedding.weight = table
-        return pyg_loss(
-            model, prepare(normalized(edge_index, len(table))) if prepare else edge_index
-        )
-
-    return build
+    wide = csr(matrix)
+    parts = wide.crow_indices().int(), wide.col_indices().int(), wide.values()
+    return torch.sparse_csr_tensor(*parts, wide.shape, check_invariants=True)
 
 
 def bpr(final: Tensor, table: Tensor, rows: Tensor) -> Tensor:
     user, positive, negative = F.embedding(rows, final)
     ranking = F.softplus((user * (negative - positive)).sum(1)).mean()
     return ranking + L2 / 2 * F.embedding(rows, table).square().sum() / rows.size(1)
-
-
-def _coo(table: Tensor, edge_index: Tensor) -> Loss:
-    matrix = normalized(edge_index, len(table))
-
-    def loss(rows: Tensor) -> Tensor:
-        layers = [table]
-        for _ in range(LAYERS):
-            layers.append(torch.sparse.mm(matrix, layers[-1]))
-        return bpr(torch.stack(layers).mean(0), table, rows)
-
-    return loss
 
 
 class _Horner(torch.autograd.Function):
@@ -100,30 +65,20 @@ class _Horner(torch.autograd.Function):
         return None, _Horner.apply(ctx.matrix, gradient)
 
 
-def _tuned(table: Tensor, edge_index: Tensor) -> Loss:
-    matrix = int32_csr(normalized(edge_index, len(table)))
-    return lambda rows: bpr(_Horner.apply(matrix, table), table, rows)
+def tuned_step(data: HeteroData, start: Tensor) -> Step:
+    """int32 CSR, Horner's rule with ``addmm``, and no saved activations."""
+    table = torch.nn.Parameter(start)
+    matrix = int32_csr(normalized(both_ways(data).to(table.device), len(table)))
+    return stepping(lambda rows: bpr(_Horner.apply(matrix, table), table, rows), [table], data)
 
 
-OURS = {"ours": "float32", "ours, mixed": "mixed"}  # and the precision of each
-PYG, TUNED = "PyG on edge_index", "tuned torch"
-PEERS = {
-    PYG: _pyg_on(None),
-    "torch.sparse.mm on COO": _coo,
-    "PyG on torch CSR": _pyg_on(_csr),
-    TUNED: _tuned,
-}
-if find_spec("torch_sparse"):
-    PEERS["PyG on SparseTensor"] = _pyg_on(SparseTensor.from_torch_sparse_coo_tensor)
-
-
-def stepping(loss: Loss, table: Tensor, data: HeteroData, fused: bool) -> Step:
-    """Adam steps on ``loss``, as a loop of one's own takes them."""
-    sampler = Sampler(data[RATES].edge_index.to(table.device), sizes(data), BATCH)
+def stepping(loss: Loss, parameters: list[Tensor], data: HeteroData) -> Step:
+    """Fused Adam steps on ``loss``, with the triples that ``Trainer`` begins with."""
+    sampler = Sampler(data[RATES].edge_index.to(parameters[0].device), sizes(data), BATCH)
     users = sizes(data)[0]
-    drawn = islice(sampler.epoch(0), 20)
+    drawn = islice(chain.from_iterable(map(sampler.epoch, count())), 20)
     triples = cycle([torch.stack([u, p + users, n[:, 0] + users]) for u, p, n in drawn])
-    optimizer = torch.optim.Adam([table], fused=fused or None)
+    optimizer = torch.optim.Adam(parameters, fused=True)
 
     def step() -> Tensor:
         optimizer.zero_grad()
@@ -135,13 +90,13 @@ def stepping(loss: Loss, table: Tensor, data: HeteroData, fused: bool) -> Step:
     return step
 
 
-def step_of(name: str, data: HeteroData, device: str) -> Step:
-    """The step of the peer ``name``, or one of ``OURS``."""
-    if name in OURS:
-        return steps_of(Trainer(data, Config.preset("paper", device=device, precision=OURS[name])))
-    table = torch.nn.Parameter(0.1 * torch.randn(sum(sizes(data)), WIDTH, device=device))
-    loss = PEERS[name](table, both_ways(data).to(device))
-    return stepping(loss, table, data, fused=name != PYG)
+def trainer_step(
+    data: HeteroData, device: str, precision: str = "float32", start: Tensor | None = None
+) -> Step:
+    """The step of the preset ``"paper"``, from its own first table or from ``start``."""
+    config = Config.preset("paper", device=device, precision=precision)
+    model = None if start is None else LightGCN(sizes(data), WIDTH, LAYERS, embeddings=start)
+    return steps_of(Trainer(data, config, model))
 
 
 def steps_of(trainer: Trainer) -> Step:

@@ -1,19 +1,13 @@
-"""The default fit on real logs, beside tuned peers and an earlier release.
+"""The default fit on real logs, beside tuned peers.
 
 A log is a folder with ``train.csv.gz``, ``test.csv.gz`` and the peers' test figures in
 ``peers.json``. Its side data is a column ``event`` with the target ``buy``, ``friends.csv.gz``,
 ``items.csv.gz``, or ``vectors.npy`` with a row for each of the items 0, 1, ...
-
-Run as a script, this file fits one log with whichever release is first on the path.
 """
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
-import warnings
 from argparse import Namespace
 from pathlib import Path
 from statistics import geometric_mean
@@ -28,32 +22,22 @@ from tgl_lightgcn.datasets import Synthetic
 
 def logs(options: Namespace) -> dict[str, Any]:
     """Each log of ``--logs``: NDCG@20, time and file size. ``side/`` uses side data."""
-    root = Path(os.environ.get("TGL_LIGHTGCN_DATA", options.root))
+    root = options.root
     found = sorted(path for name in options.logs for path in root.glob(f"{name}/peers.json"))
     if not found:
         raise SystemExit(f"There are no such logs in {root}. Set TGL_LIGHTGCN_DATA.")
-    rows, own = {}, Path(__file__).parents[1]
+    rows = {}
     for path in found:
-        peers = {name: row["ndcg"] for name, row in json.loads(path.read_text()).items()}
-        has_side_data, row = path.parents[1].name == "side", {"peers": peers}
-        if options.baseline or not has_side_data:
-            row["default"] = _run(own, path.parent)
-        if options.baseline:
-            row["baseline"] = _run(options.baseline, path.parent)
-        if has_side_data:
-            row["with side data"] = _run(own, path.parent, "side")
-        row["ratio"] = row["with side data" if has_side_data else "default"]["ndcg"] / max(
-            peers.values()
-        )
+        row = {"default": _fit(path.parent, False)}
+        if path.parents[1].name == "side":  # its peer is the same fit without the side data
+            row["with side data"] = _fit(path.parent, True)
+            row["ratio"] = row["with side data"]["ndcg"] / row["default"]["ndcg"]
+        else:
+            row["peers"] = {name: own["ndcg"] for name, own in json.loads(path.read_text()).items()}
+            row["ratio"] = row["default"]["ndcg"] / max(row["peers"].values())
         print(path.parent.name, json.dumps(row), flush=True)
         rows[path.parent.name] = row
     return {**rows, "to the best peer": geometric_mean(row["ratio"] for row in rows.values())}
-
-
-def _run(checkout: Path, *arguments: Any) -> dict[str, float]:
-    environment = {**os.environ, "PYTHONPATH": str(checkout.resolve())}
-    command = [sys.executable, __file__, *map(str, arguments)]
-    return json.loads(subprocess.check_output(command, env=environment))
 
 
 def _fit(folder: Path, with_side_data: bool) -> dict[str, float]:
@@ -93,8 +77,3 @@ def _side_data(folder: Path) -> dict[str, Any]:
 
 def _read(path: Path) -> pd.DataFrame:
     return pd.read_csv(path, dtype=dict.fromkeys(("user", "item", "friend"), str))
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    print(json.dumps(_fit(Path(sys.argv[1]), "side" in sys.argv[2:])))

@@ -19,6 +19,10 @@ def read(path: Path) -> dict[str, Any]:
 def record(path: Path, name: str, result: dict[str, Any]) -> None:
     """Print one result, less its history, and put it in the file beside the others."""
     print(name, json.dumps({key: result[key] for key in result if key != "history"}), flush=True)
+    store(path, name, result)
+
+
+def store(path: Path, name: str, result: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as part:
         part.write_text(json.dumps({**read(path), name: result}, indent=1))

@@ -16,9 +16,8 @@ from torch_geometric.data import HeteroData
 
 from tgl_lightgcn import Config, Interactions, Recommender, Trainer
 from tgl_lightgcn.training import Sampler
-from tgl_lightgcn.training.memory import training_bytes
 
-from .data import RATES, SYNTHETIC, load, sizes
+from .data import RATES, SYNTHETIC, load
 from .peers import steps_of
 from .timing import added_memory, apart, finish, race, start, timed
 
@@ -42,9 +41,7 @@ def large(options: Namespace) -> dict[str, Any]:
         num_nodes = edges // 50, edges // 200
         with tempfile.TemporaryDirectory() as folder:
             apart(_write_log, path := Path(folder, "log.parquet"), *num_nodes, edges)
-            run = apart(_from_file_to_list, path, options.steps)
-        predicted = training_bytes(Config.preset("fast"), num_nodes, edges)
-        found[f"{edges:,} edges"] = {**run, "predicted_fit_mb": round(predicted / 1e6)}
+            found[f"{edges:,} edges"] = apart(_from_file_to_list, path, options.steps)
     return found
 
 
@@ -57,28 +54,6 @@ def edge_bytes(options: Namespace) -> dict[str, Any]:
     )
     once, twice = (finish(run)["added_mb"] for run in runs)
     return {"added_mb": [once, twice], "bytes an edge": round((twice - once) * 1e6 / edges, 1)}
-
-
-def estimates(options: Namespace) -> dict[str, Any]:
-    """For each preset, the check's estimate and the peak of a fit with two steps in each phase."""
-    presets = ("paper", "fast", "best", "auto")
-    return {name: apart(_preset_peak, name, options.datasets[0], options.root) for name in presets}
-
-
-def _preset_peak(preset: str, name: str, root: str) -> dict[str, Any]:
-    config, data, found = Config.preset(preset, epochs=1, device="cpu"), load(name, root), {}
-
-    def fit(data: HeteroData) -> None:
-        if config.neighbours:
-            Recommender.fit(data, config, progress=False)
-        else:
-            Trainer(data, config).fit(progress=False)
-
-    fit(load("tiny", ""))  # loads the kernels, which the estimate leaves out
-    with added_memory(found), _epochs_cut_to(2):
-        fit(data)
-    estimate = training_bytes(config, sizes(data), data[RATES].num_edges)
-    return {"estimate_mb": round(estimate / 1e6), "added_mb": found["added_mb"]}
 
 
 def _rank(name: str, root: str, folder: str, steps: int, count: int, rank: int) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """Interleaved timing, and memory measured in a process of its own."""
 
+import ctypes
 import json
 import os
+import platform
 import statistics
 import subprocess
 import sys
@@ -16,6 +18,29 @@ import psutil
 import torch
 
 ROOT = Path(__file__).parent.parent
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def keep_memory() -> None:
+    """Make glibc's malloc reuse freed memory, in this process and not in those that it starts.
+
+    By default it returns each large tensor to the system, and the next one pays a fault for each
+    page. That would be most of the time of a peer that makes a tensor with a row for each edge.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(_M_MMAP_MAX, 0)
+        set_option(_M_TRIM_THRESHOLD, -1)
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def race(calls: dict[str, Callable[[], object]], rounds: int, burst: float) -> dict[str, float]:

@@ -4,44 +4,141 @@ import json
 import math
 from argparse import Namespace
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
 from scipy.sparse import csr_matrix
+from torch_geometric import nn as pyg
 
-from benchmarks import accuracy, amazon_part, composing, peers, results, scaling, serving, timing
+import tgl_lightgcn
+from benchmarks import __main__ as command
+from benchmarks import (
+    accuracy,
+    amazon_part,
+    composing,
+    contest,
+    links,
+    results,
+    scaling,
+    serving,
+    timing,
+)
+from benchmarks import report as step_report
 from benchmarks.__main__ import PARTS
-from benchmarks.data import both_ways
+from benchmarks.data import MOVIES, both_ways, load
+from benchmarks.programs import PROGRAMS
 from benchmarks.shelves import ndcg
 from benchmarks.study import plan, report
 from benchmarks.study import run as study
 from tests.support import (
     RATES,
+    adjacency,
     close,
     mirrored,
     normalized,
     polynomial,
-    python,
     random_edges,
-    same_gradients,
 )
 from tgl_lightgcn import LightGCN
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(n, marks=[pytest.mark.sparse] * ("SparseTensor" in n)) for n in peers.PEERS],
-)
-def test_a_peer_computes_lightgcns_loss(data, name):
-    table, rows = torch.nn.Parameter(torch.randn(420, 64)), torch.randperm(420)[:90].view(3, -1)
+def quick(**more):
+    return Namespace(
+        datasets=["tiny"], root="", device="cpu", rounds=1, burst=0, quick=True, **more
+    )
+
+
+@pytest.mark.parametrize("library", [pyg, tgl_lightgcn])
+def test_the_plain_programs_compute_lightgcns_loss(data, library):
+    table, rows = torch.randn(420, 64), torch.randint(420, (3, 30))
     a = normalized(mirrored(data[RATES].edge_index, None, 240, 180))
     user, positive, negative = polynomial(a, table, [0.25] * 4)[rows]
-    l2 = 1e-4 if name.startswith("PyG") else 0.5e-4
-    loss = F.softplus((user * (negative - positive)).sum(1)).mean()
-    loss = loss + l2 * table[rows].square().sum() / 30
-    same_gradients(peers.PEERS[name](table, both_ways(data))(rows), loss, [table])
+    ranking = F.softplus((user * (negative - positive)).sum(1)).mean()
+    for name, l2 in (("own_module", 0), ("lightgcn", 0.5e-4)):
+        model = PROGRAMS[name](library, table, both_ways(data), False)
+        expected = ranking + l2 * table[rows].square().sum() / 30
+        close(model.loss(model, both_ways(data), rows), expected)
+
+
+@pytest.mark.parametrize(
+    ("program", "form"),
+    [
+        *((name, "CSR") for name in PROGRAMS),
+        pytest.param("lightgcn", "SparseTensor", marks=pytest.mark.sparse),
+    ],
+)
+def test_every_way_to_run_a_program_agrees_and_is_timed(data, program, form, threads, monkeypatch):
+    compiled = []
+    monkeypatch.setattr(torch, "compile", lambda model, **_: compiled.append(model) or model)
+    threads(2)
+    ms = contest.at_their_best(program, data, quick())
+    ways = {"", ", compiled", ", one thread", ", compiled, one thread"}
+    assert {library + way for library in ("PyG", "ours") for way in ways} <= ms.keys()
+    assert (f"PyG on {form}" in ms) == (program not in ("learned_weights", "dropped_edges"))
+    assert ("Trainer" in ms) == (program == "lightgcn")
+    assert len(compiled) == 4 and torch.get_num_threads() == 2
+
+
+def test_a_contestant_with_other_sums_is_refused(data, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda model, **_: model)
+    monkeypatch.setattr(tgl_lightgcn, "LGConv", partial(tgl_lightgcn.LGConv, norm="l1-left"))
+    monkeypatch.setattr(contest, "FORMATS", {})
+    with pytest.raises(AssertionError, match=r"first losses .* for ours"):
+        contest.at_their_best("own_module", data, quick())
+
+
+def test_the_table_sets_each_librarys_best_way_side_by_side():
+    ms = {"PyG": 90, "PyG on CSR": 60, "PyG as it comes": 400, "ours": 20, "ours, compiled": 15}
+    ms |= {"Trainer": 6, "Trainer, mixed": 5, "tuned torch": 1}
+    assert step_report.table({"g": {"lightgcn": ms}}).splitlines()[2:] == [
+        "| g | Trainer | **10.0** | 6.0 | 60.0 | 400 |",
+        "| g | Trainer, mixed precision | **12.0** | 5.0 | 60.0 | 400 |",
+        "| g | LightGCN loop | **4.0** | 15.0 | 60.0 | 400 |",
+    ]
+
+
+def test_every_rating_is_an_edge(tmp_path):
+    (tmp_path / MOVIES).mkdir()
+    (tmp_path / MOVIES / "ratings.csv").write_text("userId,movieId,rating\n7,5,1\n7,9,4\n2,9,5\n")
+    assert both_ways(load(MOVIES, tmp_path)).tolist() == [[0, 0, 1, 2, 3, 3], [2, 3, 3, 0, 0, 1]]
+
+
+@pytest.fixture
+def split(tmp_path):
+    """Twelve groups of ten nodes, each with a feature of its own."""
+    group, nodes = torch.randint(12, (400,)), torch.arange(120)
+    edges = 10 * group + torch.randint(10, (2, 400))
+    features = torch.stack([nodes, nodes // 10])
+    arrays = {"edges": edges[:, edges[0] != edges[1]], "features": features}
+    np.savez(tmp_path / "graph.npz", nodes=120, width=12, **arrays)
+    return links.load(tmp_path)
+
+
+def test_the_walks_are_resource_allocation_and_page_rank(split):
+    edges, everyone = split.train.edge_index, torch.arange(120)
+    a = adjacency(edges, None, 120, 120)
+    move = a / a.sum(1, keepdim=True).clamp(min=1)
+    close(links.resource_allocation(split).scorer(edges)(everyone), a @ move)
+    whole = move @ (torch.eye(120) - 0.3 * move).inverse()
+    close(next(links.page_ranks(split)).scorer(edges)(everyone), whole, 1e-4)
+
+
+@pytest.mark.parametrize("method", links.METHODS)
+def test_each_method_finds_the_planted_links(split, method):
+    found = links.measure(method, split)
+    assert found["auc"] > 0.7 and found["recall@20"] > 0.5  # chance gives 0.5 and 0.17
+
+
+def test_tuning_chooses_for_each_metric_and_stops_when_neither_gains(monkeypatch):
+    monkeypatch.setattr(
+        links, "evaluate", lambda pair, _: dict(zip(links.METRICS, pair, strict=True))
+    )
+    candidates = [(1, 3), (2, 1), *[(0, 0)] * 4, (9, 9)]
+    assert links.tuned(candidates, None) == {"auc": (2, 1), "recall@20": (1, 3)}
 
 
 def test_the_ranking_peer_gives_our_lists():
@@ -67,7 +164,7 @@ def test_a_shelf_is_scored_against_the_best_possible_list():
 
 def test_each_way_to_compose_is_timed(data):
     found = dict(figures(composing.compare(data, 1, 0)))
-    assert {"subclass", "edge dropout", "HeteroConv / ours"} <= found.keys()
+    assert {"subclass", "edge dropout", "learned / fixed"} <= found.keys()
     assert all(0 <= value < math.inf for value in found.values())
 
 
@@ -81,10 +178,8 @@ def figures(found):
 @pytest.mark.parametrize(
     ("part", "contestants"),
     [
-        ("drop_in", {"ours", "PyG"}),
         ("product", {"ours", "torch CSR"}),
         ("layer", {"ours", "PyG"}),
-        ("new_graph", {"ours", "PyG"}),
         ("losses", {"ours", "autograd"}),
         ("evaluation", {"ours", "mm and topk by 128"}),
         ("latency", {"recommend", "mv and topk"}),
@@ -93,8 +188,7 @@ def figures(found):
     ],
 )
 def test_a_part_measures_us_and_a_peer(part, contestants):
-    options = Namespace(datasets=["tiny"], root="", device="cpu", rounds=1, burst=0, quick=True)
-    found = list(figures(PARTS[part](options)))
+    found = list(figures(PARTS[part](quick())))
     assert contestants <= dict(found).keys()
     assert all(0 < value < math.inf for key, value in found if key != "added_mb")
 
@@ -112,17 +206,22 @@ def test_a_race_gives_each_call_its_own_median(monkeypatch):
 
 
 def test_folded_in_users_are_scored_beside_trained_ones():
-    options = Namespace(datasets=["tiny"], root="", device="cpu", rounds=1, burst=0, quick=True)
-    recalls = [value for _, value in figures(PARTS["fold_in"](options))]
+    recalls = [value for _, value in figures(PARTS["fold_in"](quick()))]
     assert len(set(recalls)) == 2 and all(0.1 < recall < 1 for recall in recalls)
 
 
-def test_the_command_writes_json_and_a_chart(tmp_path):
-    python("-m", "benchmarks", "step", "--quick", "--out", tmp_path)
-    assert set(results.read(tmp_path / "results.json")["step"]["tiny"]) == {
-        *peers.OURS,
-        *peers.PEERS,
-    }
+def test_the_command_adds_the_chosen_rows_to_its_json_and_draws_them(tmp_path, monkeypatch):
+    path, earlier = tmp_path / "results.json", {"dropped_edges": {"PyG": 2, "ours": 1}}
+    results.store(path, "step", {"tiny": earlier})
+    monkeypatch.setattr(torch, "compile", lambda model, **_: model)
+    monkeypatch.setattr(contest, "apart", lambda function, *arguments: function(*arguments))
+    monkeypatch.setattr(command, "keep_memory", lambda: None)  # it would outlast the test
+    arguments = ["--quick", "--programs", "own_module", "--out", str(tmp_path)]
+    monkeypatch.setattr("sys.argv", ["benchmarks", *arguments])
+    command.main()
+    rows = results.read(path)["step"]["tiny"]
+    assert list(rows) == ["dropped_edges", "own_module"]
+    assert {"PyG as it comes", "ours as it comes", "PyG", "ours"} <= rows["own_module"].keys()
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
 
 
