@@ -505,8 +505,8 @@ class Recommender:
     def model(self) -> "torch.nn.Module":
         """The ``model`` given to :meth:`fit`, or else a :class:`LightGCN` on a copy of the weights.
 
-        The latter is on the CPU, and counts along :attr:`user_ids` and :attr:`item_ids`. With
-        ``scoring="cosine"`` it is wrapped to rank by that score, and its ``model`` is the bare one.
+        The latter is on the CPU, and counts along :attr:`user_ids` and :attr:`item_ids`. It ranks
+        by LightGCN's score, with any cosines or graph filter, and without the other :attr:`terms`.
         """
         if self._user_model is not None:
             return self._user_model
@@ -515,7 +515,7 @@ class Recommender:
         require_torch("The model")
         from .fit import torch_models  # noqa: PLC0415
 
-        return torch_models.scoring_model(snapshot)
+        return torch_models.model_of(snapshot)
 
     def __repr__(self) -> str:
         users, items = self.snapshot.num_nodes

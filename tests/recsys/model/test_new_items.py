@@ -145,8 +145,9 @@ def test_given_embeddings_stay_and_take_new_items():
 
 def test_the_model_ranks_as_the_first_term_does(fitted):
     rec, data = Recommender(fitted), Interactions.from_hetero_data(DATA).to_hetero_data()
-    final = rec.model.get_embedding(data["user", "rates", "item"].edge_index).detach()
-    assert_allclose(final, np.vstack([rec.embeddings("user"), rec.embeddings()]), atol=1e-3)
+    vectors = rec.model.get_vectors(data["user", "rates", "item"].edge_index)
+    for found, of in zip(vectors, ("user", "item"), strict=True):
+        assert_allclose(found.detach(), rec.embeddings(of), atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...config import restore
 from ...graph import Graph
-from ...nn import Blend, GraphFilter
+from ...nn.graph_filter import GraphFilter, mix
 from ..logs.pairs import Array
 from ..model.snapshot import Snapshot
 from ..model.terms import Query, Rests, Term
@@ -35,24 +35,24 @@ class FilterTerm(Term):
         of_model, of_filter = map(float, self._mix(model.terms[0].scores(query, model), query)[1:])
         target = torch.zeros(1, len(by_item), device=self._device)
         target[0, item] = of_filter
-        shares = self._filter(-self._config.filter_beta)(target, self._graph)[0].cpu().numpy()
+        shares = self._filter(-1)(target, self._graph)[0].cpu().numpy()
         own = query.history.graph
         by_item *= of_model
         by_item[own.item] += own.weights() * shares[own.item]
         rests[model.terms[0].name] *= of_model
 
-    def _filter(self, beta: float) -> GraphFilter:
+    def _filter(self, sign: int) -> GraphFilter:
+        """The filter, or with -1 its transpose."""
         config = self._config
+        beta = sign * config.filter_beta
         return GraphFilter(self._model.num_nodes, config.filter_order, config.filter_flatness, beta)
 
     def _mix(self, scores: Array, query: Query) -> tuple[Tensor, ...]:
         require_torch(self.name)
-        blend = Blend(
-            torch.nn.Module(), self._filter(self._config.filter_beta), self._config.filter_weight
-        )
         history = csr_of(query.history.graph, scores.shape[1], self._device)
         rows = torch.arange(len(scores), device=self._device)
-        return blend.mix(torch.as_tensor(scores, device=self._device), self._graph, history, rows)
+        learned = torch.as_tensor(scores, device=self._device)
+        return mix(learned, self._filter(1), self._config.filter_weight, self._graph, history, rows)
 
     @cached_property
     def _graph(self) -> Graph:

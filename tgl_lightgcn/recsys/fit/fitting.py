@@ -15,6 +15,7 @@ from ... import _storage
 from ..._storage import StrPath
 from ...config import Config, adjust, restore
 from ...datasets.edges import Edges
+from ...nn.blend import Ranked
 from ...training import Trainer
 from ...training.records import Record
 from ...training.sharding import choose_device
@@ -30,7 +31,7 @@ from .evidence import to_learn_from
 from .holdout import RANDOM, Holdout
 from .pair_edges import edges_of
 from .term_search import TermSearch
-from .torch_models import bare_model, config_of_model, model_of, with_model
+from .torch_models import config_of_model, model_of, with_model
 
 _UPDATE_RATE = 0.25  # of the first learning rate: enough to place new nodes and keep the old
 _KEPT_LONE_ITEMS = 256
@@ -151,14 +152,14 @@ def _train(
             search.rows = Holdout(RANDOM, train, history.with_targets(pairs))
         past = replace(search.known, history=search.rows.train, device=TorchDevice("cpu"))
         has_layers = config.neighbours > 0 and model is None
-        trained = bare_model(trainer.model, config)
-        return search.choose(with_model(past, trained, trainer.config, has_layers))
+        return search.choose(with_model(past, trainer.model, trainer.config, has_layers))
 
     records = trainer.fit(
         checkpoint, callback=after_epoch, progress=progress, after_validation=after_validation
     )
     used = adjust(trainer.config, refit=config.refit)  # a budget may have turned it off
-    return records, bare_model(trainer.model, config), used, trainer.chosen
+    trained = trainer.model.model if type(trainer.model) is Ranked else trainer.model
+    return records, trained, used, trainer.chosen
 
 
 def _was_validated_by_trainer(checkpoint: StrPath | None) -> bool:

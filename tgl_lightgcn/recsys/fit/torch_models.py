@@ -11,11 +11,10 @@ from ...config import Config, adjust, restore
 from ...graph import Graph
 from ...graph.checks import check_finite
 from ...graph.matrix import exponents
-from ...nn import Blend, LightGCN, fast_path, propagate
+from ...nn import LightGCN, fast_path, propagate
 from ...nn.calling import final_embeddings
-from ...ranking.cosine import CosineScore
 from ...ranking.models import evaluating
-from ...training.models import build_model, class_of, popularity_weight, with_cosine_score
+from ...training.models import build_model, class_of, popularity_weight, with_score
 from ..logs.pairs import Array, Pairs
 from ..model.arrays import inverse_power, units
 from ..model.history import TARGET, History
@@ -57,12 +56,6 @@ def with_model(snapshot: Snapshot, model: Any, config: Config, with_layers: bool
     ).refresh()
 
 
-def bare_model(model: Any, config: Config) -> Any:
-    """``model`` without the wrapper that ``Trainer`` puts around it for ``config``."""
-    wrapped = config.filter_weight or config.scoring == "cosine"
-    return model.model if wrapped and isinstance(model, (Blend, CosineScore)) else model
-
-
 def check_servable(model: Any) -> None:
     """Refuse, before any training, a model that gives no vectors."""
     cls = class_of(model) or type(model)
@@ -88,18 +81,13 @@ def config_of_model(config: Config, model: Any) -> Config | None:
     )
 
 
-def model_of(snapshot: Snapshot) -> LightGCN:
+def model_of(snapshot: Snapshot) -> torch.nn.Module:
     """A model on the CPU, with a copy of the snapshot's parameters."""
     layers = snapshot.require_layers("give a model")
-    table = torch.from_numpy(layers.table).float()
-    model = build_model(restore(snapshot.config or {}), snapshot.num_nodes, table)
+    config = restore(snapshot.config or {})
+    model = build_model(config, snapshot.num_nodes, torch.from_numpy(layers.table).float())
     model.alpha.detach().copy_(torch.from_numpy(layers.alpha).view_as(model.alpha))
-    return model.eval()
-
-
-def scoring_model(snapshot: Snapshot) -> torch.nn.Module:
-    """:func:`model_of`, wrapped so that its inner products are LightGCN's scores."""
-    return with_cosine_score(restore(snapshot.config or {}), snapshot.num_nodes, model_of(snapshot))
+    return with_score(config, snapshot.num_nodes, model).eval()
 
 
 def from_version_1(arrays: Arrays, content: Content) -> Snapshot:

@@ -22,8 +22,8 @@ _LENGTH = 0.04
 _TABLE_WEIGHT = 0.5
 _LINKS = 16  # the most placed items that one used item leads to
 # These bound the work for one item. It is compared with so many of the most popular used items:
-_HOLDERS = 256  # of each of its words and tags
-_COMPARED = 8192  # by its vector, of which the nearest _HOLDERS count
+_HOLDERS = 512  # of each of its words and tags
+_COMPARED = 8192  # by its vector, of which the nearest 2 * _PEERS count
 
 
 def add_items(old: Snapshot, ids: Vocabulary, content: Catalogue) -> Snapshot:
@@ -84,7 +84,7 @@ def _peers(catalogue: Catalogue, model: Snapshot) -> Iterator[tuple[Array, Array
     for rows in in_chunks(np.flatnonzero(catalogue.placed)):
         own = words.take(rows)
         sharing = holders.take(own.item)
-        cosines, nearest = best(inner_products(vectors[rows], keys), _HOLDERS)
+        cosines, nearest = best(inner_products(vectors[rows], keys), 2 * _PEERS, break_ties=False)
         similar = Pairs.from_rows(
             np.append(own.users()[sharing.users()], np.indices(nearest.shape)[0]),
             np.append(sharing.item, compared[nearest]),
