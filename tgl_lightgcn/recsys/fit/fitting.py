@@ -147,7 +147,7 @@ def _train(
     def after_validation(_: Edges, held: Edges) -> Record:
         if rows is None:  # Trainer chose the edges
             user, item = held.pairs.numpy(force=True)
-            pairs = Pairs.from_rows(user, item, held.num_nodes)
+            pairs = Pairs.from_rows(user, item, search.known.num_nodes)
             train = history.map(lambda own: without(own, pairs))
             search.rows = Holdout(RANDOM, train, history.with_targets(pairs))
         past = replace(search.known, history=search.rows.train, device=TorchDevice("cpu"))
