@@ -118,7 +118,7 @@ class Recommender:
         torch_models.check_servable(model)
         own = adjust(config, device=device, use_times=config.use_times and log.split_by != "random")
         known = from_logs.untrained(log, friends, keep_rows=own.use_times or own.neighbours > 0)
-        content = None if items is None else parse_item_table(items)
+        content = None if items is None else parse_item_table(items, known.items, known.reading)
         snapshot, records, model = fitting.fit(
             known, own, model, content, seconds or math.inf, checkpoint, callback, progress
         )
@@ -408,7 +408,7 @@ class Recommender:
                 and ``vector`` (from any model of the content, such as a text embedding).
         """
         with self._changing() as old:
-            return self._switch_to(add_items(old, *parse_item_table(items)))
+            return self._switch_to(add_items(old, *parse_item_table(items, old.items, old.reading)))
 
     def block(self, items: Ids) -> "Recommender":
         """Keep ``items`` out of every list, through saves, updates and refits, until unblocked."""

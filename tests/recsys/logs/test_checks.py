@@ -1,28 +1,21 @@
-"""A doubtful input is refused or warned of, with its cause. A sound one passes in silence."""
+"""A doubtful input is refused, with its cause. A sound one passes in silence."""
 
-import json
+import gzip
+import re
+import zipfile
 
 import duckdb
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
 
 from tests.recsys.logs.support import pairs
 from tgl_lightgcn import Interactions
-from tgl_lightgcn.recsys.logs.ids import Vocabulary
-from tgl_lightgcn.recsys.logs.log_checks import check_continues
+from tgl_lightgcn.recsys.logs.read import paths
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-NULL_MARKERS = [
-    *("NULL", "[NULL]", "<NA>", "#N/A", "(not set)", "(blank)"),
-    *("-", "(-)", "-----", "?", "<?>", "00000000-0000-0000-0000-000000000000"),
-    *("#REF!", "#DIV/0!", "#NAME?", "[object Object]"),
-]
 FRAME = pd.DataFrame([(u, u + i) for u in range(6) for i in range(3)], columns=["user", "item"])
-
-
-def continues(log, earlier):
-    check_continues(log.columns, log.reading, earlier)
 
 
 def csv(items):
@@ -57,27 +50,26 @@ def test_a_list_or_an_object_is_not_an_id(read, tmp_path, cells):
 @pytest.mark.parametrize(
     ("items", "words"),
     [
-        (["N1 N2 N3", "N4"], "may each be a list"),
-        (["milk|bread|eggs", "tea"], "may each be a list"),
-        (["tea milk egg", "egg tea jam", "milk"], "just one item"),
-        (["1,2", "3", "4,5"], "may each be a list"),
-        (["[1]", "[2]"], "may each be a list"),
-        (["lamp", "LAMP"], "letter case"),
-        (["Ann1@example.org", "ann1@example.org"], "letter case"),
-        (["Caf\u00e9", "Cafe\u0301"], "Unicode form"),
-        (["mug", "\uff4d\uff55\uff47"], "Unicode form"),
-        (["-1", "1"], "missing="),
-        (["1152921504606846976", "1152921504606847232"], "rounded"),
-        *(([marker, "1", "2"], "missing=") for marker in NULL_MARKERS),
-        (["1.15292E+18", "1"], "rounded"),
+        (["N1 N2 N3", "N4"], "lists"),
+        (["milk|bread|eggs", "tea"], "lists"),
+        (["tea milk egg", "egg tea jam", "milk egg", "jam tea milk"], "lists"),
+        (["1,2,3", "3", "4,5"], "lists"),
+        (["[1]", "[2]"], "lists"),
+        (["milk,bread", "tea,milk"], "lists"),
+        (["lamp", "LAMP"], "two spellings"),
+        (["Ann1@example.org", "ann1@example.org"], "two spellings"),
+        (["mug", "\uff4d\uff55\uff47"], "two spellings"),
+        (["0108775015", "108775015"], "leading zeros"),
+        (["9.78014E+12", "1"], "rounded"),
         (["1.152921504606847E18", "1"], "rounded"),
-        (["1152921504606840000", "1152921504616840000"], "rounded"),
-        (["1152921504606846976.0", "1.0"], "rounded"),
+        ([f"11529215046{n}6840000" for n in range(5)], "rounded"),
+        ([str(2**60 + 256 * n) for n in range(30)], "rounded"),
     ],
 )
-def test_ids_that_look_like_something_else_warn(read, items, words):
-    with pytest.warns(UserWarning, match=words):
-        assert len(read(csv(items))) == len(items)
+def test_damaged_ids_are_refused_until_the_user_accepts_them(read, items, words):
+    with pytest.raises(ValueError, match=f"{words}.*check_ids=False"):
+        read(csv(items))
+    assert read(csv(items), check_ids=False).item_ids == sorted(items)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +82,8 @@ def test_ids_that_look_like_something_else_warn(read, items, words):
         ["7|12", "7|13"],
         ["1152921504606840000", "1152921504606846977"],
         ["1e3", "12e45"],
-        ["4fQx", "4FqX"],
+        ["4fQx", "4FqX", "85123A", "85123a"],
+        ["fQxA", "FqXa"],
     ],
 )
 def test_unusual_ids_pass(read, items):
@@ -98,32 +91,26 @@ def test_unusual_ids_pass(read, items):
 
 
 @pytest.mark.parametrize(("kind", "big"), [("float64", 2**60), ("float32", 2**25)])
-def test_floats_that_merge_ids_warn(tmp_path, kind, big):
+def test_floats_that_merge_ids_are_refused(tmp_path, kind, big):
     frame = FRAME.astype({"user": kind})
     assert len(Interactions.from_frame(frame)) == len(FRAME)
     frame["user"] = (frame["user"] + big).astype(kind)  # NumPy 1 would widen the sum
-    with pytest.warns(UserWarning, match="rounded"):
+    with pytest.raises(ValueError, match="rounded"):
         Interactions.from_frame(frame)
-    with pytest.warns(UserWarning, match="rounded"):
+    with pytest.raises(ValueError, match="rounded"):
         Interactions.read(parquet(frame, tmp_path / "a.parquet"))
 
 
-def test_null_markers_are_left_out_once_named(read):
-    text = "user,item\na,x\n\\N,x\nNULL,y\nb,-1\n"
-    with pytest.warns(UserWarning, match="2 with no user, 1 with no item"):
-        assert pairs(read(text, missing=["NULL", -1])) == [("a", "x")]
-    assert len(read(text, missing=[])) == 4
-
-
-def test_one_id_with_most_of_the_pairs_warns():
-    guests = pd.concat([FRAME, pd.DataFrame({"user": 99, "item": range(40)})])
-    with pytest.warns(UserWarning, match="user '99' has 69% of the pairs"):
+def test_one_user_for_all_guests_is_refused():
+    guests = pd.concat([FRAME, pd.DataFrame({"user": 99999, "item": range(40)})])
+    with pytest.raises(ValueError, match=r"user '99999' has 69% of the pairs.*missing="):
         Interactions.from_frame(guests)
-    with pytest.warns(UserWarning, match="item 'shoes' has 100%.*--item-column"):
-        Interactions.from_frame(pd.DataFrame({"user": range(40), "item": "shoes"}))
+    with pytest.warns(UserWarning, match="40 with no user"):
+        assert len(Interactions.from_frame(guests, missing=99999)) == len(FRAME)
+    assert len(Interactions.from_frame(guests.replace({"user": {99999: 57}}))) == len(guests)
 
 
-@pytest.mark.parametrize("names", ["event_date,event_timestamp", "start_time,endTime", "paid_at,n"])
+@pytest.mark.parametrize("names", ["start_time,endTime", "paid_at,n"])
 def test_times_that_are_not_used_warn(read, names):
     text, first = f"user,item,{names}\na,x,1,2\n", names.split(",")[0]
     with pytest.warns(UserWarning, match=f"{first}.*--time-column"):
@@ -143,10 +130,54 @@ def test_a_quoted_field_is_not_split_where_only_some_commas_have_a_space(read):
     assert pairs(read('user, item, n\na,"x, y", 1\n')) == [("a", "x, y")]
 
 
-@pytest.mark.parametrize("text", ["1 5 1\n1 6 1\n2 5 1\n", "1 5 4 99\n2 6 3 98\n3 5 5 97\n"])
-def test_a_table_that_is_read_as_lists_warns(read, text):
-    with pytest.warns(UserWarning, match="--columns"):
-        read(text, format="lists")
+def test_a_table_is_not_read_as_lists(read):
+    with pytest.raises(ValueError, match="--columns"):
+        read("1 5 1\n1 6 1\n2 5 1\n", format="lists")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "recipe", "expected"),
+    [
+        ("user,tea,mug\n0,1,0\n1,1,1\n", {}, 0, ["tea", "mug", "tea"]),
+        (",tea,mug\n0,5,\n1,4,3\n", {}, 0, ["tea", "mug", "tea"]),
+        ("green tea\nmug,green tea\n", {}, 1, ["green tea", "green tea", "mug"]),
+        ("green tea\nmug, green tea\n", {"format": "lists"}, 1, ["green tea", "green tea", "mug"]),
+    ],
+)
+def test_the_advice_for_a_matrix_or_baskets_works(read, tmp_path, text, options, recipe, expected):
+    with pytest.raises(ValueError, match="from_frame") as error:
+        read(text, **options)
+    code = re.findall("`(.*?)`", str(error.value))[recipe]
+    frame = eval(code, {"pd": pd, "path": tmp_path / "log.csv"})
+    assert pairs(Interactions.from_frame(frame)) == list(zip([0, 1, 1], expected, strict=True))
+
+
+@pytest.mark.parametrize(("name", "words"), [("a.csv.zst", "zstd -d"), ("a.tar.gz", "Unpack")])
+def test_what_is_not_unpacked_gets_advice(read, name, words):
+    if name.endswith("zst") and fsspec.utils.infer_compression(name):
+        pytest.skip("a Zstandard library is installed")
+    with pytest.raises(ValueError, match=words):
+        read(b"\x28\xb5\x2f\xfd", name)
+
+
+def test_what_unpacks_beyond_the_limit_is_refused(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(paths, "_ALWAYS_ALLOWED", 10**6)
+    text = b"user,item\n" + b"1,2\n" * 10**6
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("log.csv", text)
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(text))
+    parquet(pd.DataFrame({"user": np.ones(10**6, int), "item": 2}), tmp_path / "a.parquet")
+    for name in ("a.zip", "a.csv.gz", "a.parquet"):
+        with pytest.raises(ValueError, match=f"{name}: .*more than 200 times its size"):
+            Interactions.read(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+def test_a_cell_beyond_the_limit_is_refused(tmp_path, name):
+    rows = "SELECT 1 AS user, unnest(['a', repeat('x', 40000000)]) AS item"
+    duckdb.sql(f"COPY ({rows}) TO '{tmp_path / name}'")
+    with pytest.raises(ValueError, match="longer than 16 MB"):
+        Interactions.read(tmp_path / name)
 
 
 @pytest.mark.parametrize("form", ["parquet", "csv", "json"])
@@ -189,17 +220,6 @@ def test_gaps_in_typed_parquet_columns(tmp_path):
     np.testing.assert_equal(log.rows.seconds(), [86_400, np.nan])
 
 
-@pytest.mark.parametrize("name", ["shop.test.csv", "validation/0.csv", "testSet.csv", "mytest.csv"])
-def test_a_test_part_beside_the_log_warns_unless_it_is_listed(tmp_path, name):
-    files = [tmp_path / "latest.csv", tmp_path / "mytrain.csv", tmp_path / name]
-    for file in files:
-        file.parent.mkdir(exist_ok=True)
-        FRAME.to_csv(file, index=False)
-    with pytest.warns(UserWarning, match=f"^'{name}' may be a test part"):
-        Interactions.read(tmp_path)
-    Interactions.read(files)
-
-
 def test_a_split_made_elsewhere_becomes_test_edges(read):
     train = Interactions.from_frame(FRAME)
     data = train.to_hetero_data(read("user,item\n0,5\n1,6\n2,new\n"))
@@ -209,25 +229,11 @@ def test_a_split_made_elsewhere_becomes_test_edges(read):
         (1, "6"),
         (2, "new"),
     ]
-    for text, words in (("0,sku-5\n", "100% of the test rows"), ("0,1\n", "training pairs too")):
-        with pytest.warns(UserWarning, match=words):
-            train.to_hetero_data(read("user,item\n" + text))
-
-
-def test_the_next_log_takes_the_first_ones_columns(read):
-    reading = json.loads(json.dumps(read("user_id,parent_asin\n1,P\n").reading))
-    day = "user_id,asin,parent_asin\n1,P-red,P\n"
-    assert read(day, **reading).item_ids == ["P"]
-    continues(read("user,item\n1,P\n", **reading), reading)
-    for log in (read(day), read("user_id,asin\n1,P-red\n", **reading)):
-        with pytest.warns(UserWarning, match="'parent_asin', and this log's from 'asin'"):
-            continues(log, reading)
-
-
-@pytest.mark.parametrize(("old", "new"), [("007", 7), ("007", "7"), (7, "007")])
-def test_ids_that_differ_in_leading_zeros_warn(old, new):
-    with pytest.warns(UserWarning, match="leading zeros"):
-        assert len(Vocabulary([old]).extended(Vocabulary([new]))) == 2
+    with pytest.warns(UserWarning, match="training pairs too"):
+        train.to_hetero_data(read("user,item\n0,1\n"))
+    for row, words in (("0,sku-5", "Spell their ids alike"), ("0,05", "leading zeros")):
+        with pytest.raises(ValueError, match=words):
+            train.to_hetero_data(read(f"user,item\n{row}\n"))
 
 
 def test_the_next_log_may_be_empty(read, tmp_path):
@@ -242,4 +248,3 @@ def test_the_next_log_may_be_empty(read, tmp_path):
     logs += [Interactions.from_frame(frame, **first.reading) for frame in (empty, pd.DataFrame())]
     for log in logs:
         assert len(log) == 0 and not len(log.rows.seconds())
-        continues(log, first.reading)

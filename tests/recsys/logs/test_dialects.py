@@ -15,18 +15,32 @@ def table(notes, separator="\t", last=True):
 @pytest.mark.parametrize(
     "notes",
     [
-        {1: '"good for', 6: 'the 12"'},
-        {1: '"good for', 2: 'the 12"'},
+        {1: '"good for', 6: 'the 12"', 7: '"Bright" and cheap'},
+        {1: "'tis", 2: 'the 12" one', 5: "a dog's"},
         {1: '"', 4: '"', 8: '"'},
         {8: '"never closed'},
         {0: '"Bright" and cheap'},
         {2: 'the 12" one'},
+        {0: 'the 12" one\n  ', 4: '"x" y\n'},
         {1: '"two\nlines"', 2: '"a\ttab"', 3: '"say ""hi"""'},
         {1: '"one\n\tindented\n\tlist"'},
     ],
 )
 def test_quotes_in_a_tsv_lose_no_row(read, notes, last):
     assert pairs(read(table(notes, last=last), "log.tsv")) == ROWS
+
+
+@pytest.mark.parametrize("notes", [{1: '"good for', 6: '12"'}, {1: "'tis", 2: "dogs'", 3: '1" x'}])
+def test_two_quotes_never_swallow_the_rows_between_them(read, notes):
+    with pytest.raises(ValueError, match="runs on into the next rows"):
+        read(table(notes), "log.tsv")
+
+
+@pytest.mark.parametrize("note", ['"Bright" and cheap', '"never closed', r"a\, b", r'"a\" b'])
+@pytest.mark.parametrize("row", [0, 8])
+def test_broken_quoting_with_commas_is_refused(read, note, row):
+    with pytest.raises(ValueError, match=r"quote|Number of Columns"):
+        read(table({row: note}, ","))
 
 
 @pytest.mark.parametrize("separator", [",", "::", "\t"])
@@ -36,15 +50,27 @@ def test_quotes_in_a_tsv_lose_no_row(read, notes, last):
     [
         r'"the \"best\"@ they say"',
         r'"12\""',
-        r"a\@ b",
         r'"C:\"',
-        '"Bright" and cheap',
         '"a@\n""b"""',
     ],
 )
 @pytest.mark.filterwarnings("error")
 def test_each_way_to_escape(read, separator, note, last):
     assert pairs(read(table({7: note.replace("@", separator)}, separator, last))) == ROWS
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("note", ['"a"', r'"a \"b\""', r"\N"])
+def test_rows_may_be_short_whatever_the_quoting(read, separator, note):
+    text = f'user,item,note,more\na,x\nb,"y",{note},1\n  \nc,z,\n'.replace(",", separator)
+    assert pairs(read(text)) == [("a", "x"), ("b", "y"), ("c", "z")]
+
+
+@pytest.mark.parametrize("note", ['"a"', r'"a \"b\""', "a"])
+@pytest.mark.parametrize("rows", [1, 3000])
+def test_rows_that_are_wider_than_the_header_are_refused(read, note, rows):
+    with pytest.raises(ValueError, match=r"more fields|Number of Columns"):
+        read("user\titem\tnote\n" + f"0\ta\tx\t{note}\n" * rows)
 
 
 def test_quotes_and_backslashes_in_ids(read):
@@ -85,8 +111,6 @@ def test_usual_names(read, header, user, item):
     [
         "who,what,role,kind\nann,emma,guest,toy\nbob,dune,member,book\ncy,emma,guest,toy\n",
         "who,what,role,kind\nbob,dune,member,book\nann,emma,guest,toy\n",
-        "from,to,a,b\nbob,dune,user,item\nann,emma,user,item\n",
-        "u1,i1,member,book\nu2,i2,guest,toy\n",
         "who,what\nann,emma\nmember,book\nbob,dune\n",
     ],
 )
@@ -108,15 +132,9 @@ def test_a_header_is_never_a_row(read, name, separator, options):
     rows = "1,5,5,5\n2,6,6,6\n".replace(",", separator)
     log = read("user,item,x,y\n".replace(",", separator) + rows, name, **options)
     assert pairs(log) == [("1", "5"), ("2", "6")]
-    with pytest.raises(ValueError, match="looks like a header"):
+    with pytest.raises(ValueError, match=r"looks like a header|Found no user"):
         read("who,what,x,y\n".replace(",", separator) + rows, name, **options)
-    assert "guest" in read("guest,5,5,5\n".replace(",", separator) + rows, name, **options).user_ids
-
-
-def test_one_odd_cell_in_the_first_row_only_warns(read):
-    with pytest.warns(UserWarning, match="read as a row"):
-        log = read("guest,apple\n1,pear\n2,fig\n", "a.csv", columns=["user", "item"])
-    assert log.user_ids == ["1", "2", "guest"]
+    assert "ann" in read("ann,5,5,5\n".replace(",", separator) + rows, name, **options).user_ids
 
 
 @pytest.mark.parametrize(
@@ -145,7 +163,8 @@ def test_the_last_suffix_names_the_format(read, name):
 def test_json_keys_may_differ_in_spelling(read):
     text = '{"user": 1, "Item": "a", "a/b": 1}\n{"USER": 2, "item": "b", "A/B": 2}\n'
     assert pairs(read(text, "a.jsonl", weight="ab")) == [("1", "a", 1), ("2", "b", 2)]
+    assert len(read('{"user": 1, "item": 2, "id": 3, "_id": 4}', "a.jsonl")) == 1
     both = '{"user": 1, "User": 2, "item": "a"}'
-    with pytest.raises(ValueError, match="two keys for the user"):
+    with pytest.raises(ValueError, match=r'\["1","2"\].*lists'):
         read(both, "a.jsonl")
     assert read(both, "a.jsonl", user="User").user_ids == ["2"]

@@ -38,21 +38,11 @@ def test_kinds_may_be_numbers():
     assert pairs(log) == [(1, 1)] and list(log.events) == ["1"]
 
 
-def test_an_event_column_that_is_not_named_warns(read, recwarn):
-    read("user,item,type\na,x,film\na,y,series\n")
-    read("user,item,event\na,x,buy\na,y,buy\n")
-    assert not recwarn
-    with pytest.warns(UserWarning, match="'Event Type'.*'buy', 'cart', 'view'.*--target"):
-        log = read(SHOP)
-    assert len(log) == 5 and "event" not in log.columns
-
-
 @pytest.mark.parametrize(
     ("text", "options", "words"),
     [
-        (SHOP, {"event": "Event Type"}, "needs target="),
-        (SHOP, {"target": "order"}, "'order'.*'buy', 'cart', 'view'"),
-        (SHOP, {"target": ["buy", "carts"]}, "No row has the event 'carts'"),
+        (SHOP, {"target": "order"}, "'buy', 'cart', 'view'.*'order'"),
+        (SHOP, {"target": ["buy", "carts"]}, "no row has the event 'carts'"),
         ("user,item\na,x\n", {"target": "buy"}, "no event column"),
         ("user,item,event\n" + "".join(f"a,x,{n}\n" for n in range(40)), {"target": 1}, "too many"),
     ],
@@ -83,6 +73,7 @@ ROW = st.tuples(*(st.integers(0, n) for n in (3, 5, 9)), st.sampled_from(["buy",
 @given(st.lists(ROW, max_size=50), st.sampled_from(["random", "last", "time"]))
 def test_a_split_keeps_the_past_events_and_no_others(rows, by):
     rows = [*rows, (9, 0, 0, "buy"), (9, 1, 6, "buy"), (9, 1, 1, "view"), (9, 2, 0, "hate")]
+    rows = [(user, item + 6 * (kind == "hate"), time, kind) for user, item, time, kind in rows]
     frame = pd.DataFrame(rows, columns=["user", "item", "time", "event"])
     frame["rating"] = (frame.event != "hate") * 5
     log = Interactions.from_frame(frame.replace("hate", "buy"), target="buy", min_rating=4)

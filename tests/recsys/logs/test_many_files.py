@@ -65,8 +65,7 @@ def test_tables_that_do_not_belong_together(folder, zipped):
         assert pairs(Interactions.read(path, min_rating=1)) == BOTH
     for inner in ("ml/ratings.csv", "*/ratings.csv"):
         assert pairs(Interactions.read(f"{path}/{inner}")) == BOTH
-    with pytest.warns(UserWarning, match="read as one"):
-        assert len(Interactions.read([f"{path}/ml/ratings.csv", f"{path}/ml/tags.csv"])) == 3
+    assert len(Interactions.read([f"{path}/ml/ratings.csv", f"{path}/ml/tags.csv"])) == 3
     with pytest.raises(ValueError, match=r"movies\.csv: Found no user"):
         Interactions.read([f"{path}/ml/ratings.csv", f"{path}/ml/movies.csv"])
 
@@ -110,6 +109,24 @@ def test_a_broken_part_is_never_passed_over(folder, content, words):
         Interactions.read(folder({"part-0.csv": "user,item\n1,x\n", "part-1.csv": content}))
 
 
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        *(
+            (x, "test part")
+            for x in ("shop.test.csv", "validation/0.csv", "testSet.csv", "mytest.csv")
+        ),
+        *((x, "do not belong together") for x in ("page_views.csv", "returns.csv")),
+    ],
+)
+def test_a_file_of_other_rows_beside_the_log_is_refused_unless_it_is_listed(folder, name, words):
+    root = folder({"latest.csv": PARTS["jan.csv"], name: "user,item\n2,y\n"})
+    with pytest.raises(ValueError, match=words) as error:
+        Interactions.read(root)
+    assert name in str(error.value)
+    assert pairs(Interactions.read([root / "latest.csv", root / name])) == BOTH
+
+
 def test_nothing_to_read(folder):
     root = folder({"_SUCCESS": ""})
     for path, error in (
@@ -120,7 +137,7 @@ def test_nothing_to_read(folder):
     ):
         with pytest.raises(error):
             Interactions.read(path)
-    with pytest.raises(ValueError, match=r"None of .*a\.csv.*b\.csv"):
+    with pytest.raises(ValueError, match=r"a\.csv: Found no user"):
         Interactions.read(folder({"a.csv": "p,q\n1,2\n", "b.csv": "r,s\n1,2\n"}))
 
 
@@ -128,7 +145,7 @@ def test_a_table_of_items(folder):
     root = folder({"items.csv": 'Items\n\nmovieId;title;tags\n7.0;"A; b";\n;;\n8.0;007;x|y\n'})
     frame = read_table(root / "items.csv")
     assert frame.to_dict("list") == {
-        "item": ["7", "8"],
+        "movieId": ["7.0", "8.0"],
         "title": ["A; b", "007"],
         "tags": [None, "x|y"],
     }
@@ -140,6 +157,7 @@ def test_a_table_of_items(folder):
         "007\na b\n",
         '\ufeff"Item ID"\r\n"007"\r\n\r\n"a b"\r\n',
         "title,sku\nx,007\ny,a b\n",
+        "id,title\n007,x\na b,y\n",
         '{"item": "007"}\n{"item": "a b"}\n',
     ],
 )

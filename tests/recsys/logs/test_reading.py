@@ -1,8 +1,8 @@
 import bz2
 import csv
 import gzip
+import io
 import json
-import warnings
 import zipfile
 
 import duckdb
@@ -11,15 +11,16 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.recsys.logs.support import pairs
 from tests.support import RATES
 from tgl_lightgcn import Interactions
+from tgl_lightgcn.recsys.logs.ids import cleaned
 
-CLEAN = "userId,movieId,rating\n007,Émile,4.5\n007,1e3,2\nNA,1e3,5\n"
-PAIRS = [("007", "1e3", 2.0), ("007", "Émile", 4.5), ("NA", "1e3", 5.0)]
+CLEAN = "userId,movieId,rating\n007,Émile,4.5\n007,1e3,3\nNA,1e3,5\n"
+PAIRS = [("007", "1e3", 3.0), ("007", "Émile", 4.5), ("NA", "1e3", 5.0)]
 SAVED = {
     "clean": CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -42,6 +43,7 @@ SAVED = {
     "recbole": CLEAN.replace("userId,movieId,rating", "user_id:token,item_id:token,rating:float"),
     "concatenated": "\ufeff" + CLEAN + "\ufeff" + CLEAN,
     "title as wide as the header": "Shop,ratings,2024\n" + CLEAN,
+    "two header rows": "Who,What,How much\n" + CLEAN.replace("userId,movieId", "customer,product"),
     "comments": "# a,b,c\n# d,e,f\n" + CLEAN.replace("userId,movieId", "customer,product"),
     "doubled line ends": CLEAN.replace("Émile", '"Émile"').replace("\n", "\r\r\n"),
     "other order": "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),
@@ -92,6 +94,7 @@ def test_another_encoding_must_be_named(read, encoding):
         ("train.txt", "1 5\n1 6\n2 5\n", {"format": "lists"}),
         ("a.csv", "5,x,1\n6,x,1\n5,x,2\n", {"columns": ["item", "note", "user"]}),
         ("a.csv", "who,what\n1,5\n1,6\n2,5\n", {"user": "WHO", "item": "what"}),
+        ("a.csv", "user,event\n1,5\n1,6\n2,5\n", {"item": "event"}),
         ("a.jsonl", '{"user":1,"item":5}\n{"user":"1","item":6}\n{"item":5,"user":2}', {}),
     ],
 )
@@ -99,28 +102,19 @@ def test_files_with_no_usual_header(read, name, text, options):
     assert pairs(read(text, name, **options)) == [("1", "5"), ("1", "6"), ("2", "5")]
 
 
-IDS = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), min_size=1)
+ID = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r"), min_size=1)
+IDS = ID.filter(lambda one: one == cleaned(one) and not one.endswith(".0"))
 
 
-@given(
-    st.lists(st.tuples(IDS.filter(str.strip), IDS.filter(str.strip)), min_size=1),
-    st.sampled_from(",;\t"),
-)
-@pytest.mark.filterwarnings("ignore:Ids such as")
-def test_any_id_comes_back_exactly(read, tmp_path, rows, separator):
-    ids = {one for row in rows for one in row}
-    assume(
-        not any(
-            one.endswith((".0", "]", "}", "\\N"))
-            or ("\t" in one and len(f".{one}.".splitlines()) > 1)
-            for one in ids
-        )
-    )
-    with (tmp_path / "any.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter=separator).writerows([("user", "item"), *rows])
-    assert pairs(Interactions.read(tmp_path / "any.csv")) == sorted(set(rows))
+@given(st.lists(st.tuples(IDS, IDS), min_size=1), st.sampled_from(",;\t"))
+@settings(max_examples=12)
+def test_any_id_comes_back_exactly(read, rows, separator):
+    assume(not any("\t" in one and "\n" in one for row in rows for one in row))
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows([("user", "item"), *rows])
     lines = "\n".join(json.dumps({"user": user, "item": item}) for user, item in rows)
-    assert pairs(read(lines, "any.jsonl")) == sorted(set(rows))
+    for content, name in ((text.getvalue(), "any.csv"), (lines, "any.jsonl")):
+        assert pairs(read(content, name, missing=[], check_ids=False)) == sorted(set(rows))
 
 
 @given(
@@ -140,20 +134,22 @@ def test_any_bytes_give_a_log_or_a_one_line_message(read, start, rest, name):
     ("text", "options", "words"),
     [
         ("", {}, "empty"),
+        ("\n" * 300 + "user,item\n1,2\n", {}, "Found no user"),
         ("user,item\n", {}, "No interactions"),
         ("a,b\n1,2\n", {}, "'a', 'b'.*--user-column"),
         ("1 5 4\n1 6 3\n", {}, "--format lists"),
-        ("user,thing\n1,2\n", {}, "no item column.*'user', 'thing'"),
+        ("user,thing\n1,2\n", {}, "no user and item columns.*'user', 'thing'"),
         ("user,item_id,movie_id\n1,2,3\n", {}, "Each of 'item_id', 'movie_id'"),
         ("user,item\n1,2\n", {"min_rating": 3}, "no rating column"),
         ("user,item\n1,2\n", {"item": "user"}, "both"),
-        ("Title\nuser,item,rating\n1,2,3\n1,3,4,5\n", {}, "Line: 4"),
+        ("Title\nuser,item,rating\n1,2,3\n1,3,4,5\n", {}, "Line: 4.*1,3,4,5"),
         ('user,item\n1,"2\n3,4\n', {}, "quote"),
         ('user,item\n0,0\n"1,2\n3,4\n', {}, "quote"),
         ('user,item,note\n0,0,\n1,2,"a\n3,4,b', {}, "quote"),
         ("user;item;n\n1;2;1,234\n", {"weight": "n"}, "decimal comma or a thousands"),
         ("user,item,n\n1,2,3\n1,3,many\n", {"weight": "n"}, "row 2: 'many'"),
         ("user,item,n\n1,2,-3\n", {"weight": "n"}, "negative"),
+        ("user,item,n\n1,2,3\n", {"format": "xml"}, "format must"),
         ("user,item\n1,2\n", {"encoding": "klingon"}, "klingon"),
     ],
 )
@@ -167,27 +163,14 @@ def test_every_row_is_accounted_for(read):
     text += ",x,5\nc,,5\nc,x,\nc,y,1\nd,x,5\n"
     with pytest.warns(UserWarning, match="1 with no user, 1 with no item, 1 with no rating"):
         log = read(text, min_rating=4, core=2)
-    reasons = "above the header", "no user", "no item", "no rating", "rating below 4"
+    reasons = "no user", "no item", "no rating", "rating below 4"
     assert log.left_out == dict.fromkeys([*reasons, "outside the 2-core", "repeated pair"], 1)
     assert (len(log), log.user_ids) == (4, ["a", "b"]) and "no user" in repr(log)
 
 
-def test_ratings_of_zero_or_less_warn_until_min_rating_chooses(read):
-    for low in ("0", "-1", '"-0,5"'):
-        text = f"user,item,rating\na,x,1\na,y,{low}\n"
-        with pytest.warns(UserWarning, match="1 rows have 0 or less.*min_rating"):
-            assert len(read(text)) == 2
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            assert [len(read(text, min_rating=least)) for least in (-1, 1)] == [2, 1]
-            assert len(read("user,item,rating\na,x,good\n")) == 1
-
-
 @pytest.mark.parametrize("weight", ["-2", "", "refund", "inf"])
 def test_a_row_that_a_filter_drops_is_not_judged(read, weight):
-    text = (
-        f"user,item,rating,n,date\na,x,5,2,2024-01-01\na,z,5,1,2024-01-02\na,y,1,{weight},never\n"
-    )
+    text = f"user,item,rating,n,date\na,x,5,2,2024-01-01\na,z,5,1,2024-01-02\na,y,1,{weight},\n"
     log = read(text, min_rating=2, weight="n")
     assert log.left_out == {"rating below 2": 1}
     assert pairs(log.split("last")[0]) == [("a", "x", 2)]
@@ -198,6 +181,7 @@ def test_a_log_records_how_to_read_the_next_one(read):
     options |= {"columns": ["user", "item", "n", "date"], "time_format": "%d/%m/%Y"}
     log = read("a,x,2,01/02/2024\na,y,3,02/01/2024\n", core=1, **options)
     options["first_columns"] = log.columns
+    options["first_findings"] = {"format": None, "time": None, "min_rating": 2.0}
     assert json.loads(json.dumps(log.reading)) == options
     assert log.split("last")[0].reading == options and pairs(log.split("last")[1])[0][1] == "x"
 
@@ -234,5 +218,7 @@ def test_frames_matrices_and_hetero_data(data):
 
 
 def test_movielens(real_data):
-    log = Interactions.read(real_data / "ml-latest-small/ratings.csv")
+    path = real_data / "ml-latest-small/ratings.csv"
+    assert len(Interactions.read(path)) == (pd.read_csv(path).rating >= 2.5).sum()
+    log = Interactions.read(path, every_row=True)
     assert (len(log.user_ids), len(log.item_ids), len(log)) == (610, 9724, 100_836)

@@ -21,7 +21,7 @@ def timed(tmp_path, times):
 def test_times_that_are_unclear_stop_only_a_split_by_time(tmp_path):
     log = timed(tmp_path, ["01/02/2024", "02/01/2024"])
     assert len(log.split(fraction=0.5)[0]) == 1
-    with pytest.raises(ValueError, match="day or with the month"):
+    with pytest.raises(ValueError, match="with the day, with the month"):
         log.split("last")
     assert pairs(log.split("last", time_format="%d/%m/%Y")[1]) == [("u", "a")]
     for times, words in ((["2024-01-01", "soon"], "'soon' is not a time"), ([1, None], "no time")):

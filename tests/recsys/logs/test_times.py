@@ -1,3 +1,4 @@
+import io
 import pickle
 
 import duckdb
@@ -81,17 +82,14 @@ def test_rows_may_differ_in_zone_and_precision(timed, times):
 @pytest.mark.parametrize(
     ("times", "words"),
     [
-        (["01/02/2024", "02/01/2024"], "day or with the month"),
+        (["01/02/2024", "02/01/2024"], "with the day, with the month"),
         (["24/01/02", "24/02/28"], "with the year"),
         (["99-01-02", "00-02-03"], "with the year"),
         (["2024-01-01", "soon"], "row 2: 'soon' is not a time"),
         (["2024-01-01", "now"], "'now'"),
         (["2024-01-01", "2024-13-01"], "'2024-13-01'"),
         (["2024-01-01", "45292"], "'45292'"),
-        (["10:30:00", "11:00:00"], "'10:30:00'"),
         (["2024-01-01 10:00 CST", "2024-01-02 10:00 CST"], "CST"),
-        (["2024-01-01", "9999-12-31"], "9999-12-31"),
-        (["2024-01-01", "0001-01-01"], "0001-01-01"),
         ([20240101, 20240102, 99991231], "99991231"),
         ([EPOCH[0], EPOCH[1] * 1000], "unit"),
         ([EPOCH[0], 253402214400], "placeholder"),
@@ -110,6 +108,33 @@ def test_at_follows_time_format(timed, form):
     for at in (times[1], times[1].split()[0], DAYS[1], "2024-01-20"):
         assert pairs(timed(times).split("time", at=at, time_format=form)[1]) == later
     assert pairs(timed(times, time_format=form).split("time", at=times[1])[1]) == later
+
+
+@pytest.mark.parametrize("placeholder", ["9999-12-31", "0001-01-01", "0000-00-00 00:00:00", "NULL"])
+def test_a_placeholder_is_no_time(timed, placeholder):
+    np.testing.assert_equal(timed(["2024-01-13", placeholder]).rows.seconds(), [EPOCH[0], np.nan])
+
+
+@pytest.mark.parametrize(
+    ("names", "date", "clock"),
+    [
+        ("date,time", "2024-01-13", "14:30:00"),
+        ("Order Date,Order Time", "13/01/2024", "2:30 PM"),
+        ("InvoiceDate,time", "20240113", "14:30"),
+        ("date,time", "2024-01-13 14:30:00", "14:30:00"),
+    ],
+)
+def test_a_date_beside_a_time_of_day_is_one_time(read, names, date, clock):
+    text = f"user,item,{names}\na,x,{date},{clock}\n"
+    for log in (read(text), Interactions.from_frame(pd.read_csv(io.StringIO(text)))):
+        assert log.rows.seconds().tolist() == [EPOCH[0] + 14.5 * 3600] and not log.unused
+
+
+def test_a_time_of_day_alone_is_no_time(timed):
+    with pytest.warns(UserWarning, match="No times are used"):
+        assert timed(["10:30:00", "11:00:00"]).unused == ["date"]
+    with pytest.raises(ValueError, match="'10:30:00' is not a time"):
+        timed(["10:30:00", "11:00:00"], time="date").rows.seconds()
 
 
 def test_numbers_that_only_count(timed):

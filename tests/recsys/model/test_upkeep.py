@@ -172,10 +172,11 @@ def test_an_update_reads_as_the_fit_did(tmp_path):
         [("u0", "i1", 4), ("u0", "i1", 4), ("u0", "i0", 1)],
     )
     with pytest.raises(ValueError, match="min_rating=4"):
-        rec.update(log_of(*rows, columns=columns))
+        rec.update(log_of(*rows, columns=columns, weight="rating"))
     rec.update(log_of(*rows, columns=columns, **rec.reading))
-    with pytest.warns(UserWarning, match="each of its rows weighs 1"):
+    with pytest.raises(ValueError, match="each row weighs 1"):
         rec.update(log_of(("u0", "i1"), ("u0", "i1")))
+    rec.update(log_of(("u0", "i1"), ("u0", "i1"), weight=""))
     assert pairs_of(rec)["u0", "i1"][0] == 15 and ("u0", "i0") not in pairs_of(rec)
     with pytest.warns(UserWarning, match="does not count repeats"):
         plain = fitted(*ROWS).update(log_of(*ROWS[:1] * 3, count_repeats=True))
@@ -190,14 +191,14 @@ def test_rows_are_not_counted_twice_unnoticed():
         with pytest.warns(UserWarning, match="counted before, so they are left out"):
             rec.update(log_of(*rows, **timed))
     assert pairs_of(rec)["u0", "i1"] == (2, 2)
-    with pytest.warns(UserWarning, match="1 pairs .* overlap"):
+    with pytest.raises(ValueError, match=r"1 rows .* overlap"):
         rec.update(log_of(day[1], ("u0", "i1", 3), **timed), refit_after=None)
     rec.update(log_of(*day, **timed), again=True, refit_after=None)
-    assert pairs_of(rec)["u0", "i1"] == (4, 3)
+    assert pairs_of(rec)["u0", "i1"] == (3, 2)
 
 
-def test_unclear_times_are_a_warning():
-    with pytest.warns(UserWarning, match="times are not used"):
+def test_unclear_times_stop_a_fit():
+    with pytest.raises(ValueError, match=r"'soon' is not a time.*time=''"):
         fitted(*((*row, "soon") for row in ROWS), columns=("user", "item", "time"))
 
 

@@ -5,26 +5,33 @@ from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .values import factorize, warn
+from .values import NO_VALUE, factorize
 
 Positions = NDArray[Any]  # of int32 or int64
 
+_INTEGER = re.compile("0|-?[1-9][0-9]*")
 # pandas turns a column of integers into floats when one is missing, and saves 17850 as 17850.0.
-_WHOLE = re.compile(r"(0|-?[1-9][0-9]*)(\.0)?")
+_WHOLE = re.compile(rf"({_INTEGER.pattern})(\.0)?")
 _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
+NO_ID_WORDS = r"(?i:null|none|nil|unknown|not set|blank|empty|guest|anonymous|total|[-_=.?()<>]+)"
+# What stands for no id, and what all the other ids must look like for that to be so.
+_NO_ID = {NO_VALUE: "", f"{NO_ID_WORDS}|-1": r"(?!-).*\d", "NA": "(0|[1-9][0-9]*)$"}
+_ANY_NO_ID = re.compile("|".join(_NO_ID))
 
 
 class Vocabulary:
-    """Distinct ids, as ``str`` or ``int``. ``7``, ``"7"`` and ``"7.0"`` find one another."""
+    """Distinct ids, as ``str`` or ``int``. ``7``, ``" 7"`` and ``"7.0"`` find one another."""
 
     def __init__(self, ids: Iterable[Any]) -> None:
-        plain = [one if type(one) is str else _plain(one) for one in ids]
-        self.ids = np.array(plain, dtype=np.int64 if _fit_int64(plain) else object)
+        plain = [_plain(one) for one in ids]
+        fit = plain and all(type(one) is int and abs(one) < 2**63 for one in plain)
+        self.ids = np.array(plain, np.int64 if fit else object)
         self.ids.flags.writeable = False
 
     def __len__(self) -> int:
@@ -34,11 +41,18 @@ class Vocabulary:
     def position(self) -> dict[str, int]:
         return {str(one): n for n, one in enumerate(self.ids.tolist())}
 
+    @cached_property
+    def _respelled(self) -> dict[str, int]:
+        """The positions of the ids that are stored in another spelling than their usual one."""
+        odd = (text for text in self.position if not text.isalnum())
+        return {usual: self.position[x] for x in odd if (usual := _usual_spelling(x)) != x}
+
     def index(self, one: Any) -> int:
-        """The id's position, or -1. The same spelling comes before the same number."""
+        """The id's position, or -1. The same spelling comes before any other."""
         found = self.position.get(text := str(_plain(one)), -1)
-        if found < 0 and (whole := _WHOLE.fullmatch(text)):
-            return self.position.get(whole[1] if whole[2] else f"{text}.0", -1)
+        if found < 0:
+            text = _usual_spelling(text)
+            return self.position.get(text, self._respelled.get(text, -1))
         return found
 
     def find(self, ids: Iterable[Any]) -> Positions:
@@ -50,51 +64,60 @@ class Vocabulary:
         new = [] if other is self else other.ids[self.find(other.ids) < 0].tolist()
         if not new:
             return self
-        old = self.ids.tolist()
-        self._warn_of_lost_zeros(new)
-        if all(type(one) is int for one in old or new) and all(map(_spells_int, new)):
-            return Vocabulary([*old, *map(int, new)])
-        return Vocabulary(map(str, old + new))
-
-    def _warn_of_lost_zeros(self, new: list[Any]) -> None:
-        numbers = {str(one).lstrip("0"): one for one in new if str(one).isdigit()}
-        for known in self.position if numbers else ():
-            if (stripped := known.lstrip("0")) in numbers:
-                warn(
-                    f"Ids such as {numbers[stripped]!r} count as new, although {known!r} is known. "
-                    "If leading zeros were lost, read the ids as text, as Interactions.read does."
-                )
-                return
+        ids = self.ids.tolist() + new
+        are_integers = type(ids[0]) is int and all(map(_INTEGER.fullmatch, map(str, ids)))
+        return Vocabulary(map(int if are_integers else str, ids))
 
 
 def encode(
-    column: pd.Series, as_text: bool = False, missing: Iterable[Any] = ()
+    column: pd.Series, as_text: bool = False, missing: list[str] | None = None
 ) -> tuple[Positions, Vocabulary]:
     """Each row's position among the column's ids sorted as text, or -1 if it has no id.
 
-    Ids are integers if all cells are whole numbers, unless ``as_text``.
+    Ids are integers if all are whole numbers, unless ``as_text``. ``missing`` adds to the usual
+    markers of no id, and an empty list turns those off.
     """
     codes, values = factorize(column)
-    ids = values.tolist()
-    if str(column.dtype).lower() == "float32" and (abs(values) >= 2**24).any():
-        warn(
-            f"Ids such as {abs(values).max():.0f} were saved as rounded numbers (float32), which "
-            "may have merged some. Export them as integers or as text."
-        )
-    ids = ids if values.dtype.kind in "iu" else list(map(_plain, ids))
-    integers = not as_text and all(type(one) is int or not one.strip() for one in ids)
-    texts = np.array(_without_float_suffix(list(map(str, ids))), object)
-    known = sorted(set(filter(str.strip, texts)) - {str(_plain(one)) for one in missing})
-    positions = np.append(pd.Index(known, object).get_indexer(texts), -1).astype(np.int32)
-    return positions[codes], Vocabulary(map(int, known) if integers else known)
+    ids = [_plain(one) for one in values.tolist()]
+    texts = _without_float_suffix(
+        [x if x.isascii() and x.isalnum() else cleaned(x) for x in map(str, ids)]
+    )
+    known = {*texts} - {"", *(missing or ())}
+    if missing != []:
+        known -= _markers_of_no_id(known)
+    of_text = (text in known for one, text in zip(ids, texts, strict=True) if type(one) is str)
+    integers = not as_text and not any(of_text)
+    in_order = sorted(known)
+    positions = np.append(pd.Index(in_order, object).get_indexer(texts), -1).astype(np.int32)
+    return positions[codes], Vocabulary(map(int, in_order) if integers else in_order)
 
 
 def checked_ids(ids: Iterable[Any], count: int, name: str) -> Vocabulary:
     """The vocabulary of ``count`` ids that a user supplied."""
     vocabulary = Vocabulary(ids)
-    if len(vocabulary) != count or len(vocabulary.position) != count:
+    if not len(vocabulary) == len(vocabulary.position) == count:
         raise ValueError(f"{name} must be {count} distinct ids, not {len(vocabulary.position)}.")
     return vocabulary
+
+
+def cleaned(text: str) -> str:
+    """The text without what nobody can see: spaces round it, their kind, and its Unicode form."""
+    return normalize("NFC", text).replace("\xa0", " ").strip("\0\u200b\ufeff ").strip()
+
+
+def _markers_of_no_id(texts: set[str]) -> set[str]:
+    suspects = {*filter(_ANY_NO_ID.fullmatch, texts)}
+    others = texts - suspects or ["text"]
+    return {
+        text
+        for marker, usual in _NO_ID.items()
+        for text in suspects
+        if re.fullmatch(marker, text) and all(map(re.compile(usual).match, others))
+    }
+
+
+def _usual_spelling(text: str) -> str:
+    return whole[1] if (whole := _WHOLE.fullmatch(text := cleaned(text))) else text
 
 
 def _without_float_suffix(texts: list[str]) -> list[str]:
@@ -110,11 +133,3 @@ def _plain(one: Any) -> str | int:
         return one
     whole = isinstance(one, Real) and not isinstance(one, bool) and one % 1 == 0
     return int(one) if whole else str(one)
-
-
-def _spells_int(one: str | int) -> bool:
-    return bool((whole := _WHOLE.fullmatch(str(one))) and not whole[2])
-
-
-def _fit_int64(ids: list[str | int]) -> bool:
-    return bool(ids) and all(type(one) is int and abs(one) < 2**63 for one in ids)

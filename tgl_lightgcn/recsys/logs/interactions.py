@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from . import log_checks, splits
-from .filters import Filters, Table, as_texts, frame_table, roles_for, select_rows
+from . import splits
+from .filters import select_rows
+from .id_checks import check_zeros
 from .ids import checked_ids
-from .read.columns import Roles
 from .read.paths import Paths, as_list
+from .reading import Reading, Table, frame_table
 from .rows import Rows, compact
-from .values import Mask
+from .values import Mask, warn
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -25,15 +27,16 @@ class Interactions:
     ``len(log)`` is the number of distinct pairs. With kinds of event, it counts the targets.
 
     Attributes:
-        columns: The column that was taken for each of user, item, rating, time, weight and event.
+        columns: The columns that were used, by their role, such as user, item, time or rating.
+        unused: The other columns.
         left_out: The number of rows left out, by reason.
 
     Example:
         >>> import pandas as pd
         >>> frame = pd.DataFrame({"user": list("aabb"), "item": list("xyyz"), "day": [1, 2, 1, 3]})
         >>> log = Interactions.from_frame(frame, time="day")
-        >>> log
-        Interactions(users=2, items=3, pairs=4)
+        >>> len(log), log.columns
+        (4, {'user': 'user', 'item': 'item', 'time': 'day'})
         >>> train, test = log.split("last")
         >>> test.to_frame().values.tolist()
         [['a', 'y'], ['b', 'z']]
@@ -44,8 +47,9 @@ class Interactions:
             raise TypeError("Use Interactions.read(path) or Interactions.from_frame(frame).")
         self.rows = rows  # the targets
         self.events: dict[str, Rows] = {}  # each other kind of event, in the vocabularies of rows
-        self.disliked: Rows | None = None  # the rows below min_rating, in their own vocabularies
+        self.disliked: Rows | None = None  # the low ratings, in their own vocabularies
         self.columns: dict[str, Any] = {}
+        self.unused: list[Any] = []
         self.left_out: dict[str, int] = {}
         self.split_by: str | None = None  # the kind of split that this log is a half of
         self.reading: dict[str, Any] = {}  # the options that read the next log alike, as JSON
@@ -70,9 +74,15 @@ class Interactions:
         event: str | None = None,
         target: Any = None,
         missing: Any = None,
+        every_row: bool = False,
+        check_ids: bool = True,
         first_columns: Mapping[str, str] | None = None,
+        first_findings: Mapping[str, Any] | None = None,
     ) -> "Interactions":
         """Read one file or many as one log. Ids are text, as they stand in it.
+
+        A row is a like unless something in it says otherwise: a low rating, a label of 0, a
+        negative quantity, an event such as a view or a refund, or the mark of a test part.
 
         Args:
             path: A file, a folder, a glob, a zip, or a list of these. A file is CSV with any usual
@@ -80,10 +90,11 @@ class Interactions:
                 and may be compressed.
             user: The users' column. This and the next three are found by their usual names.
             item: The items' column.
-            rating: The column that ``min_rating`` reads.
+            rating: The column of ratings, or ``""`` for none.
             time: The column of times, or ``""`` for none.
             weight: A column of edge weights.
             min_rating: Rows with a lower rating are dislikes: not trained on, and not recommended.
+                By default it is half of the scale's top, which is 5, 10 or 100.
             count_repeats: Whether a repeated pair weighs as the sum of its rows. Otherwise it
                 counts once, with its largest weight.
             core: Keep only users and items with this many partners among those kept.
@@ -91,24 +102,27 @@ class Interactions:
             columns: The names of the columns of a CSV file that has no header.
             encoding: The encoding of a text file.
             time_format: The ``strptime`` format of the time column, where it does not show.
-            event: The column with each row's kind of event, such as view, cart or buy.
-            target: The kind to predict, or a list of kinds. The other rows are evidence: they do
-                not count as seen, and ratings, weights and ``core`` do not apply to them.
-            missing: Ids that stand for no id, such as ``["NULL", "-1"]``. Their rows are left out.
+            event: The column with each row's kind of event, such as view, cart or buy, or ``""``
+                for none.
+            target: The kind to predict, or a list of kinds; by default the purchases. The other
+                rows are evidence: they do not count as seen, and ratings, weights and ``core`` do
+                not apply to them.
+            missing: Ids that stand for no id, besides usual ones such as ``NULL``. Their rows are
+                left out. With ``[]``, only an empty cell is no id.
+            every_row: Count every row as a like, unless ``min_rating`` or ``target`` is given.
+            check_ids: Whether to refuse ids that look rounded, like lists, or like two spellings
+                of one id.
             first_columns: The ``columns`` of an earlier log that this one continues, as
                 ``Recommender.reading`` passes them. They are taken where the file has them, and
                 the log may be empty.
+            first_findings: What was inferred from that log, likewise. It holds for this one too.
         """
-        from .read.files import FileOptions, read_log  # noqa: PLC0415
+        from .read.files import read_log  # noqa: PLC0415
 
-        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
-        filters = Filters(min_rating, count_repeats, core, as_texts(target), as_texts(missing))
-        roles = roles_for({**named, "event": event}, filters, first_columns)
-        paths, names = as_list(path), None if columns is None else list(columns)
-        table = read_log(paths, roles, FileOptions(format, names, encoding, time_format))
-        table = table or frame_table(pd.DataFrame(), roles, time_format)
+        reading, paths = Reading.of(locals()), as_list(path)
+        table = read_log(paths, reading) or frame_table(pd.DataFrame(), reading)
         try:
-            return cls._from_table(table, roles, filters, columns=names, time_format=time_format)
+            return cls._from_table(table, reading)
         except ValueError as error:
             raise ValueError(f"{paths[0]}{' ...' * (len(paths) > 1)}: {error}") from error
 
@@ -129,16 +143,21 @@ class Interactions:
         event: Any = None,
         target: Any = None,
         missing: Any = None,
+        every_row: bool = False,
+        check_ids: bool = True,
         first_columns: Mapping[str, str] | None = None,
+        first_findings: Mapping[str, Any] | None = None,
+        columns: Sequence[str] | None = None,
+        encoding: str = "utf-8",
     ) -> "Interactions":
-        """As :meth:`read`, from a DataFrame. Integer ids stay integers, and others become text."""
+        """As :meth:`read`, from a DataFrame. Integer ids stay integers, and others become text.
+
+        ``columns`` and ``encoding`` change nothing. ``Recommender.reading`` may hold them.
+        """
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"frame must be a pandas DataFrame, not a {type(frame).__name__}.")
-        named = {"user": user, "item": item, "rating": rating, "time": time, "weight": weight}
-        filters = Filters(min_rating, count_repeats, core, as_texts(target), as_texts(missing))
-        roles = roles_for({**named, "event": event}, filters, first_columns)
-        table = frame_table(frame, roles, time_format)
-        return cls._from_table(table, roles, filters, time_format=time_format)
+        reading = Reading.of(locals())
+        return cls._from_table(frame_table(frame, reading), reading)
 
     @classmethod
     def from_scipy(
@@ -152,14 +171,14 @@ class Interactions:
         """From a sparse ``[users, items]`` matrix's non-zero entries. Ids default to positions."""
         if not hasattr(matrix, "tocoo"):
             raise TypeError(f"matrix must be a SciPy sparse matrix, not a {type(matrix).__name__}.")
-        coo = matrix.tocsr().tocoo()  # by way of CSR, which sums repeated entries
-        values = coo.data.astype(np.float32)
-        if not (values >= 0).all():
-            raise ValueError("matrix holds negative values or NaN. Keep only what users liked.")
-        pairs, values = np.stack([coo.row, coo.col])[:, values > 0], values[values > 0]
+        coo = matrix.tocsr().tocoo(copy=True)  # by way of CSR, which sums repeated entries
+        coo.eliminate_zeros()
         users = range(coo.shape[0]) if user_ids is None else user_ids
         items = range(coo.shape[1]) if item_ids is None else item_ids
-        return cls._from_pairs(pairs, values if weighted else None, coo.shape, users, items)
+        if not (coo.data > 0).all():
+            raise ValueError("matrix holds negative values or NaN. Keep only what users liked.")
+        weight = coo.data if weighted else None
+        return cls._from_pairs(np.stack([coo.row, coo.col]), weight, coo.shape, users, items)
 
     @classmethod
     def from_hetero_data(cls, data: "HeteroData", *, test: bool = False) -> "Interactions":
@@ -178,24 +197,24 @@ class Interactions:
         """
         from ...datasets.hetero_data import build_data  # noqa: PLC0415
 
-        users, items, held = self.rows.users, self.rows.items, None
+        users, items = self.rows.users, self.rows.items
+        held = None
         if test is not None:
             users, items = users.extended(test.rows.users), items.extended(test.rows.items)
             held = test.rows.renumber(users, items).to_pairs().edge_index()
             if test.rows.users is not self.rows.users:
-                log_checks.check_test_part(self.rows, test.rows)
+                self._check_test_part(test)
         pairs = self.rows.to_pairs()
-        weight = None if pairs.weight is None else pairs.weight.copy()
         events = {kind: rows.to_pairs().edge_index() for kind, rows in self.events.items()}
         ids = users.ids.tolist(), items.ids.tolist()
-        return build_data(*ids, pairs.edge_index(), weight, held, events)
+        return build_data(*ids, pairs.edge_index(), copy(pairs.weight), held, events)
 
     def to_frame(self) -> pd.DataFrame:
         """The distinct pairs, as ``user``, ``item`` and, if there is one, ``weight``."""
         pairs = self.rows.to_pairs()
-        (user, item), weight = pairs.edge_index(), pairs.weight
+        user, item = pairs.edge_index()
         frame = pd.DataFrame({"user": self.rows.users.ids[user], "item": self.rows.items.ids[item]})
-        return frame if weight is None else frame.assign(weight=weight.copy())
+        return frame if pairs.weight is None else frame.assign(weight=pairs.weight.copy())
 
     def split(
         self,
@@ -227,27 +246,30 @@ class Interactions:
         """
         if by not in ("random", "last", "time"):
             raise ValueError(f"by must be 'random', 'last' or 'time', not {by!r}.")
+        if by != "time" and (at, until) != (None, None):
+            raise ValueError("A split with at= or until= needs by='time'.")
+        if (by == "last" and fraction is not None) or (by == "random" and keep_repeats):
+            raise ValueError(
+                "fraction= needs by='random' or 'time', and keep_repeats= 'last' or 'time'."
+            )
         if by == "time" and (at is None) == (fraction is None):
             raise ValueError("by='time' needs at= or fraction=, and not both.")
-        if by != "time" and (at is not None or until is not None):
-            raise ValueError("A split with at= or until= needs by='time'.")
-        if by == "last" and fraction is not None:
-            raise ValueError("A split with fraction= needs by='random' or by='time'.")
-        if keep_repeats and by == "random":
-            raise ValueError("keep_repeats needs a split by time: by='last' or by='time'.")
         log = copy(self)
         if time_format is not None:
-            log = self._map(lambda rows: rows.with_time_format(time_format))
+            log = self._map(
+                lambda x: replace(x, times=x.times and x.times.with_format(time_format))
+            )
             log.reading = {**self.reading, "time_format": time_format}
         if by == "time":
-            split = splits.by_time(log.rows, at, fraction, until, keep_repeats)
+            split = splits.by_time(
+                log.rows, at, fraction, until, keep_repeats, log.reading.get("time_format")
+            )
         elif by == "last":
             split = splits.by_last(log.rows, seed, keep_repeats)
         else:
             split = splits.at_random(log.rows, 0.2 if fraction is None else fraction, seed)
         if not split.train.any() or not split.test.any():
-            share = "none" if split.train.any() else "all"
-            raise ValueError(f"This split would hold out {share} of the pairs.")
+            raise ValueError("This split would hold out all or none of the pairs.")
         train = log._part(split.train, split.other_train, by)
         test = log._part(split.test, split.other_test, by)
         if split.repeats:
@@ -268,11 +290,17 @@ class Interactions:
         return len(self.rows.to_pairs().item)
 
     def __repr__(self) -> str:
+        facts = (f"{name}={fact}" for name, fact in self.facts().items())
+        return f"Interactions({', '.join(facts)})"
+
+    def facts(self) -> dict[str, Any]:
+        """The counts, the columns that were used and that were not, and the rows left out."""
         users, items = self.rows.num_nodes
-        left_out = f", left_out={self.left_out}" if self.left_out else ""
-        counts = {kind: len(rows.to_pairs().item) for kind, rows in self.events.items()}
-        events = f", events={counts}" if counts else ""
-        return f"Interactions(users={users}, items={items}, pairs={len(self)}{events}{left_out})"
+        facts: dict[str, Any] = {"users": users, "items": items, "pairs": len(self)}
+        if self.events:
+            facts["target"] = self.reading["first_findings"].get("target", [])
+            facts["events"] = {kind: len(x.to_pairs().item) for kind, x in self.events.items()}
+        return {**facts, "columns": self.columns, "unused": self.unused, "left_out": self.left_out}
 
     def compact(self) -> "Interactions":
         """This log without the ids that none of its rows has, as after a split."""
@@ -290,35 +318,42 @@ class Interactions:
 
     def _part(self, targets: Mask, others: Callable[[Rows], Mask], by: str) -> "Interactions":
         part = self._map(lambda rows: rows.where(others(rows)), self.rows.where(targets))
-        part.left_out, part.split_by = {}, by
+        part.left_out = {}
+        part.split_by = by
         return part
 
+    def _check_test_part(self, test: "Interactions") -> None:
+        """Check a split that was made elsewhere."""
+        train = self.rows
+        if test.reading.get("check_ids", True):
+            check_zeros(train.users, test.rows.users)
+            check_zeros(train.items, test.rows.items)
+        known = test.rows.renumber(train.users, train.items).to_pairs()
+        if not known.item.size:
+            raise ValueError(
+                "No test row has a user and an item of the training log. Spell their ids alike."
+            )
+        if repeats := train.to_pairs().search(known)[1].sum():
+            warn(f"{repeats:,} test pairs are training pairs too, and count as seen.")
+
     @classmethod
-    def _from_table(
-        cls, table: Table, roles: Roles, filters: Filters, **spelling: Any
-    ) -> "Interactions":
-        rows, events, disliked = select_rows(table, filters, roles.may_be_empty)
+    def _from_table(cls, table: Table, reading: Reading) -> "Interactions":
+        rows, events, disliked, likes = select_rows(table, reading)
         log = cls(rows)
-        if not filters.count_repeats:
-            table.left_out["repeated pair"] = len(rows.user) - len(log)
-        log.events, log.disliked = events, disliked
-        log.columns, log.left_out = table.columns, dict(+table.left_out)
-        if not roles.may_be_empty:
-            log_checks.check_degrees(rows, table.columns)
-        if table.times is None and roles.named["time"] is None:
-            log_checks.check_unused_times(table.header)
-        if not len(log) and not roles.may_be_empty:
-            raise ValueError(f"No interactions are left. Rows left out: {log.left_out or 'none'}.")
-        options = {
-            **{role: str(name) for role, name in roles.named.items() if name is not None},
-            **spelling,
-            "min_rating": None if filters.min_rating is None else float(filters.min_rating),
-            "count_repeats": bool(filters.count_repeats) or None,
-            "target": filters.target,
-            "missing": filters.missing,
-            "first_columns": {role: str(name) for role, name in table.columns.items()},
-        }
-        log.reading = {name: value for name, value in options.items() if value is not None}
+        if not reading.count_repeats:
+            likes.left_out["repeated pair"] = len(rows.user) - len(log)
+        log.events = events
+        log.disliked = disliked
+        log.columns = likes.columns
+        names = dict.fromkeys([*table.names.values(), *table.others])
+        log.unused = [name for name in names if name not in ("", *log.columns.values())]
+        log.left_out = dict(+likes.left_out)
+        log.reading = reading.for_the_next_log(log.columns, likes.findings)
+        if not len(log) and not reading.continues:
+            raise ValueError(
+                f"No interactions are left: {log}. If a rule left out rows that are likes, give "
+                "every_row=True (--every-row)."
+            )
         return log
 
     @classmethod

@@ -37,9 +37,8 @@ class Pairs:
         """
         plain = weight is None and time is None
         rowptr, items, order, is_first = group_rows(user, item, num_nodes, need_order=not plain)
-        pairs = cls(rowptr, items)
         if plain and not count_repeats:
-            return pairs
+            return cls(rowptr, items)
         starts = np.flatnonzero(is_first)
         if weight is not None:
             combine = np.add if count_repeats else np.maximum
@@ -48,7 +47,7 @@ class Pairs:
             weight = np.diff(starts, append=len(user)).astype(np.float32)
         if time is not None:
             time = np.maximum.reduceat(time[order], starts)
-        return replace(pairs, weight=weight, time=time)
+        return cls(rowptr, items, weight, time)
 
     @classmethod
     def empty(cls, num_users: int) -> "Pairs":
@@ -96,20 +95,10 @@ class Pairs:
 
     def add_sums(self, rows: "Pairs", out: Array) -> None:
         """``out += rows @ self``: add the weighted sum of the rows that each of ``rows`` names."""
-        first, last = self.rowptr[rows.item], self.rowptr[rows.item + 1]
-        if not (width := int((last - first).max(initial=0))):
-            return
-        # Windows of one width are copied fast. Their entries of other rows are set to zero.
-        columns, entries = (_windows(part, width) for part in (self.item, self.weights()))
-        start, weights = np.minimum(first, len(self.item) - width), rows.weights()
+        weights = rows.weights()
         for sums, own in zip(out, rows.row_slices(), strict=True):
-            values = entries[start[own]]
-            values *= weights[own, None]
-            if len(short := own.start + np.flatnonzero(last[own] - first[own] < width)):
-                place = start[short, None] + np.arange(width)
-                is_own = (place >= first[short, None]) & (place < last[short, None])
-                values[short - own.start] *= is_own
-            np.add.at(sums, columns[start[own]].ravel(), values.ravel())
+            named = self.take(rows.item[own])
+            np.add.at(sums, named.item, named.weights() * weights[own].repeat(named.degrees()))
 
     def take(self, users: Array) -> "Pairs":
         """The rows of ``users``, in that order."""
@@ -161,12 +150,6 @@ class Pairs:
     def _pick(self, rowptr: Array, pairs: Array | slice) -> "Pairs":
         columns = (self.weight, self.time)
         return Pairs(rowptr, self.item[pairs], *(x if x is None else x[pairs] for x in columns))
-
-
-def _windows(array: Array, width: int) -> Array:
-    """A view whose row ``n`` is ``array[n : n + width]``."""
-    shape, step = (len(array) - width + 1, width), array.itemsize
-    return np.ndarray(shape, array.dtype, np.ascontiguousarray(array), 0, (step, step))
 
 
 def _rowptr(users: Array, num_users: int) -> Array:

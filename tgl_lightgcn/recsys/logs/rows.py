@@ -8,7 +8,7 @@ import numpy as np
 from .ids import Positions, Vocabulary
 from .pairs import Pairs
 from .times import Times
-from .values import Floats, Mask
+from .values import Floats, Mask, used_positions
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,6 @@ class Rows:
         """Each row's time in seconds since 1970, or NaN. Unclear times raise a ValueError."""
         return None if self.times is None else self.times.seconds()
 
-    def with_time_format(self, time_format: str) -> "Rows":
-        return replace(self, times=self.times and replace(self.times, format=time_format))
-
     def to_pairs(self, time: Floats | None = None) -> Pairs:
         """The distinct pairs, with the latest ``time`` of each."""
         return self._pairs if time is None else self._merge(time)
@@ -42,9 +39,10 @@ class Rows:
         """The rows in ``mask``, with the same vocabularies."""
         if mask.all():
             return self
-        weight = None if self.weight is None else self.weight[mask]
-        times = None if self.times is None else self.times.where(mask)
-        return replace(self, user=self.user[mask], item=self.item[mask], weight=weight, times=times)
+        rows = np.flatnonzero(mask)  # several times as fast as a mask, where that is irregular
+        weight = None if self.weight is None else self.weight[rows]
+        times = self.times and self.times.take(rows)
+        return replace(self, user=self.user[rows], item=self.item[rows], weight=weight, times=times)
 
     def renumber(self, users: Vocabulary, items: Vocabulary) -> "Rows":
         """The rows in other vocabularies. A row is dropped if they lack its user or its item."""
@@ -77,7 +75,5 @@ def compact(*tables: Rows) -> list[Rows]:
 
 def _used_ids(ids: Vocabulary, positions: list[Positions]) -> tuple[Vocabulary, Positions]:
     """The ids at any of ``positions``, and the new position of each old one."""
-    used = np.zeros(len(ids), bool)
-    for some in positions:
-        used[some] = True
+    used = used_positions(len(ids), positions)
     return ids if used.all() else Vocabulary(ids.ids[used]), used.cumsum(dtype=np.int32) - 1

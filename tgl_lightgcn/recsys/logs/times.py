@@ -2,126 +2,126 @@
 
 import re
 import warnings
-from dataclasses import dataclass, field, replace
-from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .values import Floats, Mask, distinct, refuse, spread
+from .values import Codes, Floats, filled_texts, refuse, spread
 
 DAY = 86_400
 CALENDAR = (-8.5e9, 7.2e9)  # about 1700 to 2200. Dates beyond, such as 9999-12-31, are placeholders
+CLOCK = r"\d\d?:\d\d(?::[\d.]+)?\s*(?:[aApP][mM])?"
+ORDERS = ("month first", "day first")
+_UNITS = {"nanoseconds": 1e9, "microseconds": 1e6, "milliseconds": 1e3, "seconds": 1}  # in a second
+_EARLIEST_DATE = 1e8  # smaller numbers only count
 _SERIALS = (32_874, 58_440)  # 1990 to 2060, as a spreadsheet counts days
 _SERIAL_OF_1970 = 25_569
 _DAY_AND_MONTH = r"^(?:\D+\s)?(\d{1,2})([./-])(\d{1,2})\2(\d+)"
 # pandas would read these by adding today's date, or by swapping the day and the month.
-_NO_DATE = r"(?i)now$|today$|\d\d?:[\d:.]+\s*([ap]m)?$|\d{4}[./-](1[3-9]|[23]\d)[./-]"
+_NO_DATE = rf"(?i)now$|today$|{CLOCK}$|\d{{4}}[./-](?:1[3-9]|[23]\d)[./-]"
+_PLACEHOLDER = r"(?:\d\d?[./-]){0,2}(?:000[01]|9999)\b"
 _ZONE = r":\d\d(?:[.,]\d+)?\s*(?:Z|[+-]\d)"
 
 
-@dataclass(frozen=True)
-class Times:
-    """A time column as it was written. It has to be understood only when it is used."""
+class Times(NamedTuple):
+    """A time column. If it is unclear, that stops only what needs the times."""
 
+    values: Floats  # NaN for a row without a time, and for all rows if there is a problem
     name: Any
-    cells: Any  # a Series
-    format: str | None = None
-    rows: Mask | None = None  # the cells that are parsed
-    subset: Mask | None = None  # among the parsed cells, the rows of this column
-    parsed: dict[str | None, Floats] = field(default_factory=dict)  # by format; subsets share it
-
-    def parsing_only(self, rows: Mask) -> "Times":
-        """The same column, of which only ``rows`` are parsed. :meth:`where` must stay in them."""
-        return self if rows.all() else replace(self, rows=rows, parsed={})
-
-    def where(self, mask: Mask) -> "Times":
-        if self.subset is None:
-            return replace(self, subset=self._counted(mask).copy())
-        subset = self.subset.copy()
-        subset[self.subset] = mask
-        return replace(self, subset=subset)
+    cells: pd.DataFrame | None  # as they were written, while a format could read them otherwise
+    style: str | None = None  # the order of day and month, or the unit, where that was inferred
+    problem: str | None = None
 
     def seconds(self) -> Floats:
-        if self.format not in self.parsed:
-            self.parsed[self.format] = self._parse(self.format)
-        return self._in_subset(self.parsed[self.format])
+        if self.problem:
+            raise ValueError(
+                f"{self.problem} To do without times, give time='' (--time-column '')."
+            )
+        return self.values
 
-    def written(self) -> pd.Series:
-        """Each row's cell. The index counts the data rows."""
-        return self._in_subset(self._parsed_cells())
+    def take(self, rows: Codes) -> "Times":
+        cells = None if self.cells is None else self.cells.iloc[rows]
+        return self._replace(values=self.values[rows], cells=cells)
 
-    def _parsed_cells(self) -> pd.Series:
-        return self._counted(self.cells)
-
-    def _in_subset(self, values: Any) -> Any:
-        return values if self.subset is None else values[self.subset]
-
-    def _parse(self, time_format: str | None) -> Floats:
-        return seconds(self._parsed_cells(), self.name, time_format)
-
-    def _counted(self, cells: Any) -> Any:
-        return cells if self.rows is None else cells[self.rows]
+    def with_format(self, time_format: str) -> "Times":
+        return self if self.cells is None else parse_times(self.cells, self.name, time_format)
 
 
-def seconds(column: pd.Series, name: Any, time_format: str | None) -> Floats:
-    """The column as seconds since 1970, with NaN for an empty cell. A time with no zone is UTC."""
-    numeric = pd.api.types.is_numeric_dtype(column)
-    if numeric and time_format is None:
-        return _from_numbers(column, name)
-    if pd.api.types.is_datetime64_any_dtype(column):
-        times = _since_1970(column)
-    else:
-        codes, texts = distinct(column.round().astype("Int64") if numeric else column)
-        filled = (texts != "").to_numpy()
-        if time_format is None and pd.to_numeric(texts[filled][:1], errors="coerce").notna().all():
-            values = pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
-            if not np.isnan(values[filled]).any():
-                return _from_numbers(pd.Series(spread(values, codes), column.index), name)
-        values = _from_texts(texts, name, time_format)
-        problem = "is not a time. Correct it, or give time_format= (--time-format)."
-        refuse(column, spread(np.isnan(values) & filled, codes, False), name, problem)
-        times = spread(values, codes)
-    outside = (times < CALENDAR[0]) | (times > CALENDAR[1])
-    refuse(column, outside, name, "is a placeholder, not a time. Correct it, or leave the row out.")
-    return times
+def parse_times(
+    cells: pd.DataFrame, name: Any, time_format: str | None, earlier: str | None = None
+) -> Times:
+    """Parse the column ``time``, and add any time of day in the column ``clock``.
+
+    A time with no zone is UTC. ``earlier`` is the style of the log that this one continues, which
+    settles what these cells leave open.
+    """
+    try:
+        values, style = _seconds(cells["time"], name, time_format, earlier)
+        if "clock" in cells:
+            codes, texts = filled_texts(cells["clock"])
+            clock = np.nan_to_num(spread(_with_format("1970-01-01 " + texts, "mixed"), codes))
+            values = values + clock * (values % DAY == 0)
+    except ValueError as error:
+        return Times(np.full(len(cells), np.nan), name, cells, problem=str(error))
+    is_settled = style in _UNITS or cells["time"].dtype.kind == "M"
+    return Times(values, name, None if is_settled else cells, style)
 
 
 def parse_moment(at: Any, times: Floats, time_format: str | None, name: str = "at") -> float:
     """``at`` in seconds. It may be spelled as the ``times`` were, with or without the hour."""
-    if time_format and isinstance(at, str | int):
-        for form in (time_format, re.split(r"[ T]*%[HI]", time_format)[0]):
-            if not np.isnan(found := _with_format(pd.Series([str(at)]), form)[0]):
-                return found
-    number = pd.to_numeric(at, errors="coerce") if isinstance(at, str | Real) else np.nan
-    serial = _SERIALS[0] <= number <= _SERIALS[1]
-    if abs(number) < 1e8 and (times.min() if serial else times.max()) < 1e8:  # counts, not dates
-        return float(number)
-    try:
-        return seconds(pd.Series([at]), "at", None)[0]
-    except ValueError as error:
-        raise ValueError(f"{name}={at!r} is not a clear time. Spell it as 2024-01-31.") from error
+    cell = pd.DataFrame({"time": [at]})
+    style = "counts" if times.min() < _EARLIEST_DATE else None
+    for form in (time_format, time_format and re.split(r"[ T]*%[HI]", time_format)[0], None):
+        if not np.isnan(found := parse_times(cell, name, form, style).values[0]):
+            return found
+    raise ValueError(f"{name}={at!r} is not a clear time. Spell it as 2024-01-31.")
 
 
-def _from_numbers(column: pd.Series, name: Any) -> Floats:
+def _seconds(
+    column: pd.Series, name: Any, time_format: str | None, earlier: str | None
+) -> tuple[Floats, str | None]:
+    numeric, style = pd.api.types.is_numeric_dtype(column), None
+    if numeric and time_format is None:
+        return _from_numbers(column, name, earlier)
+    if column.dtype.kind == "M":
+        times = _since_1970(column)
+    else:
+        codes, texts = filled_texts(column.round().astype("Int64") if numeric else column)
+        if time_format is None and texts.str.fullmatch(r"(?:-?\d+\.?\d*(?:[eE]\+?\d+)?)?").all():
+            values = spread(texts.replace("", "nan").astype(float), codes)
+            return _from_numbers(pd.Series(values, column.index), name, earlier)
+        texts = texts.mask(texts.str.match(_PLACEHOLDER), "")
+        if time_format is None:
+            values, style = _from_texts(texts, name, earlier)
+        else:
+            values = _with_format(texts, time_format)
+        problem = "is not a time. Correct it, or give time_format= (--time-format)."
+        refuse(column, spread(np.isnan(values) & (texts != ""), codes, False), name, problem)
+        times = spread(values, codes)
+    times[(times < CALENDAR[0]) | (times > CALENDAR[1])] = np.nan
+    return times, style
+
+
+def _from_numbers(column: pd.Series, name: Any, earlier: str | None) -> tuple[Floats, str | None]:
     values = column.to_numpy(float, na_value=np.nan)
     refuse(column, np.isinf(values), name, "is not a time. Correct it.")
     if np.isnan(values).all():
-        return values
+        return values, None
     least, most = np.nanmin(values), np.nanmax(values)
-    if _SERIALS[0] <= least and most <= _SERIALS[1]:
-        return (values - _SERIAL_OF_1970) * DAY
+    if _SERIALS[0] <= least and most <= _SERIALS[1] and earlier != "counts":
+        return (values - _SERIAL_OF_1970) * DAY, "a spreadsheet's days"
     if (times := _from_digits(column, values, least, most, name)) is not None:
-        return times
-    if most > 1e11 and least < most / 50 and (smaller := values[values >= 1e8]).min() < most / 50:
-        # A count passes through every power of ten. Seconds beside milliseconds leave a gap.
-        powers = np.flatnonzero(np.bincount(np.log10(smaller).astype(np.intp)))
-        if len(gaps := powers[1:][np.diff(powers) > 1]):
-            problem = "is a placeholder, or in a smaller unit than other rows. Use one unit."
-            refuse(column, values >= 10.0 ** gaps[0], name, problem)
-    # No log reaches the year 5000: larger numbers are milli-, micro- or nanoseconds.
-    return values / next((10.0**n for n in (9, 6, 3) if max(most, -least) > 10.0 ** (n + 8)), 1)
+        return times, "digits of dates"
+    if most > 1e11 and (smallest := values[values >= _EARLIEST_DATE].min()) < most / 50:
+        problem = "is a placeholder, or in a smaller unit than other rows. Use one unit."
+        refuse(column, values > 50 * smallest, name, problem)
+    # No log reaches the year 5000: larger numbers are in a smaller unit.
+    size = max(most, -least)
+    unit = next((unit for unit in _UNITS if size > _UNITS[unit] * _EARLIEST_DATE), "counts")
+    if unit == "counts" or (unit, earlier) == ("seconds", "counts"):
+        return values, "counts"
+    return values / _UNITS[unit], unit
 
 
 def _from_digits(column: pd.Series, values: Floats, least: float, most: float, name: Any) -> Any:
@@ -129,22 +129,18 @@ def _from_digits(column: pd.Series, values: Floats, least: float, most: float, n
     clock_digits = len(f"{most:.0f}") - 8
     if clock_digits not in (0, 2, 4, 6, 9) or not 1900_00_00 < least / 10**clock_digits < 2101e4:
         return None
-    dates, clock = np.divmod(values, 10.0**clock_digits)
-    codes, texts = distinct(pd.Series(dates).astype("Int64"))
+    dates, clock = np.divmod(values * 10.0 ** (6 - clock_digits), 1e6)
+    codes, texts = filled_texts(pd.Series(dates, dtype="Int64"))
     days = spread(_with_format(texts, "%Y%m%d"), codes)
-    hour, rest = np.divmod(clock * 10.0 ** (6 - clock_digits), 10_000)
-    minute, second = np.divmod(rest, 100)
-    valid = (days < CALENDAR[1]) & (hour < 24) & (minute < 60) & (second < 61)
-    wrong = ~np.isnan(values) & ~valid
+    hour, rest = np.divmod(clock, 10_000)
+    wrong = ~np.isnan(values) & ~((days < CALENDAR[1]) & (hour < 24) & (rest < 6000))
     if wrong.mean() > 0.5 or (wrong.any() and clock_digits in (2, 4)):  # as long as epochs are
         return None
     refuse(column, wrong, name, "is not a date, as the other rows are. Correct it.")
-    return days + 3600 * hour + 60 * minute + second
+    return days + 3600 * hour + 60 * (rest // 100) + rest % 100
 
 
-def _from_texts(texts: pd.Series, name: Any, time_format: str | None) -> Floats:
-    if time_format is not None:
-        return _with_format(texts, time_format)
+def _from_texts(texts: pd.Series, name: Any, earlier: str | None) -> tuple[Floats, str | None]:
     # JavaScript's GMT+0200 is east of Greenwich, and pandas would read it as POSIX does: west.
     texts = texts.str.replace(r"\s*(?:GMT|UTC)\s*([+-][\d:]+)(\s*\(.*\))?$", r" \1", regex=True)
     texts = texts.mask(texts.str.match(_NO_DATE), "")
@@ -152,9 +148,30 @@ def _from_texts(texts: pd.Series, name: Any, time_format: str | None) -> Floats:
     zoned = texts.str.contains(_ZONE).to_numpy(bool)
     for rows in (zoned, ~zoned):  # pandas 2 gives a time with no zone that of the one before it
         times[rows] = _with_format(texts[rows], "ISO8601")
-    if (rest := np.isnan(times) & (texts != "").to_numpy()).any():
-        times[rest] = _with_format(texts[rest], "mixed", _day_comes_first(texts[rest], name))
-    return times
+    rest = texts[np.isnan(times) & (texts != "")]
+    order = _order(rest, name, earlier)
+    times[rest.index] = _with_format(rest, "mixed", order == "day first")
+    return times, order
+
+
+def _order(texts: pd.Series, name: Any, earlier: str | None) -> str | None:
+    """One of ``ORDERS``, or None if it makes no difference."""
+    parts = texts.str.extract(_DAY_AND_MONTH).dropna()
+    first, second, third = (parts[n].astype(int) for n in (0, 2, 3))
+    if (first == second).all():
+        return None
+    days_first, months_first = (first > 12).any(), (second > 12).any()
+    # Read from the wrong end, the days of a month become 30 years.
+    years_first = third.max() <= 31 and not months_first and np.ptp(first) < np.ptp(third)
+    order = earlier if earlier in ORDERS else "day first" if (parts[1] == ".").all() else None
+    if days_first or months_first:
+        order = ORDERS[int(days_first)]
+    if order and not (years_first or first.max() > 31 or (days_first and months_first)):
+        return order
+    raise ValueError(
+        f"In the column {name!r}, {texts[(first != second).idxmax()]!r} may start with the day, "
+        "with the month or with the year. Give time_format= (--time-format), such as '%d/%m/%Y'."
+    )
 
 
 def _with_format(texts: pd.Series, form: str, day_first: bool = False) -> Floats:
@@ -166,27 +183,6 @@ def _with_format(texts: pd.Series, form: str, day_first: bool = False) -> Floats
         except FutureWarning:
             return np.full(len(texts), np.nan)
     return _since_1970(times)
-
-
-def _day_comes_first(texts: pd.Series, name: Any) -> bool:
-    parts = texts.str.extract(_DAY_AND_MONTH).dropna()
-    if parts.empty:
-        return False
-    first, second, third = (parts[n].astype(int) for n in (0, 2, 3))
-    days_first, months_first = (first > 12).any() or (parts[1] == ".").all(), (second > 12).any()
-    # Read from the wrong end, the days of a month become 30 years.
-    year_first = (third <= 31).all() and not months_first and np.ptp(first) < np.ptp(third)
-    if year_first or (first > 31).any():
-        problem, example = "may start with the year", texts[parts.index[0]]
-    elif days_first == months_first and (first != second).any():
-        problem = "may start with the day or with the month"
-        example = texts[(first != second).idxmax()]
-    else:
-        return bool(days_first)
-    raise ValueError(
-        f"In the column {name!r}, {example!r} {problem}. "
-        "Give time_format= (--time-format), such as '%d/%m/%Y'."
-    )
 
 
 def _since_1970(times: pd.Series) -> Floats:

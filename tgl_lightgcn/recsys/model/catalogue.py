@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..logs.ids import Vocabulary, encode
+from ..logs.id_checks import check_zeros
+from ..logs.ids import Vocabulary, cleaned, encode
 from ..logs.pairs import Array, Pairs
-from ..logs.read.columns import candidates, listed
+from ..logs.read.columns import bare_name, candidates, listed
 from .arrays import check, padded, units
-from .requests import role_column
 
 _TITLES = "title name productname itemname producttitle description"  # the first one found
 _TAGS = "tags tag genres genre categories category keywords brand"  # every one found
 _VECTORS = "vector embedding"
+_BETWEEN_TAGS = r";|,(?!\s*(?i:inc|ltd|llc|corp|co|plc|gmbh)\b(?![-\w]))"  # "Acme, Inc." is one tag
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,28 +84,56 @@ class Catalogue:
             raise ValueError("the catalogue must have a title and tags for each item")
 
 
-def parse_item_table(frame: pd.DataFrame) -> tuple[Vocabulary, Catalogue]:
-    """The ids and the content in a table of items. If an item has several rows, the last wins."""
+def parse_item_table(
+    frame: pd.DataFrame, known: Vocabulary, reading: dict[str, Any] | None
+) -> tuple[Vocabulary, Catalogue]:
+    """The ids and the content in a table of items, for a model with these ids and this reading.
+
+    An item with several rows has the tags of all of them, and the last title and vector.
+    """
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"items must be a pandas DataFrame, not a {type(frame).__name__}.")
-    if frame.index.name is not None and not candidates(list(frame.columns), "item", None):
+    if frame.index.name is not None and frame.index.name not in frame:
         frame = frame.reset_index()
-    rows, items = encode(role_column(frame, "item"))
-    if not len(items):
-        raise ValueError("The table of items has no row with an id.")
-    last = pd.Series(np.arange(len(rows)))[rows >= 0].groupby(rows[rows >= 0]).max()
-    frame = frame.iloc[last.to_numpy()]
-    titles, tags = _columns_named(frame, _TITLES)[:1], _columns_named(frame, _TAGS)
-    vectors = _vectors(frame, items)
-    if not (titles or tags or vectors.size):
+    rows, items = _key(frame, known, reading or {})
+    frame, rows = frame[rows >= 0], rows[rows >= 0]
+    title_columns, tag_columns = _columns_named(frame, _TITLES)[:1], _columns_named(frame, _TAGS)
+    vectors = _vectors(frame, rows, items)
+    if not (title_columns or tag_columns or vectors.size):
         raise ValueError(
             "The table of items needs a column called title, tags or vector, and has "
             f"{listed(list(frame.columns))}."
         )
-    blank = Catalogue.blank(len(items))
-    texts = ["" if _is_empty(cell) else str(cell).strip() for own in titles for cell in own]
-    joined = ["|".join(tag for x in row for tag in _parts(x)) for row in zip(*tags, strict=True)]
-    return items, Catalogue(texts or blank.titles, joined or blank.tags, vectors, blank.placed)
+    titles = [""] * len(items)
+    for column in title_columns:
+        for row, text in zip(rows, column.astype("string").fillna(""), strict=True):
+            titles[row] = cleaned(text) or titles[row]
+    tags: list[list[str]] = [[] for _ in titles]
+    for column in tag_columns:
+        has_bars = bare_name(column.name) == "brand" or any("|" in str(cell) for cell in column)
+        for row, cell in zip(rows, column, strict=True):
+            tags[row] += _parts(cell, r"\|" if has_bars else _BETWEEN_TAGS)
+    joined = ["|".join(dict.fromkeys(own)) for own in tags]
+    return items, Catalogue(titles, joined, vectors, np.zeros(len(items), bool))
+
+
+def _key(
+    frame: pd.DataFrame, known: Vocabulary, reading: dict[str, Any]
+) -> tuple[Array, Vocabulary]:
+    """The encoded ids. Of the columns that could hold them, it is the one with most known ids."""
+    columns = list(frame.columns)
+    names = reading.get("first_columns", {}).get("item"), None, "id"
+    found = dict.fromkeys(x for name in names for x in candidates(columns, "item", name))
+    keys = [encode(frame[name], missing=reading.get("missing")) for name in found]
+    if not (keys := [key for key in keys if len(key[1])]):
+        raise ValueError(
+            "The table of items has no row with an id. It needs a column called 'item' or 'id', "
+            f"and has {listed(columns)}."
+        )
+    rows, items = max(keys, key=lambda key: (known.find(key[1].ids) >= 0).sum())
+    if reading.get("check_ids", True):
+        check_zeros(known, items)
+    return rows, items
 
 
 def _token_table(bags: list[set[str]]) -> tuple[Pairs, list[str]]:
@@ -118,13 +147,13 @@ def _columns_named(frame: pd.DataFrame, names: str) -> list[pd.Series]:
     return [frame[found] for name in names.split() for found in candidates(columns, "item", name)]
 
 
-def _vectors(frame: pd.DataFrame, items: Vocabulary) -> Array:
+def _vectors(frame: pd.DataFrame, rows: Array, items: Vocabulary) -> Array:
     """The content vectors, from one column of lists or from the columns ``e0``, ``e1``, ..."""
     numbered = [name for name in frame.columns if re.fullmatch(r"e\d+", str(name))]
     whole = _columns_named(frame, _VECTORS)
     cells = whole[0] if whole else frame[numbered].to_numpy()
-    vectors = np.zeros((len(frame), 0), np.float32)
-    for row, cell in enumerate(cells if whole or numbered else ()):
+    vectors = np.zeros((len(items), 0), np.float32)
+    for row, cell in zip(rows, cells if whole or numbered else (), strict=False):
         try:
             vector = np.array(_parts(cell, r"[\s,;|]"), np.float32)
             if vector.size and not vectors.size:
@@ -137,12 +166,12 @@ def _vectors(frame: pd.DataFrame, items: Vocabulary) -> Array:
     return vectors
 
 
-def _parts(cell: Any, separator: str = r"[|;,]") -> list[str]:
+def _parts(cell: Any, separator: str) -> list[str]:
     """The entries of a list, or of a list that was saved as text."""
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, (list, tuple, set)):
         return [str(part) for part in cell if not _is_empty(part)]
-    parts = [] if _is_empty(cell) else re.split(separator, str(cell))
+    parts = [] if _is_empty(cell) else re.split(separator, cleaned(str(cell)))
     return list(filter(None, (part.strip(" \t[]'\"") for part in parts)))
 
 

@@ -1,6 +1,5 @@
 """From logs and tables in users' own ids to the parts of a snapshot."""
 
-import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +8,11 @@ import pandas as pd
 
 from ..logs.ids import Vocabulary, checked_ids
 from ..logs.interactions import Interactions
-from ..logs.log_checks import check_continues
 from ..logs.pairs import Array, Pairs
 from ..logs.read.columns import candidates, listed
 from ..logs.rows import Rows
+from ..logs.values import factorize, spread, warn
+from .continuity import check_continues
 from .fold_in import fold_in
 from .history import TARGET, History, plausible, sorted_rows
 from .requests import positions
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
 _REMEMBERED_LOGS = 1000
+_AGAIN = "To count them all the same, pass again=True (--again)."
 
 
 def as_log(log: "Interactions | HeteroData") -> Interactions:
@@ -86,28 +87,34 @@ def from_vectors(users: Any, items: Any, seen: Interactions | None) -> Snapshot:
 def add_log(old: Snapshot, log: Interactions, again: bool) -> Snapshot:
     """``old`` with the rows of ``log``, folded in with no training."""
     old.require_layers("be updated")
-    count_repeats, log, counted = _check_reading(log, old.reading), log.compact(), old.counted_logs
+    log, counted = log.compact(), old.counted_logs
+    check_continues(old, log)
+    # A file of version 1 does not say how its log was read.
+    count_repeats = old.reading["count_repeats"] if old.reading else log.rows.count_repeats
+    if log.rows.count_repeats and not count_repeats:
+        warn("The model does not count repeats, so those of this log count once.")
     if count_repeats and log.rows.user.size:
         if (fingerprint := _fingerprint(log.rows)) in counted and not again:
-            _warn("These very rows were counted before, so they are left out. To count them twice, "
-                  "pass again=True (--again).")  # fmt: skip
+            warn(f"These very rows were counted before, so they are left out. {_AGAIN}")
             return old
         counted = (*counted, fingerprint)[-_REMEMBERED_LOGS:]
     old = replace(old, rules=old.rules.with_ratings(log.rows, log.disliked), counted_logs=counted)
+    history, rated_again = _without_dislikes(old, log.disliked)
     kinds = _kinds(log)
-    if not any(rows.user.size for rows in kinds.values()):
+    if not (rated_again.size or any(rows.user.size for rows in kinds.values())):
         return old
     users, items = old.users.extended(log.rows.users), old.items.extended(log.rows.items)
-    history = replace(old.history, count_repeats=count_repeats)
-    history, times = _common_times(history, kinds, _times(log))
+    own_times = _times(log)
+    history, times = _common_times(replace(history, count_repeats=count_repeats), kinds, own_times)
     events = {
         name: _sorted(rows.renumber(users, items), times and times[name], count_repeats)
         for name, rows in kinds.items()
     }
     new = History(events, len(items), count_repeats)
-    if count_repeats and not again and old.history.has_times:
-        _warn_of_overlap(history.pairs(), new.pairs())
-    merged, touched = history.merge(new), np.flatnonzero(new.used_nodes()[0])
+    if count_repeats and own_times and old.history.has_times and not again:
+        _refuse_overlap(history.pairs(), new.targets)
+    merged = history.merge(new)
+    touched = np.union1d(np.flatnonzero(new.used_nodes()[0]), rated_again)
     added = sum(len(rows.item) for rows in events.values())
     if not count_repeats:
         before = history.take(touched[touched < len(history)])
@@ -133,15 +140,21 @@ def _sorted(rows: Rows, time: Any, count_repeats: bool) -> Pairs:
     return sorted_rows(rows.user, rows.item, len(rows.users), rows.weight, time, count_repeats)
 
 
+def _without_dislikes(old: Snapshot, disliked: Rows | None) -> tuple[History, Array]:
+    """The history without the targets that are now rated low, and the users who had such."""
+    history = old.history
+    if disliked is None:
+        return history, np.zeros(0, np.int64)
+    targets = history.targets
+    gone = disliked.renumber(old.users, old.items).to_pairs().search(targets)[1]
+    events = {**history.events, TARGET: targets.where(~gone)}
+    return replace(history, events=events), targets.users()[gone]
+
+
 def _times(log: Interactions) -> dict[str, Array] | None:
-    """The time of each row, or NaN, by kind of event. None if no row has a clear one."""
-    try:
-        times = {name: rows.seconds() for name, rows in _kinds(log).items()}
-    except ValueError as error:
-        _warn(f"The log's times are not used. {error}")
-        return None
-    found = {e: np.where(np.isfinite(t), t, np.nan) for e, t in times.items() if t is not None}
-    return found if any(np.isfinite(time).any() for time in found.values()) else None
+    """The time of each row, or NaN, by kind of event. None if no row has one."""
+    times = {name: rows.times.seconds() for name, rows in _kinds(log).items() if rows.times}
+    return times if any(np.isfinite(time).any() for time in times.values()) else None
 
 
 def _filled(times: dict[str, Array], value: float) -> dict[str, Array]:
@@ -160,38 +173,18 @@ def _common_times(
     if not old.has_times:
         before = np.nextafter(known.min(), -np.inf)
         old = old.map(lambda rows: replace(rows, time=np.full(len(rows.item), before)))
-    if len(known) == sum(map(len, times.values())):
-        return old, times
     latest = known.max(initial=old.latest_time)
     return old, _filled(times, np.nextafter(latest, np.inf))
 
 
-def _check_reading(log: Interactions, reading: dict[str, Any] | None) -> bool:
-    """Compare how ``log`` was read with how the model's was. Gives whether repeats count."""
-    rows = log.rows
-    if reading is None:  # a file of version 1 does not say
-        return rows.count_repeats
-    least = reading.get("min_rating")
-    if least is not None and "rating" in log.columns and "min_rating" not in log.reading:
-        raise ValueError(
-            f"The model took only ratings from {least:g} on, and this log has all of them. "
-            f"Read it with min_rating={least:g}, or with **recommender.reading."
-        )
-    check_continues(log.columns, log.reading, reading)
-    if reading.get("weight") is not None and rows.weight is None:
-        _warn(f"The model's weights are from the column {reading['weight']!r}. This log was read "
-              "without weight=, so each of its rows weighs 1.")  # fmt: skip
-    if rows.count_repeats and not reading["count_repeats"]:
-        _warn("The model does not count repeats, so those of this log count once.")
-    return bool(reading["count_repeats"])
-
-
-def _warn_of_overlap(old: Pairs, new: Pairs) -> None:
+def _refuse_overlap(old: Pairs, new: Pairs) -> None:
     assert old.time is not None and new.time is not None
     place, known = old.search(new)
     if overlap := int((new.time[known] <= old.time[place[known]]).sum()):
-        _warn(f"{overlap:,} pairs are no later than rows of them that were counted before. "
-              "If the two logs overlap, those rows now count twice.")  # fmt: skip
+        raise ValueError(
+            f"{overlap:,} rows are no later than rows of the same pairs that were counted before, "
+            f"so the two logs may overlap. Leave out the rows that the model has. {_AGAIN}"
+        )
 
 
 def _fingerprint(rows: Rows) -> str:
@@ -199,11 +192,8 @@ def _fingerprint(rows: Rows) -> str:
     ends = ("user", rows.users.ids, rows.user), ("item", rows.items.ids, rows.item)
     cells = {key: pd.util.hash_array(ids.astype(str).astype(object))[at] for key, ids, at in ends}
     cells["weight"] = np.ones(len(rows.user)) if rows.weight is None else rows.weight
-    if rows.times is not None:
-        try:
-            cells["time"] = rows.seconds()
-        except ValueError:
-            cells["time"] = np.asarray(rows.times.written())
+    if rows.times:
+        cells["time"] = rows.seconds()
     return f"{pd.util.hash_pandas_object(pd.DataFrame(cells), index=False).to_numpy().sum():016x}"
 
 
@@ -213,11 +203,11 @@ def _friend_pairs(frame: pd.DataFrame, users: Vocabulary) -> Pairs:
         raise TypeError(f"friends must be a pandas DataFrame, not a {type(frame).__name__}.")
     names = columns = list(frame.columns)
     if len(columns) != 2:
-        names = candidates(columns, "user", None) + candidates(columns, "user", "friend")
+        names = candidates(columns, "user") + candidates(columns, "user", "friend")
     if len(names) != 2:
         raise ValueError(f"friends needs the columns user and friend, and has {listed(columns)}.")
-    coded = (pd.factorize(frame[name], use_na_sentinel=False) for name in names)
-    ends = np.stack([users.find(ids.tolist())[codes] for codes, ids in coded])
+    coded = (factorize(frame[name]) for name in names)
+    ends = np.stack([spread(users.find(ids), codes, -1) for codes, ids in coded])
     ends = ends[:, (ends >= 0).all(0) & (ends[0] != ends[1])]
     if not ends.size:
         raise ValueError("No row of friends names two users of the log. Check the ids.")
@@ -237,7 +227,3 @@ def _vectors(table: Any, name: str, of_log: Vocabulary | None) -> tuple[Vocabula
             "Give a DataFrame with the ids as its index."
         )
     return Vocabulary(range(len(vectors))) if of_log is None else of_log, vectors
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=5)

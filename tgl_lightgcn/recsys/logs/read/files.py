@@ -1,209 +1,153 @@
-"""Files as one table: a log with a column for each role, a table of items, or a list of ids."""
+"""Files as one table: a log, a table of items or of users, or a list of ids."""
 
+import os
 import re
-from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from ..filters import Table
-from ..ids import encode
-from ..times import Times
+from ..reading import HEAD, ROLES, Reading, Table
 from ..values import warn
-from .columns import IDS, Roles, WrongTable, bare_name, candidates, listed
-from .database import Database, scratch_database
-from .formats import FORMATS, EmptyFile, FileOptions, Source, errors_of, open_source, open_text
-from .packed_times import pack_times
+from .columns import IDS, WrongTable, candidates, listed, meaning
+from .database import Database, literal, scratch_database
+from .formats import FORMATS, EmptyFile, Source, errors_of, open_source
 from .paths import File, StrPath, as_list, find_files
 
+_HELD_OUT = r"(?<!la)(?<!con)(?<!grea)test|(?<![a-z])(valid|hold_?out|(val|dev|eval)(?![a-z]))"
+_LIST_THEM = "Give the path of the one that is the log, or a list of those to join."
 # The Parquet types that need no detour through text, which would cost time and memory.
-_NUMBERS = r"U?(TINY|SMALL|BIG)?INT(EGER)?|DOUBLE"
-_DIRECT = {"time": f"{_NUMBERS}|DATE|TIMESTAMP.*"} | dict.fromkeys(IDS, f"{_NUMBERS}|FLOAT")
-_HELD_OUT = re.compile(r"(?<![a-z])(test|valid|hold_?out|(val|dev|eval)(?![a-z]))")
+_DIRECT = r"U?(TINY|SMALL|BIG)?INT(EGER)?|DOUBLE|FLOAT|DECIMAL\(\d+,[1-9]\d*\)|DATE|TIMESTAMP.*"
+# Each test is cheaper than the next.
+_IS_NAME = """typeof("{0}") = 'VARCHAR' AND contains("{0}"::VARCHAR, {1})
+    AND trim("{0}"::VARCHAR, ' "\ufeff') = {1}"""
 
 
 class _Part(NamedTuple):
+    """One file of a log."""
+
     file: File
-    source: Source
-    chosen: dict[str, str]  # a name that the source lacks is that of a partition folder
-
-    def roles(self) -> set[str]:
-        return self.chosen.keys() - {"event"}
-
-    def describe(self) -> str:
-        return f"{self.file.name} has {listed(self.source.columns)}"
-
-    def other_columns(self) -> set[str]:
-        used = {bare_name(self.chosen[role]) for role in self.roles()}
-        return {*map(bare_name, self.source.columns)} - used
+    query: str  # of the chosen columns, under their keys
+    chosen: dict[str, str]
+    columns: list[str]
 
 
-def read_log(paths: list[Path], roles: Roles, options: FileOptions) -> Table | None:
+def read_log(paths: list[Path], reading: Reading) -> Table | None:
     """The rows of every log among ``paths``. None if all are empty and the log may be so."""
-    if options.format not in (None, *FORMATS):
-        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {options.format!r}.")
+    if reading.format not in (None, *FORMATS):
+        raise ValueError(f"format must be one of {FORMATS}, not {reading.format!r}.")
     with scratch_database() as db:
-        files = find_files(paths, db.folder, roles.may_be_empty)
-        if not (parts := _logs_among(db, files, roles, options)):
+        if not (parts := _logs_among(db, find_files(paths, db.folder, reading.continues), reading)):
             return None
-        _check_alike(parts)
-        columns = {role: name for part in parts[::-1] for role, name in part.chosen.items()}
-        cells = _cells(db, parts, list(columns), options)
-        times: Times | None = None
-        if "time" in columns:
-            if (values := cells.pop("time")) is None:
-                times = pack_times(db, columns["time"], options.time_format)
-            else:
-                times = Times(columns["time"], pd.Series(values, copy=False), options.time_format)
-    frame = pd.DataFrame(cells, copy=False)
-    repeats = np.logical_and(*(_is_header(frame[role], role, parts) for role in IDS))
-    header = [name for part in parts for name in (*part.source.columns, *part.file.partitions())]
-    skipped = sum((part.source.skipped for part in parts), Counter[str]())
-    return Table(frame, times, columns, header, skipped, repeats, ids_as_text=True)
+        if not all(part.file.requested for part in parts):
+            _check_one_log(parts, reading)
+        types: dict[str, str] = {}
+        for part in parts:
+            for key, kind in zip(part.chosen, db.connection.sql(part.query).types, strict=True):
+                agrees = types.get(key, kind) == kind and re.fullmatch(_DIRECT, str(kind))
+                types[key] = str(kind) if agrees else "VARCHAR"
+        definitions = ", ".join(f'"{key}" {kind}' for key, kind in types.items())
+        db.connection.execute(f"CREATE TABLE log ({definitions})")
+        for part in parts:
+            with errors_of(part.file, reading.encoding):
+                db.connection.execute(f"INSERT INTO log BY NAME {part.query}")
+        # Most of the time goes into copies that take one core each.
+        with errors_of(parts[0].file, reading.encoding), ThreadPoolExecutor(2) as pool:
+            read = partial(db.column, time_format=reading.time_format)
+            columns = dict(zip(types, pool.map(read, types, types.values()), strict=True))
+    frame = pd.DataFrame({key: values for key, (values, _) in columns.items()}, copy=False)
+    findings = {"format": reading.format, "time": columns.get("time", [None])[-1]}
+    names = {key: name for part in parts[::-1] for key, name in part.chosen.items()}
+    others = [name for part in parts for name in part.columns if name not in part.chosen.values()]
+    return Table(frame, names, others, findings, from_files=True)
 
 
-def read_table(path: StrPath, role: str = "item", encoding: str = "utf-8") -> pd.DataFrame:
-    """Every column as text, with None where it is empty. The ids' column is renamed ``role``."""
-    roles = Roles({role: None}, (role,))
+def read_table(path: StrPath, role: str = "item") -> pd.DataFrame:
+    """Every column of a table of items or of users as text, with None where it is empty."""
     with scratch_database() as db:
         file, *others = find_files(as_list(path), db.folder)
         if others:
             raise ValueError(f"{path} holds several files. Name the one with the {role}s.")
-        with errors_of(file, encoding):
-            source = open_source(db, file, roles, FileOptions(encoding=encoding))
-            ids = source.columns.index(roles.choose(source.columns)[role])
-            picks = {role if n == ids else f"c{n}": n for n in range(len(source.columns))}
-            db.create_log(picks)
-            source.insert(picks)
-        rows = db.connection.execute("SELECT * EXCLUDE spare FROM log").fetchall()
-    names = [role if n == ids else name for n, name in enumerate(source.columns)]
-    frame = pd.DataFrame(rows, columns=names, dtype=object)
-    positions, vocabulary = encode(frame[role])
-    frame = frame[positions >= 0].reset_index(drop=True)
-    frame[role] = pd.Series(vocabulary.ids[positions[positions >= 0]], dtype=object)
-    return frame
+        with errors_of(file, "utf-8"):
+            frame = _as_text(db, open_source(db, file, Reading(), role), "ALL")
+    return frame.dropna(how="all", ignore_index=True)
 
 
-def read_ids(path: StrPath, role: str = "item", encoding: str = "utf-8") -> pd.DataFrame:
-    """As :func:`read_table`, but the file may also have just one id on each line."""
-    file = File(Path(path).expanduser(), str(path), True)
-    if file.path.suffix.lower() not in (".parquet", ".pq", ".zip"):
-        with errors_of(file, encoding), open_text(file.path, encoding) as text:
-            lines = [line.strip() for line in text if line.strip()]
-        # A table's first line has a separator, unless it has one column.
-        if not any(mark in "".join(lines[:1]) for mark in ",;\t|{["):
-            ids = [x[1:-1].replace('""', '"') if x[0] == x[-1] == '"' else x for x in lines]
-            return pd.DataFrame({role: ids[1:] if candidates(ids[:1], role) else ids}, dtype=object)
+def read_ids(path: StrPath, role: str = "item") -> pd.DataFrame:
+    """As :func:`read_table`, but the file may be empty, or have just one id on each line."""
     try:
-        return read_table(path, role, encoding)
-    except WrongTable as error:
-        raise ValueError(f"{error} Or put one id on each line.") from error
+        frame = read_table(path, role)
+    except EmptyFile:
+        return pd.DataFrame({role: []})
+    names = list(frame.columns)
+    if found := candidates(names, role) or candidates(names, role, "id"):
+        return frame.rename(columns={found[0]: role}).dropna(subset=role)
+    if names[1:]:
+        raise ValueError(
+            f"{path}: Found no {role} column among {listed(names)}. Call one {role!r}, or put one "
+            "id on each line."
+        )
+    return pd.DataFrame({role: [*names, *frame.iloc[:, 0]]})
 
 
-def join_ids(ids: list[str], paths: list[Path], role: str, per_user: bool) -> Any:
-    """``ids`` and those in the files as a list or, if the files name users too, as a table."""
-    tables = [read_ids(path, role) for path in paths]
-    owners = [Roles({"user": None}, ()).choose(list(table.columns)) for table in tables]
-    if not (per_user and any(owners)):
-        return [*ids, *(one for table in tables for one in table[role])]
-    if ids or not all(owners):
-        raise ValueError("Give items for each user, or items for all users, but not both.")
-    pairs = zip(tables, owners, strict=True)
-    return pd.concat(table.assign(user=table[x["user"]])[["user", role]] for table, x in pairs)
+def _as_text(db: Database, source: Source, limit: object) -> pd.DataFrame:
+    query, names = source
+    cells = f"SELECT nullif(trim(COLUMNS(*)::VARCHAR), '') FROM ({query}) LIMIT {limit}"
+    return pd.DataFrame(db.connection.execute(cells).fetchall(), columns=names, dtype=object)
 
 
-def _cells(
-    db: Database, parts: list[_Part], roles: list[str], options: FileOptions
-) -> dict[str, Any]:
-    """Each role's column. Dates in text are None here, and stay in the table ``log``."""
-    direct: dict[str, list[pd.Series]] = {}
-    for role in roles:
-        kind, *more = {part.source.types.get(part.chosen.get(role, ""), "") for part in parts}
-        if not more and re.fullmatch(_DIRECT.get(role, _NUMBERS), kind):
-            direct[role] = []
-    db.create_log(as_text := [role for role in roles if role not in direct])
-    for file, source, chosen in parts:
-        names = source.columns
-        own = {role: names.index(name) for role, name in chosen.items() if name in names}
-        with errors_of(file, options.encoding):
-            for role, pieces in direct.items():
-                pieces.append(source.fetch(own.pop(role)))
-            for role in {*as_text} - own.keys():
-                db.set_default(role, file.partitions().get(chosen.get(role, "")))
-            if as_text:
-                source.insert(own)
-
-    def column(role: str) -> Any:
-        if role in direct:
-            return pd.concat(direct.pop(role), ignore_index=True)
-        if role == "time":
-            return None if options.time_format else db.numbers("time")
-        numbers = db.numbers(role) if role in ("rating", "weight") else None
-        return db.categories(f'"{role}"') if numbers is None else numbers
-
-    return {role: column(role) for role in roles}
+def _open_part(db: Database, file: File, reading: Reading) -> _Part:
+    query, names = source = open_source(db, file, reading)
+    folders = file.partitions()
+    chosen = reading.choose(_as_text(db, source, HEAD), [*folders])
+    fields = ", ".join(
+        f'{f"#{names.index(name) + 1}" if name in names else literal(folders[name])} AS "{key}"'
+        for key, name in chosen.items()
+    )
+    # Where files were concatenated, the header comes again, perhaps after a byte order mark.
+    is_header = " AND ".join(_IS_NAME.format(role, literal(chosen[role])) for role in IDS)
+    query = f"FROM (SELECT {fields} FROM ({query})) WHERE ({is_header}) IS NOT TRUE"
+    return _Part(file, query, chosen, names)
 
 
-def _logs_among(db: Database, files: list[File], roles: Roles, options: FileOptions) -> list[_Part]:
+def _logs_among(db: Database, files: list[File], reading: Reading) -> list[_Part]:
     parts: list[_Part] = []
     others: dict[File, WrongTable] = {}
     for file in files:
         try:
-            with errors_of(file, options.encoding):
-                source = open_source(db, file, roles, options)
-                chosen = roles.choose(source.columns, [*file.partitions()])
-            parts.append(_Part(file, source, chosen))
-        except EmptyFile:
-            if len(files) == 1 and not roles.may_be_empty:
-                raise
+            with errors_of(file, reading.encoding):
+                parts.append(_open_part(db, file, reading))
         except WrongTable as error:
-            if len(files) == 1 or file.requested:
-                raise
-            others[file] = error
+            if not isinstance(error, EmptyFile) or not (files[1:] or reading.continues):
+                others[file] = error
     series = {_series(part.file) for part in parts}
     for file, reason in others.items():
-        if _series(file) in series:  # named like the logs, so it is a broken part of the log
+        # A file that is named like the logs is a broken part of the log.
+        if file.requested or not parts or _series(file) in series:
             raise reason
-    names = ", ".join(file.name for file in others or files)
-    if not parts and (others or not roles.may_be_empty):
-        cause = next(iter(others.values()), "All are empty.")
-        raise ValueError(f"None of {names} is a log. {cause}")
     if others:
-        warn(f"Skipped, as they have no user and item columns: {names}.")
+        warn(f"Skipped, as they are no logs: {', '.join(file.name for file in others)}.")
     return parts
 
 
-def _check_alike(parts: list[_Part]) -> None:
-    """Check that the files are one log. A column may be added, but ratings and tags differ."""
-    requested = all(part.file.requested for part in parts)
-    remedy = "Give the path of the one that is the log, or a list of those to join."
-    folders = [Path(part.file.name).absolute().parts for part in parts]
-    shared = {*folders[0]}.intersection(*folders)
-    names = ["/".join(name for name in path if name not in shared) for path in folders]
-    twins = {name.replace("train", "test") for name in names if "train" in name}
-    held_out = [name for name in names if name in twins or _HELD_OUT.search(name.lower())]
-    if 0 < len(held_out) < len(parts) and not requested:
-        warn(f"{listed(held_out)} may be a test part, and is read with the other files. {remedy}")
-    widest = max(parts, key=lambda part: len(part.source.columns))
+def _check_one_log(parts: list[_Part], reading: Reading) -> None:
+    """Refuse a test part among the files, ratings beside tags, and views beside purchases."""
+    names = [os.path.abspath(part.file.name) for part in parts]
+    shared = os.path.commonpath(names)
+    held_out = [name for name in names if re.search(_HELD_OUT, name[len(shared) :].lower())]
+    if 0 < len(held_out) < len(parts) and not reading.every_row:
+        raise ValueError(f"{', '.join(held_out)} may be a test part of the others. {_LIST_THEM}")
+    kinds = {}
     for part in parts:
-        alike = part.roles() == widest.roles() and part.other_columns() <= widest.other_columns()
-        if not alike and _series(part.file) != _series(widest.file):
-            both = f"{widest.describe()}; {part.describe()}"
-            if not requested:
-                raise ValueError(f"These tables do not belong together: {both}. {remedy}")
-            warn(f"Tables with different columns are read as one: {both}.")
-            return
+        said = "event" in part.chosen or meaning(part.file.path.name.lower()) in (None, "purchase")
+        kinds[(said, *map(part.chosen.__contains__, ROLES))] = part
+    if len(kinds) > 1 and len({_series(part.file) for part in parts}) > 1:
+        both = "; ".join(f"{x.file.name} has {listed(x.columns)}" for x in kinds.values())
+        raise ValueError(f"These tables do not belong together: {both}. {_LIST_THEM}")
 
 
 def _series(file: File) -> str:
     """The name without its numbers, so ``part-01-3fa9.csv`` equals ``part-02-77c0.csv``."""
     return re.sub(r"[a-f]*\d[\da-f]*", "0", file.path.name.lower())
-
-
-def _is_header(ids: pd.Series, role: str, parts: list[_Part]) -> Any:
-    """The rows that have their column's name for an id, as where files were concatenated."""
-    forms = ("{}", "\ufeff{}", '\ufeff"{}"')
-    names = {form.format(part.chosen[role]) for part in parts for form in forms}
-    return not pd.api.types.is_numeric_dtype(ids) and ids.isin(names)

@@ -1,97 +1,93 @@
-"""One file of any format: its columns first, and then its rows as text in the table ``log``."""
+"""One file of any format as a table in SQL. One call of DuckDB reads each format."""
 
 import glob
 import re
-import shutil
 import tempfile
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from itertools import islice
 from lzma import LZMAError
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO
 
 import duckdb
 import fsspec
-import numpy as np
-import pandas as pd
 
-from ..values import warn
-from .columns import IDS, Roles, WrongTable, bare_name
-from .database import Database
-from .delimited import Opener, Picks, insert_delimited
-from .layout import TextLayout, find_layout
-from .paths import File
+from ..reading import HEAD, Reading
+from .columns import IDS, RESHAPE, WrongTable, bare_name
+from .database import LONGEST_ROW, TOO_LONG, Database, literal
+from .header import Layout, log_layout, table_layout
+from .paths import File, check_ratio
+
+Source = tuple[str, list[str]]  # a query, and the names of its columns
 
 FORMATS = ("csv", "parquet", "jsonl", "lists")
-_BY_SUFFIX = {
-    **dict.fromkeys((".csv", ".tsv"), "csv"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+_PACKED = r"(\.(gz|bz2|xz|lzma|zst))?$"
+_BY_NAME = {
+    rf"\.[ct]sv{_PACKED}": "csv",
+    rf"\.(jsonl?|ndjson){_PACKED}": "jsonl",
+    r"\.(parquet|pq)(\.(?!txt)\w+)?$": "parquet",  # or log.parquet.gzip, as pandas has it
 }
-_UNREAD = {
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Workbooks are not read. Save the sheet as CSV."),
-    **dict.fromkeys((".tar", ".tgz", ".zip", ".7z", ".rar"), "Unpack this archive first."),
+_PIECE = 1 << 20  # characters that are read at once
+_CSV = (
+    "header = false, skip = 0, comment = '', new_line = '\\n', null_padding = true, "
+    f"max_line_size = {LONGEST_ROW}, buffer_size = {2 * LONGEST_ROW}"
+)
+# DuckDB drops the rest of a file whose last quote never closes. This last line makes it an error.
+_END = 'end-of"file'
+# The value of any of some keys. Where two disagree it is a list, which no role accepts.
+_ONE_OF = (
+    "if(least({0} NULL) <> greatest({0} NULL), "
+    "to_json([least({0} NULL), greatest({0} NULL)])::VARCHAR, coalesce({0} NULL))"
+)
+# What DuckDB's messages mean, and what in them is of no use to a user.
+_MESSAGES = {
+    r"(?s).*(Maximum line size|a full read|maximum_object_size).*": TOO_LONG,
+    r"(?s).*when sniffing.*": "A row has more fields than the header, or a quote does not close.",
+    r"(?s)Original Line.*unterminated quote.*": "A quote does not close at the end of its field.",
+    r'(?s)^Invalid Input Error: |(\n\s*Possible|\n\n).*| in file "[^"]*"'
+    r"|(?<=Original Line: [^\n]{80})[^\n]+": "",
+    r"\s+": " ",
 }
-_HEAD = 200  # lines in which the header must stand
-
-
-class FileOptions(NamedTuple):
-    """What the user said about how the files are written."""
-
-    format: str | None = None
-    columns: list[str] | None = None
-    encoding: str = "utf-8"
-    time_format: str | None = None
-
-
-class Source(NamedTuple):
-    columns: list[str]
-    insert: Callable[[Picks], None]
-    skipped: Counter[str]  # lines that are not rows, by reason
-    types: Mapping[str, str] = {}  # Parquet's, by column
-    fetch: Any = None  # gives a typed column, by its position, as a Series
 
 
 class EmptyFile(WrongTable):
     """The file has no rows and no header."""
 
 
-def open_source(db: Database, file: File, roles: Roles, options: FileOptions) -> Source:
-    """Read no more of ``file`` than it takes to know its columns."""
-    suffixes = [suffix.lower() for suffix in Path(file.name).suffixes[-2:]]
-    compressed = fsspec.utils.infer_compression(file.path.name) and suffixes[-1] != ".zip"
-    last = "".join(suffixes[: -1 if compressed else None][-1:])
-    if last in _UNREAD:
-        raise WrongTable(_UNREAD[last])
-    # pandas and Spark put Parquet's own compression last, as in log.parquet.gzip.
-    parquet = "parquet" in map(_BY_SUFFIX.get, suffixes) and last != ".txt"
-    format = options.format or _BY_SUFFIX.get(last, "parquet" if parquet else None)
-    if options.columns is not None and format not in (None, "csv"):
-        raise ValueError(f"columns names the fields of a CSV file, and cannot apply to {format}.")
+def open_source(db: Database, file: File, reading: Reading, role: str | None = None) -> Source:
+    """A log or, with a ``role``, a table of items or of users."""
+    name = file.path.name.lower()
+    format = reading.format or next(
+        (x for end, x in _BY_NAME.items() if re.search(end, name)), None
+    )
+    if re.search(rf"\.(xlsx?|ods|tar|tgz|zip|7z|rar){_PACKED}", name):
+        raise WrongTable("It is not read as it is. Unpack an archive, and save a workbook as CSV.")
+    if name.endswith(".zst") and not fsspec.utils.infer_compression(name) and format != "parquet":
+        raise ValueError("Unpack this file first, as `zstd -d FILE` does.")
     if file.path.stat().st_size == 0:
         raise EmptyFile("The file is empty.")
     if format == "parquet":
-        return _parquet(db, file.path)
-    opened = partial(open_text, file.path, options.encoding)
+        query = f"FROM read_parquet({literal(glob.escape(str(file.path)))}, hive_partitioning = 0)"
+        check_ratio(db.select("4 * count(*)", f"({query})")[0][0], file.path)  # as lines of text
+        return query, db.connection.sql(query).columns
     # Wrong bytes are no error yet, because the file may not be data.
-    with opened(errors="replace") as text:
-        head = [text.readline().removeprefix("\ufeff"), *islice(text, _HEAD)]
-    if "\0" in (start := "".join(head).lstrip()):
+    with open_text(file.path, reading.encoding, errors="replace") as text:
+        start = text.read(_PIECE).removeprefix("\ufeff")
+    if "\0" in start[:8]:
         raise UnicodeError if format or file.requested else WrongTable("It is not text.")
     if re.fullmatch(r'[\s\[\]"]*', start):  # pandas saves an empty frame as [] or as ""
         raise EmptyFile("The file is empty.")
-    if format == "jsonl" or (format is None and re.match(r'(\[\s*)?{\s*"', start)):
-        return _json(db, opened, roles)
-    layout = find_layout(file, head, roles, options.columns, format == "lists")
-    above = head[: max(0, layout.first_row - 1)]
-    skipped = Counter({"above the header": sum(bool(re.search(r"\w", line)) for line in above)})
-    if layout.columns is None:
-        return Source([*IDS], partial(_insert_lists, db, opened, layout, head, skipped), skipped)
-    return Source(layout.columns, partial(insert_delimited, db, opened, layout), skipped)
+    if format == "jsonl" or (format is None and re.match(r'\s*(\[\s*)?{\s*"', start)):
+        return _json(db, _copy(db, file, reading, [])[0], reading)
+    head = start.split("\n")[:HEAD]
+    lists = (format or reading.earlier("format")) == "lists"
+    layout = table_layout(head, role) if role else log_layout(name, head, reading, lists)
+    above, rows = head[: layout.first_row], head[layout.first_row :]
+    if not layout.columns:
+        return _lists(_copy(db, file, reading, above)[0], rows, reading)
+    end = _END + layout.separator * (len(layout.columns) - 1)
+    return _csv(*_copy(db, file, reading, above, end), layout, "".join(above[-1:]))
 
 
 def open_text(path: Path, encoding: str, **options: str) -> IO[str]:
@@ -109,8 +105,8 @@ def errors_of(file: File, encoding: str) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise ValueError(
-            f"{file.name}: The file is not {encoding} text. Name its encoding with encoding= "
-            "(--encoding), such as cp1252 or utf-16."
+            f"{file.name}: The file is not {encoding} text. Save it as UTF-8, or name a log's "
+            "encoding with encoding= (--encoding), such as cp1252 or utf-16."
         ) from error
     except WrongTable as error:
         raise type(error)(f"{file.name}: {error}") from error
@@ -123,104 +119,89 @@ def errors_of(file: File, encoding: str) -> Iterator[None]:
             f"{file.name}: The compressed file is damaged ({error}). Copy it again."
         ) from error
     except duckdb.Error as error:
-        cause = " ".join(re.split(r"\n\s*Possible|\n\n", str(error))[0].split())
-        cause = re.sub(r' in file "[^"]*"', "", cause)  # which is a temporary copy
-        raise ValueError(f"{file.name}: {cause[:400]} Correct the file there.") from error
+        cause = str(error)
+        for pattern, words in _MESSAGES.items():
+            cause = re.sub(pattern, words, cause)
+        raise ValueError(f"{file.name}: {cause[:400]} Correct the file.") from error
 
 
-def _parquet(db: Database, path: Path) -> Source:
-    pattern, rows = glob.escape(str(path)), "read_parquet($1, hive_partitioning = false)"
-    table = db.connection.read_parquet(pattern, hive_partitioning=False)
-    names, types = table.columns, [str(kind) for kind in table.types]
+def _copy(
+    db: Database, file: File, reading: Reading, above: list[str], end: str = ""
+) -> tuple[str, set[str]]:
+    """Copy the text below the lines ``above`` as DuckDB needs it: UTF-8, with one line end.
 
-    def field(n: int) -> str:
-        zoned = types[n] == "TIMESTAMP WITH TIME ZONE"
-        return f"make_timestamp(epoch_us(#{n + 1}))" if zoned else f"#{n + 1}"
-
-    def text(role: str, n: int) -> str:
-        value = field(n)
-        if role in IDS and types[n].startswith(("DOUBLE", "FLOAT", "DECIMAL")):
-            whole = f"{value} % 1 = 0 AND abs({value}) < 1e38"
-            fraction = f"if(isnan({value}), NULL, {value}::VARCHAR)"
-            value = f"if({whole}, {value}::HUGEINT::VARCHAR, {fraction})"
-        return f'({value})::VARCHAR AS "{role}"'
-
-    def insert(picks: Picks) -> None:
-        fields = ", ".join(text(role, n) for role, n in picks.items()) or "true AS spare"
-        db.connection.execute(f"INSERT INTO log BY NAME SELECT {fields} FROM {rows}", [pattern])
-
-    def fetch(n: int) -> Any:
-        (values,) = db.select(field(n), rows, pattern)
-        if np.ma.isMaskedArray(values) and values.dtype.kind in "iu":  # as floats, ids would merge
-            values = pd.arrays.IntegerArray(values.data, np.ma.getmaskarray(values))
-        return pd.Series(values, copy=False)
-
-    return Source(names, insert, Counter(), dict(zip(names, types, strict=True)), fetch)
+    The line ``end`` comes last. It also stands in for the lines above, which shows DuckDB a row's
+    width and keeps the lines' numbers. Gives the copy's path as SQL, and which of
+    ``"`` and ``\\"`` the text holds.
+    """
+    copy = Path(tempfile.mkdtemp(dir=db.folder), "rows")
+    marks: set[str] = set()
+    with open_text(file.path, reading.encoding) as text, copy.open("wb") as out:
+        text.read(len("\n".join([*above, ""])))
+        out.write(f"{end}\n".encode() * (len(above) or 1))
+        while piece := text.read(_PIECE):
+            out.write(piece.encode())
+            check_ratio(out.tell(), file.path)
+            marks.update(filter(piece.__contains__, ('"', '\\"')))
+        out.write(f"\n{end}\n".encode())
+    return literal(copy), marks
 
 
-def _json(db: Database, opened: Opener, roles: Roles) -> Source:
-    copy = Path(tempfile.mkdtemp(dir=db.folder), "objects")
-    with opened() as text, copy.open("w", encoding="utf-8", newline="\n") as file:
-        shutil.copyfileobj(text, file)
-    # As JSON, a value is never taken for a date or a float, which would respell an id.
-    objects = "read_json_objects($1, format = 'auto')"
-    spellings: dict[str, list[str]] = {}
-    for key in sorted(db.select("DISTINCT unnest(json_keys(json))", objects, str(copy))[0]):
-        # A key that the user named stands apart from its other spellings.
-        name = f" {key}" if key in roles.named.values() else bare_name(key)
-        spellings.setdefault(name, []).append(key)
-    if not (groups := list(spellings.values())):
-        raise WrongTable("The file holds no JSON objects.")
-
-    def insert(picks: Picks) -> None:
-        keys = [key for n in picks.values() for key in groups[n]]
-        pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
-        fields = []
-        for role, n in picks.items():
-            cells = ", ".join(f"cells[{keys.index(key) + 1}]" for key in groups[n])
-            clash = f"error('An object has two keys for the {role} that differ only in spelling.')"
-            value = f"if(least({cells}) <> greatest({cells}), {clash}, coalesce({cells}))"
-            fields.append(f'{value} AS "{role}"')
-        db.connection.execute(
-            f"INSERT INTO log BY NAME SELECT {', '.join(fields)} "
-            f"FROM (SELECT json_extract_string(json, $2) AS cells FROM {objects})",
-            [str(copy), pointers],
-        )
-
-    return Source([keys[0] for keys in groups], insert, Counter())
-
-
-def _insert_lists(
-    db: Database,
-    opened: Opener,
-    layout: TextLayout,
-    head: list[str],
-    skipped: Counter[str],
-    picks: Picks,
-) -> None:
-    rows = [line for line in head[layout.first_row :] if line.strip()]
-    # In `1: 5 6` the colon ends the user. In `user:1 item:5` it is part of each id.
-    users = {line.partition(":")[0] for line in rows}
-    marked = len(users) == len(rows) and all(re.fullmatch(r"\s*[^\s:]+\s*:[^:]*", x) for x in rows)
-    marked = marked or all(line.split()[0].endswith(":") for line in rows)
-    if any(re.search(r"\d,\s|(^|\s)\d+,\d", line) for line in rows):
-        raise ValueError("Its lines have commas, and lists are separated by spaces or tabs.")
-    split = [line.split() for line in rows]
-    widths, ends = {len(fields) for fields in split}, {fields[-1] for fields in split}
-    if len(rows) > 2 and not marked and (widths in ({3}, {4}, {5}) or len(ends) == 1):
-        warn(
-            "The lines are read as 'user item item ...', but all have one length or one last "
-            "field. If they are a table, give columns= (--columns user,item,...) and no format."
-        )
-    pairs = db.folder / "pairs"
-    with opened() as text, pairs.open("w", encoding="utf-8", newline="\n") as file:
-        for line in islice(text, layout.first_row, None):
-            fields = (re.sub(r":(\s|(?=[^:]*$))", " ", line, count=1) if marked else line).split()
-            skipped["user with no item"] += len(fields) == 1
-            file.writelines(f"{fields[0]} {item}\n" for item in fields[1:])
-    picked = ", ".join(f'c{n} AS "{role}"' for role, n in picks.items())
-    db.connection.execute(
-        f"INSERT INTO log BY NAME SELECT {picked} FROM read_csv($1, sep = ' ', quote = '', "
-        "auto_detect = false, header = false, columns = {c0: 'VARCHAR', c1: 'VARCHAR'})",
-        [str(pairs)],
+def _csv(path: str, marks: set[str], layout: Layout, header: str) -> Source:
+    separator, names, _ = layout
+    columns = {f"c{n}": "VARCHAR" for n in range(len(names))}
+    options = f"columns = {columns}, auto_detect = false, quote = '\"'"
+    # Many programs write tabs and never quote, and some write a quote as \". DuckDB can tell from
+    # the whole file, and is asked only where the file leaves that open.
+    may_be_bare = marks and separator == "\t" and '"' not in header
+    if may_be_bare or len(marks) == 2:
+        options = "names = ['c0'], all_varchar = true, sample_size = -1"
+        options += "" if may_be_bare else ", quote = '\"'"
+    query = (
+        f"FROM read_csv({path}, {_CSV}, sep = {literal(separator)}, parallel = {not marks}, "
+        f"{options}) WHERE (c0 IN ('{_END}', '```')) IS NOT TRUE"
     )
+    if may_be_bare:  # two unrelated quotes may enclose whole rows
+        query += (
+            " AND if(contains(COLUMNS(*), chr(10)) AND len(regexp_extract_all(COLUMNS(*), "
+            f"'[^\\t\\n]\\t')) >= {len(names) - 1}, "
+            "error('A quote runs on into the next rows: ' || COLUMNS(*)[:40]), true)"
+        )
+    return query, names
+
+
+def _json(db: Database, path: str, reading: Reading) -> Source:
+    # As JSON, a value is never taken for a date or a float, which would respell an id.
+    objects = f"read_json_objects({path}, format = 'auto', maximum_object_size = {LONGEST_ROW})"
+    keys = sorted(db.select("DISTINCT unnest(json_keys(json))", objects)[0])
+    if not keys:
+        raise WrongTable("The file holds no JSON objects.")
+    # Keys that differ only in spelling are one column, unless the user has named one of them.
+    cells: dict[str, str] = {}
+    first = {bare_name(key): key for key in keys[::-1] if key not in reading}
+    for n, key in enumerate(keys, 1):
+        name = key if key in reading else first[bare_name(key)]
+        cells[name] = cells.get(name, "") + f"cells[{n}], "
+    pointers = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys)
+    rows = f"SELECT json_extract_string(json, [{pointers}]) AS cells FROM {objects}"
+    return f"SELECT {', '.join(map(_ONE_OF.format, cells.values()))} FROM ({rows})", [*cells]
+
+
+def _lists(path: str, lines: list[str], reading: Reading) -> Source:
+    if re.search(r"\d,\s|(^|\s)\d+,\d|[^\W\d],", "\n".join(lines)):
+        raise ValueError(f"Its lines have commas, and lists have spaces or tabs. {RESHAPE}")
+    rows = [*filter(None, map(str.split, lines))]
+    is_table = len({*map(len, rows)}) == 1 and len({row[0] for row in rows}) < len(rows)
+    if is_table and rows[0][2:] and reading.check_ids:
+        raise ValueError(
+            "Its lines have one length and repeat their users, as in a table. For a table, give "
+            "columns= (--columns user,item,...) and no format. If they are lists, give "
+            f"check_ids=False (--no-check-ids). {RESHAPE}"
+        )
+    # In `1: 5 6` and `1:5 6` the colon ends the user. In `user:1 item:5` it is part of each id.
+    return (
+        "SELECT ids[1], unnest(if(len(ids) = 1, [NULL], ids[2:])) FROM (SELECT regexp_extract_all("
+        r"regexp_replace(line, '^(\s*[^\s:]+)\s*:(\s|[^:\d][^:]*$)|^(\s*[^\s:]*\d)\s*:([^:]*)$', "
+        rf"'\1\3 \2\4'), '[^\s\pZ]+') AS ids FROM read_csv({path}, {_CSV}, sep = chr(31), "
+        "quote = '', columns = {line: 'VARCHAR'}, auto_detect = false))"
+    ), [*IDS]
