@@ -8,6 +8,7 @@ import random
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
+from itertools import product
 from pathlib import Path
 from time import process_time
 from typing import NamedTuple
@@ -28,7 +29,6 @@ from .data import add_folders
 from .timing import keep_memory
 
 METRICS = ("auc", "recall@20")
-_PATIENCE = 4  # candidates in a row that improve neither metric
 
 
 class Split(NamedTuple):
@@ -40,13 +40,14 @@ class Split(NamedTuple):
 class Walk(Module):
     """Scores from random walks that start at the node: ``shares[k]`` weighs step ``k + 1``.
 
-    Step 2 alone is resource allocation, divided by the degree of the start, so ``times_degree``
-    undoes that. Shares that fall by a constant factor give personalised PageRank.
+    The start has its degree as its mass, so both ends of a pair give it the same score. Step 2
+    alone is resource allocation, and shares that fall by one factor are personalised PageRank.
     """
 
-    def __init__(self, nodes: int, shares: list[float], times_degree: bool = False) -> None:
+    def __init__(self, nodes: int, shares: list[float]) -> None:
         super().__init__()
-        self.num_nodes, self.shares, self.times_degree = nodes, shares, times_degree
+        self.num_nodes = nodes
+        self.shares = shares
 
     def scorer(self, edge_index: Tensor) -> Callable[[Tensor], Tensor]:
         nodes = self.num_nodes
@@ -58,7 +59,7 @@ class Walk(Module):
 
         def scores(starts: Tensor) -> Tensor:
             at = torch.zeros(nodes, len(starts))
-            at[starts, torch.arange(len(starts))] = degrees[starts] if self.times_degree else 1
+            at[starts, torch.arange(len(starts))] = degrees[starts]
             total = torch.zeros_like(at)
             for share in self.shares:
                 at = move @ at
@@ -81,26 +82,26 @@ class Autoencoder(Module):
 
 
 def resource_allocation(split: Split) -> Module:
-    return Walk(split.train.num_nodes, [0, 1], times_degree=True)
+    return Walk(split.train.num_nodes, [0, 1])
 
 
 def page_ranks(split: Split) -> Iterator[Module]:
-    """One for each chance that the walk goes on, cut after eight steps."""
-    for chance in (0.3, 0.6, 0.9):
-        yield Walk(split.train.num_nodes, [chance**step for step in range(8)])
+    """One for each chance that the walk goes on, and each limit on its steps."""
+    for chance, steps in product((0.3, 0.6, 0.9), (5, 7)):
+        yield Walk(split.train.num_nodes, [chance**step for step in range(steps)])
 
 
 def autoencoders(split: Split) -> Iterator[Module]:
-    """The model after every fifth epoch."""
+    """The model after each of the first epochs, where AUC may peak, and then after every tenth."""
     train, model = split.train, Autoencoder(split.train)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, fused=True)
-    for epoch in range(1, 301):
+    for epoch in range(1, 201):
         optimizer.zero_grad()
         positives = train.edge_label_index
         negatives = torch.randint_like(positives, train.num_nodes)
         model.gae.recon_loss(model.get_embedding(train.edge_index), positives, negatives).backward()
         optimizer.step()
-        if epoch % 5 == 0:
+        if epoch < 10 or epoch % 10 == 0:
             yield deepcopy(model)
 
 
@@ -113,15 +114,8 @@ def ours(split: Split) -> Module:
 
 def tuned(candidates: Iterable[Module], valid: Data) -> dict[str, Module]:
     """For each metric, the candidate that does best by it on the validation edges."""
-    chosen, highest, waited = {}, dict.fromkeys(METRICS, -1.0), 0
-    for model in candidates:
-        found, waited = evaluate(model, valid), waited + 1
-        for metric in METRICS:
-            if found[metric] > highest[metric]:
-                chosen[metric], highest[metric], waited = model, found[metric], 0
-        if waited == _PATIENCE:
-            break
-    return chosen
+    tried = [(model, evaluate(model, valid)) for model in candidates]
+    return {metric: max(tried, key=lambda trial: trial[1][metric])[0] for metric in METRICS}
 
 
 METHODS: dict[str, Callable[[Split], dict[str, Module]]] = {
