@@ -43,7 +43,8 @@ class TorchDevice(Device):
         from .pair_edges import csr_of  # noqa: PLC0415
 
         own, at, among = map(self._tensor, (queries[rows], rows, np.flatnonzero(allowed.allowed)))
-        denied = csr_of(reduce(Pairs.merge, allowed.denied), len(keys), own.device)
+        pairs = reduce(Pairs.merge, allowed.denied or [Pairs.empty(len(queries))])
+        denied = csr_of(pairs, len(keys), own.device)
         values, found = kernels.top_k(own, self._stored(keys), allowed.k, denied, at, among)
         return values.cpu().numpy(), found.cpu().numpy()
 

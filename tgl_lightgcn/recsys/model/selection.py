@@ -10,6 +10,7 @@ from ..logs.pairs import Array, Pairs
 from .arrays import in_chunks, inner_products, to_mask
 
 Ranked = tuple[Array, Array]  # scores and positions, [rows, k], best first, padded with (-inf, -1)
+_INFINITY = np.float32(np.inf)
 _SCORES_AT_ONCE = 1 << 22
 _ROWS_AT_ONCE = 64  # at least, so that a large table of items is not read again for every few users
 
@@ -35,7 +36,8 @@ class Filter(NamedTuple):
 
     def bar(self, scores: Array, rows: Array) -> Array:
         """Overwrite with minus infinity each score, even NaN, of an item that may not be listed."""
-        np.copyto(scores, -np.inf, where=~self.allowed)
+        if not self.allowed.all():
+            np.fmin(scores, np.where(self.allowed, _INFINITY, -_INFINITY), scores)
         if self.only is not None:
             scores[~to_mask(self.only.take(rows), len(self.allowed))] = -np.inf
         for pairs in self.denied:

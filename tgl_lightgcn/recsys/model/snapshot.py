@@ -89,8 +89,10 @@ class Snapshot:
 
     def denied(self, ids: Array, users: Array, exclude_seen: bool) -> list[Pairs]:
         """For these ids, which are at ``users``: what they rated low and, if asked, have seen."""
-        disliked = rows_at(self._disliked, self.rules.users.find(ids))
-        return [disliked, rows_at(self.history.targets, users)] if exclude_seen else [disliked]
+        denied = [rows_at(self.history.targets, users)] if exclude_seen else []
+        if self.rules.disliked.item.size:
+            denied.append(rows_at(self._disliked, self.rules.users.find(ids)))
+        return denied
 
     @property
     def is_inner_product(self) -> bool:
