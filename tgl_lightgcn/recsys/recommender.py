@@ -414,7 +414,7 @@ class Recommender:
         """Keep ``items`` out of every list, through saves, updates and refits, until unblocked."""
         with self._changing() as old:
             ids = ItemLists(items, old.users, None).ids
-            warn_of_unknown((old.items.find(ids) < 0).sum(), "blocked items", 3)
+            queries.rule_items(old, ids, "blocked", 4)
             return self._set_blocked([*self.blocked, *ids])
 
     def unblock(self, items: Ids) -> "Recommender":

@@ -108,6 +108,13 @@ def test_a_user_column_of_an_unusual_name_is_refused(name, asked, owners):
     REC.recommend(asked, unknown="trending", **{name: table.drop(columns="who")})
 
 
+def test_a_rule_for_an_id_that_lost_its_zeros_is_refused():
+    rec = Recommender.from_embeddings([[1.0]], pd.DataFrame([[1.0], [2.0]], ["007", "008"]))
+    for apply in (rec.block, lambda ids: rec.recommend(deny=ids)):
+        with pytest.raises(ValueError, match="leading zeros"):
+            apply([8])
+
+
 def test_rows_that_fell_back_are_marked():
     users = ["user-1", "nobody", "visitor"]
     found = REC.recommend(users, 2, session={"visitor": ["item-3"]}, unknown="trending")

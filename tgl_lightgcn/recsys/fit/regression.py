@@ -118,11 +118,12 @@ def _in_groups(
 
 def _places(by_item: csr_matrix) -> Array:
     """A direction for each item, by the leading singular vectors. Near ones share users."""
-    of_items, of_users = (sparse.diags(inverse_power(by_item.sum(side).A1, 0.5)) for side in (1, 0))
-    normalized = of_items @ by_item @ of_users
-    places = np.random.default_rng(0).standard_normal((by_item.shape[0], _WIDTH), np.float32)
+    of_items, of_users = (inverse_power(by_item.sum(side).A1, 0.5)[:, None] for side in (1, 0))
+    by_user = by_item.T.tocsr()
+    places = np.random.default_rng(0).standard_normal((len(of_items), _WIDTH), np.float32)
     for _ in range(_ROUNDS):
-        places = normalized @ (normalized.T @ np.linalg.qr(places)[0])
+        users = _times(by_user, of_items * np.linalg.qr(places)[0])
+        places = of_items * _times(by_item, of_users**2 * users)
     return units(places)
 
 

@@ -41,9 +41,9 @@ def item_tables(graph: Pairs, num_items: int, width: int, work: Work) -> Tables:
     """Each table that ``graph`` allows, with at most ``width`` entries in a row."""
     graph = latest_pairs(graph, LONGEST_HISTORY)
     tables = {} if graph.time is None else {"sequence": _sequence(graph, num_items, width)}
-    matrix, sources, shared, walk = _walk(graph, num_items, width, work)
+    matrix, sources, shared = _cooccurrences(graph, num_items, width, work)
     solved = regression.regression_table(matrix, shared, sources, width, work)
-    return {"regression": solved, **tables, "walk": walk}
+    return {"regression": solved, **tables, "walk": _by_degrees(shared, graph)}
 
 
 def basket_table(baskets: Pairs, num_items: int, width: int, work: Work) -> Pairs:
@@ -52,7 +52,8 @@ def basket_table(baskets: Pairs, num_items: int, width: int, work: Work) -> Pair
     age = 1 - np.sort(time).searchsorted(time) / len(time)
     fading = np.sqrt(0.5 ** (age / _BASKET_HALF_LIFE), dtype=np.float32)  # a step takes it twice
     baskets = latest_pairs(replace(baskets, weight=fading), LONGEST_HISTORY)
-    return to_pairs(_walk(baskets, num_items, width, work)[-1].sorted_indices())
+    shared = _cooccurrences(baskets, num_items, width, work)[-1]
+    return to_pairs(_by_degrees(shared, baskets).sorted_indices())
 
 
 def content_tables(catalogue: Catalogue, popularity: Array, work: Work) -> Tables:
@@ -120,20 +121,25 @@ def latest_pairs(pairs: Pairs, most: int) -> Pairs:
     return largest_in_rows(pairs, time + np.random.default_rng(0).random(len(pairs.item)), most)
 
 
-def _walk(
+def _cooccurrences(
     graph: Pairs, num_items: int, width: int, work: Work
-) -> tuple[csr_matrix, Array, csr_matrix, csr_matrix]:
-    """The user matrix, the items that get a row, those rows of its Gram matrix, and the walk.
+) -> tuple[csr_matrix, Array, csr_matrix]:
+    """The user matrix, the items that get a row, and those rows of its Gram matrix.
 
-    An item with one user gets no row, which would hold only that user's own items.
+    An item with one user gets no row, which would hold only that user's own items. A row is cut to
+    the entries that are largest in the walk.
     """
     matrix = user_matrix(graph, num_items)
     degrees = item_degrees(graph, num_items)
     sources = np.flatnonzero((matrix.getnnz(0) > 1) | (num_items <= regression.SOLVED_AT_ONCE))
-    of_source, of_target = walk_scales(degrees)
     order = sources[np.argsort(-degrees[sources])]  # a deadline then cuts only the rarest
-    shared = _largest(matrix.T, matrix, width, work, order, of_target.diagonal())
-    return matrix, sources, shared, of_source @ shared @ of_target
+    scale = inverse_power(degrees, _TARGET_POWER)
+    return matrix, sources, _largest(matrix.T, matrix, width, work, order, scale)
+
+
+def _by_degrees(counts: csr_matrix, graph: Pairs) -> csr_matrix:
+    of_source, of_target = walk_scales(item_degrees(graph, counts.shape[0]))
+    return of_source @ counts @ of_target
 
 
 def _largest(
@@ -168,5 +174,4 @@ def _sequence(graph: Pairs, num_items: int, width: int) -> csr_matrix:
         first = np.flatnonzero((user[gap:] == user[:-gap]) & (time[gap:] > time[:-gap]))
         values = weight[first] * weight[first + gap] * gap**-0.5
         total += csr_matrix((values, (item[first], item[first + gap])), total.shape)
-    of_source, of_target = walk_scales(item_degrees(graph, num_items))
-    return _narrowed(of_source @ (total + _BACKWARDS * total.T) @ of_target, width)
+    return _narrowed(_by_degrees(total + _BACKWARDS * total.T, graph), width)

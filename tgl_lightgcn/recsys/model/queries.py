@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..._counts import check_count
+from ..logs.id_checks import check_zeros
 from ..logs.ids import Vocabulary
 from ..logs.pairs import Array, Pairs
 from .arrays import in_chunks, units
@@ -162,6 +163,16 @@ def embeddings(model: Snapshot, of: str) -> pd.DataFrame:
     return frame if of == "user" else frame[model.unblocked]
 
 
+def rule_items(model: Snapshot, ids: list[object], word: str, stacklevel: int = 6) -> Array:
+    """The positions of a rule's items, or -1. An id that lost its zeros would escape the rule."""
+    item = model.items.find(ids)
+    if unknown := (item < 0).sum():
+        if (model.reading or {}).get("check_ids", True):
+            check_zeros(model.items, Vocabulary(ids))
+        warn_of_unknown(unknown, f"{word} items", stacklevel)
+    return item
+
+
 def _find(known: Vocabulary, ids: Ids, role: str, advice: str | None) -> tuple[Array, Array]:
     """The ids, or all for None, in the model's own spelling if it knows them; and their rows."""
     if ids is None:
@@ -199,8 +210,7 @@ def _filter(
         if given is None:
             continue
         lists = ItemLists(given, model.users, asked)
-        item = model.items.find(lists.ids)
-        warn_of_unknown((item < 0).sum(), f"{word} items")
+        item = rule_items(model, lists.ids, word)
         if lists.owners is None:
             mask &= np.isin(np.arange(len(mask)), item, invert=word == "denied")
         elif word == "allowed":
