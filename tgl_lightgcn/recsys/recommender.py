@@ -32,7 +32,6 @@ from .model.requests import (
     distinct,
     positions,
     role_column,
-    warn_of_unknown,
 )
 from .model.rules import mask_without
 from .model.snapshot import Snapshot
