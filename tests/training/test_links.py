@@ -165,6 +165,22 @@ def test_an_edge_type_within_one_node_type_has_one_table(groups, make):
     assert evaluate(model, test)["auc"] > 0.7
 
 
+@pytest.mark.parametrize("layout", [torch.strided, torch.sparse_csr])
+def test_features_rank_before_any_step_and_noise_loses_its_weight(groups, layout):
+    groups.x = groups.x.relu() if layout == torch.strided else groups.x.relu().to_sparse_csr()
+    few = Data(groups.x, to_undirected(groups.edge_index[:, ::25]))
+    few.edge_label_index, few.edge_label = groups.edge_index, torch.ones(groups.num_edges)
+    found = [
+        evaluate(Trainer(few, BRIEF, side=side).model, few, exclude_seen=False)["recall@20"]
+        for side in ([], "all")
+    ]
+    assert found[1] > 2 * found[0]
+    setup = Trainer(few, BRIEF, side="all")._side
+    first = setup.filled([])["node"]
+    chosen = setup.choose_weights(lambda w: torch.full((9,), -float(w["node"] > first / 2)))
+    assert chosen == pytest.approx([first / 4], rel=0.01)
+
+
 def test_features_are_refused_by_a_model_without_and_needed_by_one_with(groups):
     with pytest.raises(TypeError, match="takes no x"):
         LightGCN(NODES, 4)(groups.edge_index, x=groups.x)
@@ -233,7 +249,6 @@ def test_a_parameter_as_edge_weight_is_learned_and_resumes(data, make, machine, 
 def test_autocast_changes_no_metric(groups):
     test = RandomLinkSplit(is_undirected=True)(groups)[2]
     model = Trainer(test, BRIEF, side={"node": 1.0}).model
-    torch.nn.init.normal_(model.projections["node"].weight)
     with torch.autocast("cpu"):
         inside = evaluate(model, test)
     assert inside == evaluate(model, test)

@@ -155,8 +155,7 @@ def test_a_weight_may_be_learned(rich):
     assert weight_of(model, VIEWS) != 0.5 and weight == 0.5
 
 
-def test_validation_gives_noise_little_weight_and_a_resume_agrees(data, tmp_path, monkeypatch):
-    monkeypatch.setattr("tgl_lightgcn.training.side._SMALL", 0.01)  # no trial has this weight
+def test_validation_gives_noise_little_weight_and_a_resume_agrees(data, tmp_path):
     index = data[RATES].edge_index
     sparse = torch.rand(index.size(1)) < 0.3
     data[RATES].edge_index, data[VIEWS].edge_index = index[:, sparse], index[:, ~sparse]

@@ -1,7 +1,5 @@
 """Any model with ``get_embedding``, ranked by another score than its inner product."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
@@ -11,7 +9,7 @@ from ..graph.checks import NumNodes, index_vector, sides
 from ..graph.graph import Adjacency, edge_list
 from . import fast_path
 from .calling import final_embeddings
-from .graph_filter import GraphFilter, mix
+from .graph_filter import GraphFilter
 from .lightgcn import LightGCN
 from .links import final_of
 from .scores import Score, Scorer
@@ -67,8 +65,3 @@ class Blend(Ranked):
         final = final_of(self, edge_index, edge_weight)
         score, count = self.ranks_by.scorer(final), sides(self.num_nodes)[0]
         return lambda users: score(index_vector(users, count, "users", final.table.device))
-
-    def mix(self, learned: Tensor, *history: Any) -> tuple[Tensor, Tensor, Tensor]:
-        """For the library's use."""
-        score: Any = self.ranks_by
-        return mix(learned, score.graph_filter, score.filter_weight, *history)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module
 
@@ -25,6 +26,7 @@ from .sharding import Shard
 
 Maker = Callable[..., Any]  # a model's class, or a partial of one
 _HIGHEST_TEMPERATURE, _COSINE_MARGIN = 0.18, 1.3  # both chosen on validation edges
+_FEATURE_LEAD = 16  # features of length 1 start at this many times the size of the table
 _SMOOTHING_ROUNDS = 16
 _BLOCK = 1 << 14  # rows drawn at a time, so that no process holds every column
 
@@ -45,7 +47,7 @@ def build_model(
     """A model with the settings of ``config``, which starts from a copy of ``table``."""
     # Further node types start at zero, so they add no noise to the users and the items.
     if layout and (further := total_nodes(layout.num_nodes) - len(table)):
-        table = torch.nn.functional.pad(table, (0, 0, 0, further))
+        table = F.pad(table, (0, 0, 0, further))
     cls, is_typed = class_of(make) or Module, layout and NODE not in layout.num_nodes
     if layout and is_typed and (cls is LightGCN or issubclass(cls, HeteroLightGCN)):
         keywords = getattr(make, "keywords", {}) | layout._asdict()
@@ -135,6 +137,25 @@ def first_table(config: Config, graph: Graph, shard: Shard) -> Tensor:
     return table
 
 
+def first_projection(config: Config, x: Tensor, shard: Shard) -> Tensor:
+    """This shard's rows of a projection of ``x`` on its principal directions, as in LSA.
+
+    Within one node type, nodes with like features tend to be linked, and a run that has to learn
+    this from a few edges learns those edges by heart first. Rare features count for more, and what
+    all nodes share is left out.
+    """
+    x = (x if x.layout == torch.strided else x.to_sparse_coo()).float().cpu()
+    rarity = torch.log1p(len(x) / x.bool().float().sum(0).to_dense().clamp(min=1))
+    with seeded(derived_seed(config.seed, 3), x.device):
+        directions = torch.svd_lowrank(x * rarity, min(shard.width, *x.shape))[2]
+    weight = rarity[:, None] * directions
+    shared = F.normalize(x.sum(0).to_dense(), dim=0)
+    weight -= shared.outer(shared @ weight)
+    size = (x @ weight).norm().clamp(min=1e-6 * x.norm() + 1e-30) / x.norm() / shard.width**0.5
+    weight *= (_FEATURE_LEAD * config.init_scale / size).nan_to_num(0)
+    return F.pad(weight, (0, shard.width - weight.size(1))).T[shard.columns]
+
+
 def xavier_(table: Tensor, num_nodes: NumNodes, width: int) -> None:
     """Turn values that are uniform in [0, 1) into Xavier's, for users and items apart."""
     for part in table.split(num_nodes):
@@ -176,9 +197,6 @@ def with_score(config: Config, num_nodes: NumNodes, model: Module) -> Module:
     elif score != Score():
         return Ranked(model, num_nodes, score)
     return model
-
-
-with_cosine_score = with_score
 
 
 def popularity_weight(config: Config) -> float:

@@ -20,10 +20,10 @@ from .models import class_of
 
 Side = str | Sequence[Source] | Mapping[Source, Any] | None
 Weights = dict[Source, Any]  # None stands for a weight that is still to be chosen
-_SMALL = 1 / 16
-# Each weight to try, and the gain on the best so far that it must show, in standard errors.
-_TRIALS = ((_SMALL, -1), (1 / 4, 2), (1.0, 2))
-_LAST_TRIAL = ((1 / 64, -1),)
+# Rounds of weights to try, each with the gain on the best so far that it must show, in standard
+# errors. The first round in which one passes is the last.
+_TRIALS = [[(1 / 16, -1), (1 / 4, 2), (1.0, 2)], [(1 / 64, -1)]]
+_TRIALS_OF_LEADING = [[(1.0, -1)], [(1 / 4, -1)], [(1 / 16, -1)]]
 
 
 class SideSetup:
@@ -56,6 +56,8 @@ class SideSetup:
                 self.weights |= getattr(model, "keywords", {}).get("weights") or {}
                 self._layout = _layout_for(data, edge_type, self.weights)
             self.data = SideData.read(data, edge_type, edges, self._layout)
+        # Within one node type, its features lead the ids from the start.
+        self.leading_features = self.data.edge_type[:1] if isinstance(edges.num_nodes, int) else ()
         self.open_weights = [source for source, weight in self.weights.items() if weight is None]
 
     def layout(self, chosen: list[float]) -> Layout | None:
@@ -68,26 +70,30 @@ class SideSetup:
         )
 
     def filled(self, chosen: list[float]) -> Weights:
-        """``weights`` with the open ones filled in. Before they are chosen, each is small."""
-        chosen = chosen or [self._scaled(source, _SMALL) for source in self.open_weights]
+        """``weights`` with the open ones filled in: as ``chosen``, or else at their first trial."""
+        first = {source: self._trials(source)[0][0][0] for source in self.open_weights}
+        chosen = chosen or [self._scaled(*trial) for trial in first.items()]
         return self.weights | dict(zip(self.open_weights, chosen, strict=True))
 
     def choose_weights(self, score: Callable[[Weights], Tensor]) -> list[float]:
         """The open weights, one after another, by ``score``: each validation user's metric.
 
-        A small weight stays unless it does harm, because validation cannot see all that a source is
-        good for: new items, or a view of the item that is bought next. A large one must help.
+        The first weight stays unless it does harm, because validation cannot see all that a source
+        is good for: new items, or a view of the item that is bought next. A larger one must help.
         """
         chosen = [0.0] * len(self.open_weights)
         best = score(self.filled(chosen))
         for n, source in enumerate(self.open_weights):
-            for trials in (_TRIALS, _LAST_TRIAL):
+            for trials in self._trials(source):
                 for weight, needed in () if chosen[n] else trials:
                     trial = [*chosen[:n], self._scaled(source, weight), *chosen[n + 1 :]]
                     gain = (found := score(self.filled(trial))) - best
                     if gain.mean() * len(gain) ** 0.5 >= needed * gain.std(correction=0):
                         chosen, best = trial, found if gain.mean() > 0 else best
         return chosen
+
+    def _trials(self, source: Source) -> list[list[tuple[float, int]]]:
+        return _TRIALS_OF_LEADING if source in self.leading_features else _TRIALS
 
     def _scaled(self, source: Source, weight: float) -> float:
         """Features get the weight for rows of length 1."""

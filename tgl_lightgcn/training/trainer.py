@@ -34,6 +34,7 @@ from .models import (
     build_model,
     class_of,
     default_config,
+    first_projection,
     first_table,
     score_for,
     with_score,
@@ -268,6 +269,10 @@ class Trainer:
         graph = make_graph()
         if model is None:
             model = self._build(first_table(config, graph, self._shard))
+            for kind in self._side.leading_features:
+                if (x := graph.x_dict.get(kind)) is not None and kind in model.projections:
+                    start = first_projection(config, x, self._shard)
+                    model.projections[kind].weight.detach().copy_(start)
         check_num_nodes(model, num_nodes)
         for number, edges in enumerate(self._edge_weights):  # so that they are trained and stored
             if not any(edges.parameter is own for own in model.parameters()):
@@ -288,7 +293,7 @@ class Trainer:
                 model, graph, make_graph, sampler, objective, self._recipe, self._shard
             )
 
-    def _build(self, table: Tensor) -> Module:
+    def _build(self, table: Tensor) -> Any:
         layout = self._side.layout(self._progress.side_weights)
         make: Any = self._given["model"] or LightGCN
         return build_model(self.config, self._all.num_nodes, table, make, layout)
