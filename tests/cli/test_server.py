@@ -246,14 +246,14 @@ def test_a_replaced_model_is_freed_without_the_collector_which_a_server_freezes(
         (lambda path: path.write_bytes(path.read_bytes()[:-9]), "cut short"),
     ],
 )
-def test_a_spoilt_file_is_an_error_once_it_stays_so(tmp_path, caplog, spoil, words):
+def test_a_spoilt_file_is_an_error_once_it_stays_so(tmp_path, capsys, spoil, words):
     client = Client(REC, path := tmp_path / "m")
     model = client.model
     spoil(path)
     model.poll()
     assert model.error is None
     model.poll()
-    assert "Keeping the model" in caplog.text
+    assert "Keeping the model" in capsys.readouterr().err
     health = client.get("health").json()
     assert words in health["reload_error"] and health["users"] == 30
     REC.save(path)

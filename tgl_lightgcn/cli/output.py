@@ -3,11 +3,13 @@
 import csv
 import json
 import re
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._storage import replacing
+from .parser import PROGRAM
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,6 +24,17 @@ _CONTROL = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 def show(options: Namespace, result: object, text: str) -> None:
     """Print ``result`` as JSON with ``--json``, and else ``text``."""
     print(to_json(result) if options.json else printable(text), flush=True)
+
+
+def tell(text: str, quiet: bool = False) -> None:
+    """Show progress on standard error."""
+    if not quiet:
+        print(printable(text), file=sys.stderr)
+
+
+def complain(cause: object, kind: str = "error") -> None:
+    """Show an error or a warning as one line, after the program's name."""
+    tell(f"{PROGRAM}: {kind}: {cause}".replace("\n", " "))
 
 
 def printable(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import logging
 import re
 import shutil
 import socket
@@ -27,10 +26,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from .._storage import StrPath
 from ..recsys.recommender import Recommender
 from .bodies import Body, ForItems, Id, Items, Recommend, RecommendFor, Score, Users
-from .output import records, show, to_json
+from .output import complain, records, show, to_json
 from .shared_file import changing, identity
-
-logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
 MAX_BODY_BYTES = 1 << 20
@@ -81,7 +78,7 @@ class WatchedModel:
             self._load(self._path)
         except Exception as error:  # whatever is wrong with the new file, the old model serves
             self.error: str | None = str(error)
-            logger.warning("Keeping the model of %s. %s", self.loaded_at, error)
+            complain(f"Keeping the model of {self.loaded_at}. {error}", "warning")
 
     def _load(self, path: StrPath) -> None:
         recommender = Recommender.load(path, self._device)

@@ -1,6 +1,5 @@
 """A model file that commands and servers share: its lock, and its block list."""
 
-import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,8 +8,7 @@ from pathlib import Path
 import tgl_lightgcn as tgl
 
 from .._storage import real_file, replacing
-
-logger = logging.getLogger(__name__)
+from .output import tell
 
 
 @contextmanager
@@ -61,7 +59,7 @@ def locked(path: Path) -> Iterator[None]:
         with suppress(OSError):
             lock.acquire(timeout=1)
         if not lock.is_locked:
-            logger.info("Waiting for the lock of %s.", path)
+            tell(f"Waiting for the lock of {path}.")
             lock.acquire()
     except (OSError, NotImplementedError) as error:
         advice = "Save to a folder of your own, on a file system that has locks."

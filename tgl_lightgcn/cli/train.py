@@ -1,7 +1,6 @@
 """The commands that train a model on a log: train and tune."""
 
 import json
-import logging
 import os
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterator
@@ -16,11 +15,9 @@ from ..config import Config
 from ..datasets import PUBLISHED
 from ..presets import METHODS, PRESETS
 from .data import DATA, ITEMS_FILE, describe, load, read_table, refuse_overwriting
-from .output import facts_text, metrics_text, show
+from .output import facts_text, metrics_text, show, tell
 from .parser import DEVICE, QUIET, Flag, command, flag, section, switch, whole, writable
 from .shared_file import block_list, locked, try_saving
-
-logger = logging.getLogger(__name__)
 
 _NOT_FOR_AUTO = {"loss", "filter_weight"}  # settings that the preset "auto" cannot take
 
@@ -36,13 +33,19 @@ def _parse_setting(text: str) -> tuple[str, Any]:
 
 
 def _settings(default_preset: str) -> Flag:
-    any_setting = "any field of Config, or a setting of --model"
     return section(
         "settings",
         flag("--preset", None, f"(default: {default_preset})", choices=PRESETS),
         flag("--epochs", type=whole(1)),
         flag("--seed", type=int),
-        flag("--set", "NAME=VALUE", any_setting, type=_parse_setting, action="append", default=[]),
+        flag(
+            "--set",
+            "NAME=VALUE",
+            "any field of Config, or a setting of --model",
+            type=_parse_setting,
+            action="append",
+            default=[],
+        ),
         DEVICE,
         QUIET,
     )
@@ -78,14 +81,14 @@ def train(options: Namespace) -> None:
     own = {key: settings.pop(key) for key in own if key in settings}
     config = _config(options, preset, settings)
     with _process_group(config) as (first, group):
+        quiet = options.quiet or not first
         out = options.out if first else None
         if out:
             block_list(out)  # fails now if it cannot be read
             try_saving(out)
         log, test = load(options)
         result = describe(options, log)
-        if first:
-            logger.info(facts_text(result))
+        tell(facts_text(result), quiet)
         if options.hold_out:
             log, test = log.split(**split, seed=config.seed, keep_repeats=options.keep_repeats)
         model = None
@@ -99,7 +102,7 @@ def train(options: Namespace) -> None:
             friends=read_table(options.friends_file, "user"),
             seconds=options.seconds,
             checkpoint=options.checkpoint,
-            progress=first and not options.quiet,
+            progress=not quiet,
         )
         if out:
             # Items may have been blocked during the fit. The copy keeps them out of the scores.
@@ -147,7 +150,9 @@ def tune(options: Namespace) -> None:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     config = _config(options, preset, dict(options.set))
     data = load(options)[0].to_hetero_data()
-    trials = training.tune(data, config, options.seconds, lambda trial: logger.info(line(trial)))
+    trials = training.tune(
+        data, config, options.seconds, lambda trial: tell(line(trial), options.quiet)
+    )
     show(options, trials, f"Best of {len(trials)} trials: {line(trials[0])}")
 
 
