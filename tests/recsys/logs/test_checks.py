@@ -110,12 +110,10 @@ def test_one_user_for_all_guests_is_refused():
     assert len(Interactions.from_frame(guests.replace({"user": {99999: 57}}))) == len(guests)
 
 
-@pytest.mark.parametrize("names", ["start_time,endTime", "paid_at,n"])
-def test_times_that_are_not_used_warn(read, names):
-    text, first = f"user,item,{names}\na,x,1,2\n", names.split(",")[0]
-    with pytest.warns(UserWarning, match=f"{first}.*--time-column"):
-        read(text)
-    assert read(text, time=first).columns["time"] == first and len(read(text, time="")) == 1
+def test_times_that_are_not_used_are_listed(read):
+    text = "user,item,start_time,endTime\na,x,1,2\n"
+    assert read(text).unused == ["start_time", "endTime"]
+    assert read(text, time="start_time").unused == ["endTime"]
 
 
 @pytest.mark.parametrize("separator", ",;\t|")
@@ -172,9 +170,12 @@ def test_what_unpacks_beyond_the_limit_is_refused(read, tmp_path, monkeypatch):
             Interactions.read(tmp_path / name)
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
-def test_a_cell_beyond_the_limit_is_refused(tmp_path, name):
-    rows = "SELECT 1 AS user, unnest(['a', repeat('x', 40000000)]) AS item"
+@pytest.mark.parametrize(
+    ("name", "cell", "count"),
+    [("a.csv", "x", 20), ("a.csv", "x,", 50), ("a.jsonl", "x", 40), ("a.parquet", "x", 20)],
+)
+def test_a_cell_beyond_the_limit_is_refused(tmp_path, name, cell, count):
+    rows = f"SELECT 1 AS user, unnest(['a', repeat('{cell}', {count * 10**6})]) AS item"
     duckdb.sql(f"COPY ({rows}) TO '{tmp_path / name}'")
     with pytest.raises(ValueError, match="longer than 16 MB"):
         Interactions.read(tmp_path / name)

@@ -73,6 +73,11 @@ def test_rows_that_are_wider_than_the_header_are_refused(read, note, rows):
         read("user\titem\tnote\n" + f"0\ta\tx\t{note}\n" * rows)
 
 
+def test_a_field_may_span_lines_anywhere_in_a_long_file(read):
+    text = "user,item,note\n" + 'a,x,"one line"\n' * 10_000 + 'b,y,"two\nlines"\nc,z,\n'
+    assert pairs(read(text)) == [("a", "x"), ("b", "y"), ("c", "z")]
+
+
 def test_quotes_and_backslashes_in_ids(read):
     assert read('user\titem\na\t"Weird Al" Y\na\t"Heroes"\n').item_ids == [
         '"Heroes"',

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.recsys.logs.support import pairs
 from tgl_lightgcn import Interactions
 
-pytestmark = pytest.mark.filterwarnings("error:Rows left out")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 GRID = pd.DataFrame([(u, i) for u in "abc" for i in "wxyz"], columns=["user", "item"])
 IS_OTHER = GRID.index % 5 == 0  # three rows, of three users and three items
 LIKES = [*GRID[~IS_OTHER].itertuples(index=False, name=None)]
@@ -50,7 +50,6 @@ def grid(name, likes, other):
         ("status", ["ok"], "partially_refunded", "partially_refunded"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:No times")
 def test_a_row_that_says_otherwise_is_no_like(read, name, likes, other, fate):
     frame = grid(name, likes, other).assign(note="x")
     for log in (Interactions.from_frame(frame), read(frame.to_csv(index=False))):

@@ -131,8 +131,7 @@ def test_a_date_beside_a_time_of_day_is_one_time(read, names, date, clock):
 
 
 def test_a_time_of_day_alone_is_no_time(timed):
-    with pytest.warns(UserWarning, match="No times are used"):
-        assert timed(["10:30:00", "11:00:00"]).unused == ["date"]
+    assert timed(["10:30:00", "11:00:00"]).unused == ["date"]
     with pytest.raises(ValueError, match="'10:30:00' is not a time"):
         timed(["10:30:00", "11:00:00"], time="date").rows.seconds()
 

@@ -1,6 +1,5 @@
 """From a table as it was read to the rows that count: likes, evidence and dislikes."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +8,10 @@ import pandas as pd
 from .id_checks import check_guests, check_ids
 from .ids import encode
 from .likes import Likes
-from .read.columns import listed
 from .reading import Reading, Table
 from .rows import Rows, compact
 from .times import parse_times
 from .values import Floats, Mask, only, refuse, warn
-
-_TIME_NAME = re.compile(r"(?i:timestamp|(\b|_)(date|time|datetime|day|dt|ts|at)$)|(Date|Time|At)$")
 
 
 def select_rows(table: Table, reading: Reading) -> tuple[Rows, dict[str, Rows], Rows | None, Likes]:
@@ -38,11 +34,6 @@ def select_rows(table: Table, reading: Reading) -> tuple[Rows, dict[str, Rows], 
         cells = frame.filter(["clock"]).assign(time=only(frame["time"], counted))
         times = parse_times(cells, names["time"], reading.time_format, reading.earlier("time"))
         likes.findings["time"] = times.style or likes.findings.get("time")
-    elif reading.time is None and (unused := [*filter(_TIME_NAME.search, map(str, table.others))]):
-        warn(
-            f"No times are used, but {listed(unused)} may hold them. Name the column with time= "
-            "(--time-column), or give an empty name for none."
-        )
     every = Rows(users, items, user, item, None, times, reading.count_repeats)
 
     is_weight = likes.columns.get("rating", "") == names.get("weight") and not reading.count_repeats
@@ -83,17 +74,16 @@ def _keep_latest_rating(every: Rows, likes: Likes, is_weight: bool) -> None:
 
     Without times, or at equal times, the later row is the later rating.
     """
-    pair = np.multiply(every.user, len(every.items), dtype=np.int64)
-    pair += every.item
-    # Few pairs are rated twice, and sorting values finds those much sooner than an argsort would.
-    in_order = np.sort(pair)
+    # Few pairs are rated twice. Sorting 32 bits of each pair's number finds them quickly.
+    keys = every.user * np.int32(len(every.items)) + every.item
+    in_order = np.sort(keys)
     twice = in_order[1:][in_order[1:] == in_order[:-1]]
-    rows = np.flatnonzero(pd.Series(pair, copy=False).isin(twice) & (likes.liked | likes.low))
+    rows = np.flatnonzero(pd.Index(keys).isin(twice) & (likes.liked | likes.low))
     if every.times and rows.size:
         rows = rows[np.nan_to_num(every.times.seconds()[rows]).argsort(kind="stable")]
-    rating = pd.Series(likes.rating, copy=False)[rows]
-    latest = rating.groupby(pair[rows]).transform("last")
-    outdated = np.zeros(len(pair), bool)
+    rating = pd.Series(np.asarray(likes.rating)[rows])
+    latest = rating.groupby([every.user[rows], every.item[rows]], sort=False).transform("last")
+    outdated = np.zeros_like(likes.low)
     is_low = latest < likes.findings["min_rating"]
     outdated[rows] = rating != latest if is_weight else likes.low[rows] != is_low
     likes.leave_out("rated otherwise later", outdated)

@@ -26,13 +26,12 @@ def check_ids(ids: Vocabulary, degrees: Any, column: Any, dtype: Any) -> None:
     lists = [*filter(_LIST.match, sample)]
     words = " ".join(sample).replace(",", " ").split()
     are_baskets = degrees.max(initial=0) == 1 and len({*words}) <= len(sample) < len(words) / 2
-    if are_baskets or str(column).endswith("_seq") or len(lists) > len(sample) / 4:
-        lists += sample
-    else:
-        lists = [*filter(_JSON.match, odd)]
+    are_lists = are_baskets or str(column).endswith("_seq") or len(lists) > len(sample) / 4
     doubts = {
         "are lists or objects. Give each id a row of its own, as DataFrame.explode does, and save "
-        "a DataFrame as JSON with orient='records'.": lists,
+        "a DataFrame as JSON with orient='records'.": (
+            lists + sample if are_lists else [*filter(_JSON.match, odd)]
+        ),
         "were saved as rounded numbers, which may have merged some. Export them as text.": (
             [*filter(_EXPONENT.fullmatch, odd)] or _rounded(sample, dtype)
         ),

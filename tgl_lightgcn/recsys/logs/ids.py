@@ -29,7 +29,7 @@ class Vocabulary:
     """Distinct ids, as ``str`` or ``int``. ``7``, ``" 7"`` and ``"7.0"`` find one another."""
 
     def __init__(self, ids: Iterable[Any]) -> None:
-        plain = [_plain(one) for one in ids]
+        plain = [*map(_plain, ids)]
         fit = plain and all(type(one) is int and abs(one) < 2**63 for one in plain)
         self.ids = np.array(plain, np.int64 if fit else object)
         self.ids.flags.writeable = False
@@ -78,7 +78,7 @@ def encode(
     markers of no id, and an empty list turns those off.
     """
     codes, values = factorize(column)
-    ids = [_plain(one) for one in values.tolist()]
+    ids = [*map(_plain, values.tolist())]
     texts = _without_float_suffix(
         [x if x.isascii() and x.isalnum() else cleaned(x) for x in map(str, ids)]
     )

@@ -12,7 +12,7 @@ from .read.columns import TEST, UNDONE, bare_name, kind_of, listed, meaning, usu
 from .reading import RULES, Reading, Table
 from .values import NO, YES, Floats, Mask, filled_texts, numbers, only, spread
 
-MOST_KINDS = 32  # a column with more values than this does not hold kinds of event
+_MOST_KINDS = 32  # a column with more values than this does not hold kinds of event
 _ALWAYS_USED = ("user", "item", "time", "clock", "weight")
 _BY_NAME_ALONE = {"split", "flag", "quantity", "amount"}
 _SCALE_TOPS = (1, 5, 10, 100, np.inf)  # 1 is that of thumbs up and down
@@ -50,7 +50,7 @@ class Likes:
         self.liked = (user >= 0) | (item >= 0)
         self.liked[~self.liked] = table.frame[~self.liked].iloc[:, 2:].notna().any(axis=1)
         self.events: dict[str, Mask] = {}
-        self.low = np.zeros(len(user), bool)
+        self.low = np.zeros_like(self.liked)
         self.rating: Floats | None = None
         self.left_out = Counter[str]()
         self.columns = {key: name for key, name in table.names.items() if key in _ALWAYS_USED}
@@ -92,7 +92,7 @@ class Likes:
         if "label" in usual and any(re.fullmatch(_BINARY, kind) for kind in kinds):
             # By naming one label, the user has chosen among them.
             return None if "label" in usual_roles(reading.event or reading.rating) else "label"
-        meanings = {*map(meaning, kinds)} if len(kinds) <= MOST_KINDS else set()
+        meanings = {*map(meaning, kinds)} if len(kinds) <= _MOST_KINDS else set()
         if {"train", "test"} <= meanings:
             return "split"
         if reading.event == "" or not meanings or (None in meanings and self._describes_ids(codes)):
@@ -145,7 +145,7 @@ class Likes:
 
     def _target(self, name: Any, kinds: list[str]) -> list[str]:
         """The kinds of event to predict."""
-        if len(kinds) > MOST_KINDS:
+        if len(kinds) > _MOST_KINDS:
             self._refuse(name, kinds, "too many to be kinds of event", "Name another with event=")
         if target := [*map(kind_of, self._reading.target or self._reading.earlier("target") or ())]:
             if (absent := {*target} - {*kinds}) and not self._reading.continues:

@@ -108,7 +108,7 @@ class Reading(NamedTuple):
         def mostly(test: Callable[[str], object]) -> list[Any]:
             return [x for x, own in words.items() if sum(map(bool, map(test, own))) > len(own) / 2]
 
-        columns = list(head.columns)
+        columns = list(head)
         texts = head.select_dtypes(exclude="number")
         words = {name: {*map(kind_of, own.dropna())} for name, own in texts.items()}
         clocks = mostly(re.compile(CLOCK).fullmatch)
@@ -148,4 +148,4 @@ def frame_table(frame: pd.DataFrame, reading: Reading) -> Table:
         frame = pd.DataFrame(columns=list({*(reading.first_columns or {}).values()} or IDS))
     names = reading.choose(frame.head(HEAD))
     cells = frame[[*names.values()]].set_axis([*names], axis=1).reset_index(drop=True)
-    return Table(cells, names, [x for x in frame.columns if x not in names.values()])
+    return Table(cells, names, [x for x in frame if x not in names.values()])

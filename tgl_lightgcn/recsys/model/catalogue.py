@@ -102,7 +102,7 @@ def parse_item_table(
     if not (title_columns or tag_columns or vectors.size):
         raise ValueError(
             "The table of items needs a column called title, tags or vector, and has "
-            f"{listed(list(frame.columns))}."
+            f"{listed(list(frame))}."
         )
     titles = [""] * len(items)
     for column in title_columns:
@@ -121,7 +121,7 @@ def _key(
     frame: pd.DataFrame, known: Vocabulary, reading: dict[str, Any]
 ) -> tuple[Array, Vocabulary]:
     """The encoded ids. Of the columns that could hold them, it is the one with most known ids."""
-    columns = list(frame.columns)
+    columns = list(frame)
     names = reading.get("first_columns", {}).get("item"), None, "id"
     found = dict.fromkeys(x for name in names for x in candidates(columns, "item", name))
     keys = [encode(frame[name], missing=reading.get("missing")) for name in found]
@@ -143,7 +143,7 @@ def _token_table(bags: list[set[str]]) -> tuple[Pairs, list[str]]:
 
 
 def _columns_named(frame: pd.DataFrame, names: str) -> list[pd.Series]:
-    columns = list(frame.columns)
+    columns = list(frame)
     return [frame[found] for name in names.split() for found in candidates(columns, "item", name)]
 
 

@@ -40,7 +40,7 @@ _USUAL = {
         "time",
         f"{_DEEDS}(time|timestamp|datetime)|unixtime|tdat",
         f"{_DEEDS}date",
-        "(watched|played|viewed|clicked|rated|purchased|ordered|listened|occurred)at",
+        "(watched|played|viewed|clicked|rated|purchased|ordered|listened|occurred|paid|bought)at",
     ],
     "event": [f"{_EVENTS}type|(event|action)name", _EVENTS, "type"],
     # The columns below are never named by the user. They only tell which rows are likes.

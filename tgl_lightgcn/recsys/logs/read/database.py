@@ -41,7 +41,8 @@ class Database(NamedTuple):
 
     def column(self, key: str, kind: str, time_format: str | None) -> tuple[Any, str | None]:
         """A column of this ``kind`` in its most compact form, and any order of day and month."""
-        db, name = self._replace(connection=self.connection.cursor()), f'"{key}"'  # for one thread
+        db = Database(self.connection.cursor(), self.folder)  # for this thread
+        name = f'"{key}"'
         if kind != "VARCHAR":
             return db.connection.sql(f"SELECT {name} FROM log").df()[key], None
         # In a date such as 010224, the leading zero matters.

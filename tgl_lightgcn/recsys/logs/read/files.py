@@ -3,7 +3,7 @@
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,9 +20,12 @@ _HELD_OUT = r"(?<!la)(?<!con)(?<!grea)test|(?<![a-z])(valid|hold_?out|(val|dev|e
 _LIST_THEM = "Give the path of the one that is the log, or a list of those to join."
 # The Parquet types that need no detour through text, which would cost time and memory.
 _DIRECT = r"U?(TINY|SMALL|BIG)?INT(EGER)?|DOUBLE|FLOAT|DECIMAL\(\d+,[1-9]\d*\)|DATE|TIMESTAMP.*"
-# Each test is cheaper than the next.
-_IS_NAME = """typeof("{0}") = 'VARCHAR' AND contains("{0}"::VARCHAR, {1})
-    AND trim("{0}"::VARCHAR, ' "\ufeff') = {1}"""
+# Where files were concatenated, the header comes again, perhaps after a byte order mark. The CASE
+# keeps DuckDB from trimming every row, which would take twice as long as reading it.
+_WITHOUT_HEADERS = """FROM (SELECT {0} FROM ({1})) WHERE CASE
+    WHEN typeof("user") <> 'VARCHAR' OR NOT contains("user"::VARCHAR, {2}) THEN true
+    ELSE (trim("user"::VARCHAR, ' "\ufeff'), trim(item::VARCHAR, ' "\ufeff'))
+        IS DISTINCT FROM ({2}, {3}) END"""
 
 
 class _Part(NamedTuple):
@@ -43,22 +46,13 @@ def read_log(paths: list[Path], reading: Reading) -> Table | None:
             return None
         if not all(part.file.requested for part in parts):
             _check_one_log(parts, reading)
-        types: dict[str, str] = {}
-        for part in parts:
-            for key, kind in zip(part.chosen, db.connection.sql(part.query).types, strict=True):
-                agrees = types.get(key, kind) == kind and re.fullmatch(_DIRECT, str(kind))
-                types[key] = str(kind) if agrees else "VARCHAR"
-        definitions = ", ".join(f'"{key}" {kind}' for key, kind in types.items())
-        db.connection.execute(f"CREATE TABLE log ({definitions})")
-        for part in parts:
-            with errors_of(part.file, reading.encoding):
-                db.connection.execute(f"INSERT INTO log BY NAME {part.query}")
-        # Most of the time goes into copies that take one core each.
+        types = _load(db, parts, reading.encoding)
+        # While NumPy takes in one column, DuckDB can make the next.
         with errors_of(parts[0].file, reading.encoding), ThreadPoolExecutor(2) as pool:
-            read = partial(db.column, time_format=reading.time_format)
-            columns = dict(zip(types, pool.map(read, types, types.values()), strict=True))
-    frame = pd.DataFrame({key: values for key, (values, _) in columns.items()}, copy=False)
-    findings = {"format": reading.format, "time": columns.get("time", [None])[-1]}
+            columns = pool.map(db.column, types, types.values(), repeat(reading.time_format))
+            cells, orders = zip(*columns, strict=True)
+    frame = pd.DataFrame(dict(zip(types, cells, strict=True)), copy=False)
+    findings = {"format": reading.format, "time": max(orders, key=bool)}
     names = {key: name for part in parts[::-1] for key, name in part.chosen.items()}
     others = [name for part in parts for name in part.columns if name not in part.chosen.values()]
     return Table(frame, names, others, findings, from_files=True)
@@ -81,7 +75,7 @@ def read_ids(path: StrPath, role: str = "item") -> pd.DataFrame:
         frame = read_table(path, role)
     except EmptyFile:
         return pd.DataFrame({role: []})
-    names = list(frame.columns)
+    names = list(frame)
     if found := candidates(names, role) or candidates(names, role, "id"):
         return frame.rename(columns={found[0]: role}).dropna(subset=role)
     if names[1:]:
@@ -90,6 +84,26 @@ def read_ids(path: StrPath, role: str = "item") -> pd.DataFrame:
             "id on each line."
         )
     return pd.DataFrame({role: [*names, *frame.iloc[:, 0]]})
+
+
+def _load(db: Database, parts: list[_Part], encoding: str) -> dict[str, str]:
+    """Make the table ``log``, and give its columns' types."""
+    types: dict[str, str] = {}
+    for part in parts:
+        for key, kind in zip(
+            part.chosen, map(str, db.connection.sql(part.query).types), strict=True
+        ):
+            agrees = types.get(key, kind) == kind and re.fullmatch(_DIRECT, kind)
+            types[key] = kind if agrees else "VARCHAR"
+    if not parts[1:] and "VARCHAR" not in types.values():  # one Parquet file needs no copy
+        db.connection.execute(f"CREATE VIEW log AS {part.query}")
+        return types
+    definitions = ", ".join(f'"{key}" {kind}' for key, kind in types.items())
+    db.connection.execute(f"CREATE TABLE log ({definitions})")
+    for part in parts:
+        with errors_of(part.file, encoding):
+            db.connection.execute(f"INSERT INTO log BY NAME {part.query}")
+    return types
 
 
 def _as_text(db: Database, source: Source, limit: object) -> pd.DataFrame:
@@ -106,9 +120,7 @@ def _open_part(db: Database, file: File, reading: Reading) -> _Part:
         f'{f"#{names.index(name) + 1}" if name in names else literal(folders[name])} AS "{key}"'
         for key, name in chosen.items()
     )
-    # Where files were concatenated, the header comes again, perhaps after a byte order mark.
-    is_header = " AND ".join(_IS_NAME.format(role, literal(chosen[role])) for role in IDS)
-    query = f"FROM (SELECT {fields} FROM ({query})) WHERE ({is_header}) IS NOT TRUE"
+    query = _WITHOUT_HEADERS.format(fields, query, *(literal(chosen[role]) for role in IDS))
     return _Part(file, query, chosen, names)
 
 

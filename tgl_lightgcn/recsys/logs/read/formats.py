@@ -28,10 +28,11 @@ _BY_NAME = {
     rf"\.(jsonl?|ndjson){_PACKED}": "jsonl",
     r"\.(parquet|pq)(\.(?!txt)\w+)?$": "parquet",  # or log.parquet.gzip, as pandas has it
 }
-_PIECE = 1 << 20  # characters that are read at once
+_PIECE = 1 << 16  # characters that are copied at once; larger pieces take fresh memory each time
+_ALL_ELSE = bytes(range(256)).translate(None, b'"\n')
 _CSV = (
     "header = false, skip = 0, comment = '', new_line = '\\n', null_padding = true, "
-    f"max_line_size = {LONGEST_ROW}, buffer_size = {2 * LONGEST_ROW}"
+    f"max_line_size = {LONGEST_ROW}"
 )
 # DuckDB drops the rest of a file whose last quote never closes. This last line makes it an error.
 _END = 'end-of"file'
@@ -73,7 +74,7 @@ def open_source(db: Database, file: File, reading: Reading, role: str | None = N
         return query, db.connection.sql(query).columns
     # Wrong bytes are no error yet, because the file may not be data.
     with open_text(file.path, reading.encoding, errors="replace") as text:
-        start = text.read(_PIECE).removeprefix("\ufeff")
+        start = text.read(1_000_000).removeprefix("\ufeff")
     if "\0" in start[:8]:
         raise UnicodeError if format or file.requested else WrongTable("It is not text.")
     if re.fullmatch(r'[\s\[\]"]*', start):  # pandas saves an empty frame as [] or as ""
@@ -131,18 +132,21 @@ def _copy(
     """Copy the text below the lines ``above`` as DuckDB needs it: UTF-8, with one line end.
 
     The line ``end`` comes last. It also stands in for the lines above, which shows DuckDB a row's
-    width and keeps the lines' numbers. Gives the copy's path as SQL, and which of
-    ``"`` and ``\\"`` the text holds.
+    width and keeps the lines' numbers. Gives the copy's path as SQL, and which of these
+    the text holds: a ``quote``, an ``escape`` before one, and a line that leaves one ``open``.
     """
     copy = Path(tempfile.mkdtemp(dir=db.folder), "rows")
     marks: set[str] = set()
     with open_text(file.path, reading.encoding) as text, copy.open("wb") as out:
         text.read(len("\n".join([*above, ""])))
         out.write(f"{end}\n".encode() * (len(above) or 1))
-        while piece := text.read(_PIECE):
-            out.write(piece.encode())
+        while piece := text.read(_PIECE) + text.readline(_PIECE):
+            out.write(data := piece.encode())
             check_ratio(out.tell(), file.path)
-            marks.update(filter(piece.__contains__, ('"', '\\"')))
+            if b'"' in data:
+                marks.add("escape" if b"\\" in data and b'\\"' in data else "quote")
+                if b'"' in data.translate(None, _ALL_ELSE).replace(b'""', b""):
+                    marks.add("open")
         out.write(f"\n{end}\n".encode())
     return literal(copy), marks
 
@@ -154,11 +158,13 @@ def _csv(path: str, marks: set[str], layout: Layout, header: str) -> Source:
     # Many programs write tabs and never quote, and some write a quote as \". DuckDB can tell from
     # the whole file, and is asked only where the file leaves that open.
     may_be_bare = marks and separator == "\t" and '"' not in header
-    if may_be_bare or len(marks) == 2:
+    if may_be_bare or "escape" in marks:
         options = "names = ['c0'], all_varchar = true, sample_size = -1"
         options += "" if may_be_bare else ", quote = '\"'"
+    # Fields that span lines take one thread, and the whole default buffer to notice a long row.
+    threads = "parallel = false" if marks - {"quote"} else "buffer_size = 32000000"
     query = (
-        f"FROM read_csv({path}, {_CSV}, sep = {literal(separator)}, parallel = {not marks}, "
+        f"FROM read_csv({path}, {_CSV}, sep = {literal(separator)}, {threads}, "
         f"{options}) WHERE (c0 IN ('{_END}', '```')) IS NOT TRUE"
     )
     if may_be_bare:  # two unrelated quotes may enclose whole rows
@@ -178,9 +184,9 @@ def _json(db: Database, path: str, reading: Reading) -> Source:
         raise WrongTable("The file holds no JSON objects.")
     # Keys that differ only in spelling are one column, unless the user has named one of them.
     cells: dict[str, str] = {}
-    first = {bare_name(key): key for key in keys[::-1] if key not in reading}
+    first: dict[str, str] = {}
     for n, key in enumerate(keys, 1):
-        name = key if key in reading else first[bare_name(key)]
+        name = key if key in reading else first.setdefault(bare_name(key), key)
         cells[name] = cells.get(name, "") + f"cells[{n}], "
     pointers = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys)
     rows = f"SELECT json_extract_string(json, [{pointers}]) AS cells FROM {objects}"
