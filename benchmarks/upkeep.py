@@ -17,6 +17,7 @@ from .data import load
 from .timing import timed
 
 _DAY, _DAYS = 86_400, 30
+_NEW_ID = 10**12
 
 
 def small_update(options: Namespace) -> dict[str, Any]:
@@ -29,8 +30,8 @@ def small_update(options: Namespace) -> dict[str, Any]:
     for turn in range(3 * options.rounds):
         ids = {"user": recommender.user_ids, "item": recommender.item_ids}
         rows = {role: random.choice(known, 9).tolist() for role, known in ids.items()}
-        rows["user"].insert(0, -1 - turn)
-        rows["item"].append(-1 - turn)
+        rows["user"].insert(0, _NEW_ID + turn)
+        rows["item"].append(_NEW_ID + turn)
         log = Interactions.from_frame(pd.DataFrame(rows))
         seconds.append(timed(partial(recommender.update, log))[0])
     return {"fit of one epoch": fit, "update": statistics.median(seconds)}
