@@ -123,8 +123,8 @@ def test_the_walks_are_resource_allocation_and_page_rank(split):
     a = adjacency(edges, None, 120, 120)
     move = a / a.sum(1, keepdim=True).clamp(min=1)
     close(links.resource_allocation(split).scorer(edges)(everyone), a @ move)
-    whole = a @ (torch.eye(120) - 0.3 * move).inverse()
-    close(next(links.page_ranks(split)).scorer(edges)(everyone), whole, 1e-4)
+    five_steps = a @ sum((0.3 * move).matrix_power(k) for k in range(5))
+    close(next(links.page_ranks(split)).scorer(edges)(everyone), five_steps)
 
 
 @pytest.mark.parametrize("method", links.METHODS)
