@@ -30,6 +30,8 @@ def write_logs(data, folder):
     columns = {"userId": user, "movieId": item, "rating": 3 + (user + item) % 3}
     frame = pd.DataFrame(columns).assign(timestamp=1_500_000_000 + 86_400 * item)
     frame.to_csv(folder / "ratings.csv", index=False)
+    films = pd.DataFrame({"movieId": range(1, item.max() + 1)})
+    films.assign(title="Film " + films.movieId.astype(str)).to_csv(folder / "movies.csv", index=False)
     events = pd.DataFrame({"user": user, "item": item, "event": "buy"})
     events["time"] = 1_500_000_000 + 3600 * (7919 * events.index % len(events))
     views = events[::3].assign(event="view", item=lambda rows: rows.item.to_numpy()[::-1])

@@ -3,6 +3,9 @@ import shutil
 import sys
 
 import pytest
+import torch
+from torch_geometric.data import Data
+from torch_geometric.utils import to_undirected
 
 from tests.support import MACHINES, ROOT
 from tgl_lightgcn import evaluate
@@ -29,6 +32,18 @@ def test_side_data_gives_a_table(capsys):
         line.split()[1]: float(line.split()[3]) for line in capsys.readouterr().out.splitlines()
     }
     assert len(means) == 5 and means["all"] > means["nothing"]
+
+
+def test_link_prediction_beside_gae(monkeypatch, capsys):
+    source = torch.randint(120, (500,))
+    edges = torch.stack([source, source // 20 * 20 + (source + torch.randint(1, 20, (500,))) % 20])
+    graph = Data(torch.eye(6).repeat_interleave(20, 0) + torch.rand(120, 6), to_undirected(edges))
+    monkeypatch.setattr("torch_geometric.datasets.Planetoid", lambda root, name: [graph])
+    monkeypatch.setattr(sys, "argv", [""])
+    run("link_prediction")
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
+    assert [row[0] for row in rows] == ["GAE", "LightGCN"]
+    assert all(float(row[1]) > 0.7 for row in rows)
 
 
 def test_migrating_changes_no_number(capsys):

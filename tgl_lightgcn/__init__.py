@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .recsys.recommender import Recommender
     from .training import Trainer
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "BPRLoss",
     "Config",
