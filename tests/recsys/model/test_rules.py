@@ -108,6 +108,12 @@ def test_a_user_column_of_an_unusual_name_is_refused(name, asked, owners):
     REC.recommend(asked, unknown="trending", **{name: table.drop(columns="who")})
 
 
+def test_ranks_and_quantities_are_not_taken_for_users():
+    rec = Recommender.from_embeddings(np.ones((4, 1)), [[1.0], [2.0], [3.0]])
+    shown = rec.similar_items(2, 1).assign(Quantity=1)
+    assert rec.recommend(1, deny=shown).item.tolist() == [2, 1]
+
+
 def test_a_rule_for_an_id_that_lost_its_zeros_is_refused():
     rec = Recommender.from_embeddings([[1.0]], pd.DataFrame([[1.0], [2.0]], ["007", "008"]))
     for apply in (rec.block, lambda ids: rec.recommend(deny=ids)):

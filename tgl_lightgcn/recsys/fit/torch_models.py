@@ -58,11 +58,10 @@ def with_model(snapshot: Snapshot, model: Any, config: Config, with_layers: bool
 
 def check_servable(model: Any) -> None:
     """Refuse, before any training, a model that gives no vectors."""
-    cls = class_of(model) or type(model)
-    if issubclass(cls, torch.nn.Module) and not hasattr(class_of(model) or model, "get_embedding"):
+    if model is not None and not hasattr(class_of(model) or model, "get_embedding"):
         raise TypeError(
-            f"A {cls.__name__} has no get_embedding(edge_index), so it has no vectors "
-            "to serve. Train it with Trainer, and score it with evaluate()."
+            "model has no get_embedding(edge_index), so it has no vectors to serve. Give a torch "
+            "module that has one, such as baselines.build(name, ...), or train it with Trainer."
         )
 
 

@@ -36,11 +36,11 @@ class Options(NamedTuple):
     """What a request says of its lists."""
 
     k: int
-    allow: Ids = None
-    deny: Ids = None
-    tags: Ids = None
-    max_per_tag: int | None = None
-    unknown: str = "error"
+    allow: Ids
+    deny: Ids
+    tags: Ids
+    max_per_tag: int | None
+    unknown: str
 
 
 def recommend(

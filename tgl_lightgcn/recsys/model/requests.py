@@ -11,10 +11,12 @@ import pandas as pd
 
 from ..logs.ids import Vocabulary
 from ..logs.pairs import Array, Pairs
-from ..logs.read.columns import candidates, listed
+from ..logs.read.columns import bare_name, candidates, listed
 from .arrays import rows_at
 
 Ids = Any  # one id, or several in a list, an array, a Series or a DataFrame's column
+# Columns whose numbers are no users, even where they equal users' ids.
+_NO_USERS = "weight query score rank time quantity qty count amount price stock"
 
 
 def as_id_list(ids: Ids, role: str) -> list[Any]:
@@ -106,10 +108,8 @@ class ItemLists:
         table = Pairs.from_rows(
             owner[place], item[place], (len(owners), num_items), None, 1.0 * place
         )
-        return rows_at(
-            table,
-            owners.find(self.asked) if self.owners is not None else np.zeros(len(self.asked), int),
-        )
+        rows = np.zeros(len(self.asked), int) if self.owners is None else owners.find(self.asked)
+        return rows_at(table, rows)
 
     def weighted(self, rows: Pairs, full_weight: float | None) -> Pairs:
         """:meth:`rows` with their weights, and without the items of weight 0.
@@ -129,8 +129,10 @@ def _owners(table: pd.DataFrame, known: Vocabulary, asked: Array | None) -> list
     """The user of each row, or None if the table is for everyone."""
     if candidates(list(table), "user"):
         return role_column(table, "user").tolist()
-    for name in table.columns.difference([role_column(table, "item").name, *_weight_names(table)]):
-        values = distinct(table[name].astype(str).unique())
+    for name, column in table.drop(columns=role_column(table, "item").name).items():
+        if bare_name(name) in _NO_USERS.split():
+            continue
+        values = distinct(column.astype(str).unique())
         shares = known.find(values.ids) >= 0, values.find(() if asked is None else asked) >= 0
         if any(2 * found.sum() >= len(found) > 0 for found in shares):
             raise ValueError(
@@ -148,15 +150,11 @@ def _weighted_ids(own: Ids) -> tuple[list[Any], Array]:
         if any(isinstance(value, (str, bytes)) for value in own.values()):
             raise TypeError("A dict must map items to weights, or users to lists of items.")
         weights = np.array([*own.values()], float)
-    elif isinstance(own, pd.DataFrame) and (names := _weight_names(own)):
+    elif isinstance(own, pd.DataFrame) and (names := candidates(list(own), "weight", "weight")):
         weights = own[names[0]].to_numpy(float)
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("The weights of items must be finite, and not negative.")
     return ids, weights
-
-
-def _weight_names(table: pd.DataFrame) -> list[Any]:
-    return candidates(list(table), "weight", "weight")
 
 
 def _is_collection(value: object) -> bool:
