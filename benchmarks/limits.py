@@ -9,8 +9,8 @@ import torch
 
 from tgl_lightgcn import kernels
 from tgl_lightgcn.kernels.cpu.simd import lanes_for, zeros
-from tgl_lightgcn.kernels.cpu.tables import load as load_row
-from tgl_lightgcn.kernels.cpu.tables import prefetch, store
+from tgl_lightgcn.kernels.cpu.table_rows import load as load_row
+from tgl_lightgcn.kernels.cpu.table_rows import prefetch, store
 from tgl_lightgcn.kernels.cpu.threads import Threaded
 
 from .data import load, sizes

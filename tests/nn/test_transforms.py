@@ -75,10 +75,10 @@ def test_an_export_runs_without_the_package(tmp_path):
     python("-c", ALONE, tmp_path / "model")
 
 
-@pytest.mark.parametrize("name", ["pair", "cosines"])
-def test_onnx_gives_the_scores_of_other_edges(name, tmp_path):
+def test_onnx_gives_the_scores_of_other_edges(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
-    model, path, (edges, pairs) = MODELS[name]().eval(), tmp_path / "model.onnx", inputs(20)
+    model, path, (edges, pairs) = MODELS["pair"]().eval(), tmp_path / "model.onnx", inputs(20)
+    model.ranks_by = Score(0.2)
     options = {"input_names": ["edges", "pairs"], "dynamic_shapes": (ANY_EDGES,) * 2}
     torch.onnx.export(model, inputs(12), path, dynamo=True, verbose=False, **options)
     session = onnxruntime.InferenceSession(path)

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from ..kernels import backend
+from .adjacency import edge_vector, stated_size, stored_parts, to_edges
 from .checks import INTEGERS, NumNodes, check_device, is_eager, sides
-from .formats import stated_size, stored_parts, to_edges
-from .graph import Adjacency, Graph, edge_vector
+from .graph import Adjacency, Graph
 
 
 class _Entry(NamedTuple):

@@ -12,21 +12,19 @@ from torch_geometric.typing import Adj, EdgeType, OptTensor
 
 from .._counts import check_count
 from ..kernels import Csr, backend, dropout_factors, to_torch
+from . import derived
+from .adjacency import both_degrees, edge_vector, inferred_nodes, per_edge, stated_size, to_edges
 from .checks import (
     NumNodes,
-    check_device,
     check_finite,
     check_index,
     check_nodes,
     check_pairs,
-    check_tensor,
-    checked_index,
     first_target,
     has_tangent,
     is_eager,
     sides,
 )
-from .formats import inferred_nodes, stated_size, to_edges
 from .matrix import Matrix, Norm, Pattern, Powers, edge_degrees, exponents, normalized_weights
 from .normalization import Degrees, Normalization
 
@@ -114,16 +112,21 @@ class Graph:
             )
         if weight is not None:
             weight = edge_vector(weight, index.size(1), index.device, "edge_weight")
-        degrees = None if degree is None else _both_degrees(degree, num_nodes, index.device)
-        self.e_id = _per_edge(e_id, index, "e_id")
-        self.edge_attr = _per_edge(edge_attr, index, "edge_attr")
-        self.time = _per_edge(time, index, "time")
+        degrees = None if degree is None else both_degrees(degree, num_nodes, index.device)
+        self.e_id = per_edge(e_id, index, "e_id")
+        self.edge_attr = per_edge(edge_attr, index, "edge_attr")
+        self.time = per_edge(time, index, "time")
         self._hold(index, weight, num_nodes, degrees)
         self._follows_weight = weight is not None and (
             weight.requires_grad or isinstance(weight, Parameter)
         )
         if is_eager():  # while a compiler records, the recorded operators check the values
             self.check_and_copy(_owns_index)
+
+    @property
+    def num_nodes(self) -> NumNodes:
+        """The node count, or ``(sources, targets)``."""
+        return self._num_nodes
 
     @property
     def num_edges(self) -> int:
@@ -150,26 +153,17 @@ class Graph:
         if (index := self.index.to(device)) is self.index:
             return self
 
-        def move(part: Any) -> Any:
-            if isinstance(part, Mapping):
-                return {key: value.to(device) for key, value in part.items()}
-            if isinstance(part, tuple):
-                return tuple(map(move, part))
-            return part if part is None else part.to(device)
-
         moved = copy.copy(self)  # with nothing that was computed
         moved.index = index
-        for name in (
-            "given_degrees",
-            "e_id",
-            "edge_attr",
-            "time",
-            "blocks",
-            "x_dict",
-            "weight_rows",
-        ):
-            setattr(moved, name, move(getattr(self, name)))
-        moved._weight = self._weight if self._follows_weight else move(self._weight)
+        for name in ("e_id", "edge_attr", "time", "weight_rows"):
+            if (values := getattr(self, name)) is not None:
+                setattr(moved, name, values.to(device))
+        if self._weight is not None and not self._follows_weight:
+            moved._weight = self._weight.to(device)
+        if degrees := self.given_degrees:
+            moved.given_degrees = degrees[0].to(device), degrees[1].to(device)
+        moved.blocks = {kind: block.to(device) for kind, block in self.blocks.items()}
+        moved.x_dict = {kind: x.to(device) for kind, x in self.x_dict.items()}
         return moved
 
     def normalized_matrix(self, norm: Norm = "sym") -> Tensor:
@@ -200,7 +194,7 @@ class Graph:
         self, index: Tensor, weight: OptTensor, num_nodes: NumNodes, degrees: Degrees | None
     ) -> None:
         self.index = index  # no caller may change it
-        self.num_nodes = num_nodes
+        self._num_nodes = num_nodes
         self.given_degrees = degrees
         self.is_checked = is_eager()
         self.of_edges: dict[Any, Any] = {}  # results that hold for any weights
@@ -262,10 +256,11 @@ class Graph:
             return self
         for latest in self._latest:
             has_degrees = self.given_degrees or latest.given_degrees
-            if not has_degrees and same_values(weight, latest.weight):
+            if not has_degrees and _same_values(weight, latest.weight):
                 return latest
-        degrees = self.given_degrees and tuple(side.detach() for side in self.given_degrees)
-        latest = Graph.trusted(self.index, weight.detach().clone(), self.num_nodes, degrees)  # type: ignore[arg-type]
+        given = self.given_degrees
+        degrees = given and (given[0].detach(), given[1].detach())
+        latest = Graph.trusted(self.index, weight.detach().clone(), self.num_nodes, degrees)
         latest.of_edges, latest._follows_weight = self.of_edges, False
         self._latest[:] = [latest]
         return latest
@@ -334,7 +329,7 @@ class Graph:
 
     def seen(self) -> "Graph":
         """The pairs that a list leaves out, as a bipartite graph. A node has seen itself."""
-        return self if isinstance(self.num_nodes, tuple) else self._derived(_with_loops)
+        return self if isinstance(self.num_nodes, tuple) else self._derived(derived.with_loops)
 
     def mirrored(self) -> "Graph":
         """One set of nodes: a bipartite graph has its sources first and each edge both ways."""
@@ -343,18 +338,18 @@ class Graph:
         joined = None if self.given_degrees is None else torch.cat(self.given_degrees)
         weight = None if self.weight is None else self.weight.repeat(2)
         degrees = None if joined is None else (joined, joined)
-        return self._derived(_mirrored).reweighted(weight, degrees)
+        return self._derived(derived.mirrored).reweighted(weight, degrees)
 
     def bipartite(self) -> "Graph":
         """The same edges, with the sources and the targets as two sets of nodes."""
         if isinstance(self.num_nodes, tuple):
             return self
-        return self._derived(_two_sets).reweighted(self.weight, self.given_degrees)
+        return self._derived(derived.two_sets).reweighted(self.weight, self.given_degrees)
 
     def reversed(self) -> "Graph":
         """A bipartite graph with its sides swapped."""
         degrees = None if self.given_degrees is None else self.given_degrees[::-1]
-        return self._derived(_reversed).reweighted(self.weight, degrees)
+        return self._derived(derived.swapped).reweighted(self.weight, degrees)
 
     def undirected(self) -> "Graph":
         """A graph of one set of nodes with each edge's reverse added, unless all have one."""
@@ -366,7 +361,7 @@ class Graph:
             return self
         elif weight is not None:
             weight = weight.repeat(2)
-        return self._derived(_both_ways).reweighted(weight, self.given_degrees)
+        return self._derived(derived.both_ways).reweighted(weight, self.given_degrees)
 
     def dropped(self, rate: float, seed: Tensor, starts: tuple[int, int], conv: Any) -> "Graph":
         """The graph after edge dropout, which keeps the degrees that ``conv`` gives the whole.
@@ -382,8 +377,8 @@ class Graph:
         return self.reweighted(weight, whole)
 
     @_kept_in("of_edges")
-    def _derived(self, edges_of: Callable[["Graph"], tuple[Tensor, NumNodes]]) -> "Graph":
-        index, num_nodes = edges_of(self)
+    def _derived(self, edges_of: Callable[..., tuple[Tensor, NumNodes]]) -> "Graph":
+        index, num_nodes = edges_of(self.index, sides(self.num_nodes))
         return Graph.trusted(index, None, num_nodes)
 
     @_kept_in("of_edges")
@@ -427,72 +422,6 @@ def edge_list(adjacency: Adjacency) -> Tensor:
     return to_edges(adjacency, None)[0]
 
 
-def same_values(one: OptTensor, other: OptTensor) -> bool:
-    """Whether both are None, or have the same dtype, device and values."""
-    if one is None or other is None:
-        return one is other
-    alike = one.dtype == other.dtype and one.device == other.device and one.shape == other.shape
+def _same_values(one: Tensor, other: Any) -> bool:
+    alike = (one.dtype, one.device, one.shape) == (other.dtype, other.device, other.shape)
     return alike and backend(one).same(one, other)
-
-
-def edge_vector(values: Any, count: int, device: torch.device, name: str) -> Tensor:
-    """``values`` as ``count`` floats on ``device``, or an error."""
-    check_tensor(values, name)
-    if values.is_complex():
-        raise ValueError(f"{name} must have a real dtype, not {values.dtype}.")
-    if values.shape not in ((count,), (count, 1)):
-        raise ValueError(f"{name} must have shape [{count}], not {list(values.shape)}.")
-    check_device(values, device, name)
-    vector = values if values.dim() == 1 else values.squeeze(1)
-    return vector if vector.is_floating_point() else vector.float()
-
-
-def _mirrored(graph: Graph) -> tuple[Tensor, int]:
-    users, items = sides(graph.num_nodes)
-    user, item = graph.index[0], graph.index[1]
-    if is_eager():
-        check_count(users + items, "The number of users and items")
-    else:  # after the join, a user past the end could not be told from an item
-        user = checked_index(user, users, "edge_index[0]")
-        item = checked_index(item, items, "edge_index[1]")
-    item = item + users
-    return torch.cat([user, item, item, user]).view(2, -1), users + items
-
-
-def _reversed(graph: Graph) -> tuple[Tensor, NumNodes]:
-    return graph.index.flip(0), sides(graph.num_nodes)[::-1]
-
-
-def _two_sets(graph: Graph) -> tuple[Tensor, NumNodes]:
-    return graph.index, sides(graph.num_nodes)
-
-
-def _both_ways(graph: Graph) -> tuple[Tensor, NumNodes]:
-    return torch.cat([graph.index, graph.index.flip(0)], 1), graph.num_nodes
-
-
-def _with_loops(graph: Graph) -> tuple[Tensor, NumNodes]:
-    index, counts = graph.index, sides(graph.num_nodes)
-    loops = torch.arange(counts[0], dtype=index.dtype, device=index.device)
-    return torch.cat([index, loops.expand(2, -1)], 1), counts
-
-
-def _both_degrees(degree: Any, num_nodes: NumNodes, device: torch.device) -> tuple[Tensor, Tensor]:
-    if isinstance(degree, Tensor) != isinstance(num_nodes, int):
-        raise ValueError("degree must be a pair of tensors exactly when num_nodes is a pair.")
-    pair = (degree, degree) if isinstance(degree, Tensor) else degree
-    source, target = (
-        edge_vector(side, count, device, "degree").detach()
-        for side, count in zip(pair, sides(num_nodes), strict=True)
-    )
-    return source, target
-
-
-def _per_edge(values: OptTensor, index: Tensor, name: str) -> OptTensor:
-    if values is not None:
-        check_tensor(values, name)
-        if values.shape[:1] != index.shape[1:]:
-            raise ValueError(
-                f"{name} needs a row for each of {index.size(1)} edges, not {list(values.shape)}."
-            )
-    return values

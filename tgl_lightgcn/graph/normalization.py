@@ -90,12 +90,8 @@ class Normalization:
             if self._one_set:
                 _warn_if_one_way(graph, graph.index[int(flip)], of_rows)
         left = inverse_power(of_rows, powers[0], dtype)
-        if of_rows is of_cols and powers[0] == powers[1]:
-            right = left
-        else:
-            right = inverse_power(of_cols, powers[1], dtype)
-        if graph.weight is not None or powers != (0.5, 0.5):
-            check_finite(torch.cat([left, right]), "Each power of edge_weight's sums")
+        right = inverse_power(of_cols, powers[1], dtype)
+        check_finite(torch.cat([left, right]), "Each power of edge_weight's sums")
         return left, right
 
 

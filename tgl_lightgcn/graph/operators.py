@@ -47,7 +47,10 @@ def matrix_of(
         return (graph.square_matrix if square else graph.matrix)(powers, flip, dtype)
     counts, weight = graph.num_nodes, graph.weight
     is_pair, is_learned = isinstance(counts, tuple), graph.is_learned
-    size = (total_nodes(counts),) * 2 if square else sides(counts)[:: 1 if flip else -1]
+    sources, targets = sides(counts)
+    if square:
+        sources = targets = total_nodes(counts)
+    size = (sources, targets) if flip else (targets, sources)
     key = _matrix(
         graph.index,
         None if weight is None else weight.detach(),
@@ -58,8 +61,8 @@ def matrix_of(
         dtype,
     )
     if weight is None or not is_learned:
-        return Recorded(key, size, None)  # type: ignore[arg-type]
-    return Recorded(key, size, weight.repeat(2) if square and is_pair else weight)  # type: ignore[arg-type]
+        return Recorded(key, size, None)
+    return Recorded(key, size, weight.repeat(2) if square and is_pair else weight)
 
 
 def recorded(matrix: Matrix) -> Recorded:

@@ -59,11 +59,13 @@ def polynomial_of_rows(
         dtype = inner_dtype if k > 0 else None
         return next(buffers) if buffers else kernels.empty(a_t.num_rows, terms[0].value, dtype)
 
-    total = table(last - 1)
-    if last > 0:
-        kernels.scatter(a, a_t, terms[last], alpha[last], total)
+    if last < 1:
+        total = table(0).zero_()
+    elif buffers and 2 * len(x.at) > a.num_rows:  # with most rows, a full product is quicker
+        spread = kernels.add_rows(next(buffers).zero_(), terms[last], 1.0)
+        total = kernels.product(a_t, spread, alpha[last], None, 0.0, next(buffers))
     else:
-        total.zero_()
+        total = kernels.scatter(a, a_t, terms[last], alpha[last], table(last - 1))
     for k in reversed(range(1, last)):
         kernels.add_rows(total, terms[k], alpha[k])
         total = kernels.product(a_t, total, 1.0, None, 0.0, table(k - 1))

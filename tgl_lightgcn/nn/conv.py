@@ -8,7 +8,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor
 from torch_geometric.utils import spmm
 
-from ..graph.formats import to_edges
+from ..graph.adjacency import to_edges
 from ..graph.graph import Adjacency
 from ..graph.matrix import NORMS, Norm, edge_degrees, exponents, normalized_weights
 from . import fast_path

@@ -9,10 +9,10 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import OptPairTensor, OptTensor, SparseTensor
 from torch_geometric.utils import is_sparse
 
+from ..graph.adjacency import stated_size
 from ..graph.autograd import propagate
 from ..graph.cache import prepare
 from ..graph.checks import checked_index, is_compiling, is_eager, sides
-from ..graph.formats import stated_size
 from ..graph.graph import Adjacency, Graph
 from ..graph.matrix import degree
 from ..graph.operators import matrix_of

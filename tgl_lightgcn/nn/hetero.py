@@ -61,6 +61,7 @@ class HeteroLightGCN(LightGCN):
     """
 
     num_nodes: Any  # a dict by node type
+    offsets: Mapping[str, int] = {}  # each node type's first row in the table
 
     def __init__(
         self,

@@ -10,9 +10,11 @@ from torch import Tensor
 
 from ..csr import Adam, Csr, Rows, Scaling, Seed, index_dtype
 from ..reference import Backend, best_first
-from . import edge_lists, losses, noise, ranking, sparse
+from . import edge_lists, noise, sparse
 from .simd import lanes_for
-from .tables import VIEWS, converts_float16
+from .softmax import softmax
+from .table_rows import VIEWS, converts_float16
+from .top_k import BLOCK, GROUP, PANEL, top_k
 
 _ROW_COST = 6  # reading and writing a row's own values costs about as much as this many edges
 _CHUNKS = 16  # for each thread
@@ -110,14 +112,13 @@ class NumbaBackend(Backend):
         return torch.from_numpy(np.flatnonzero(marks))
 
     def product_and_dots(self, a: Csr, places: Csr, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        assert places.edges is not None
-        out, dots = self.empty(a.num_rows, x), x.new_empty(len(a.col))
-        if x.size(1) == 0:  # no tile writes them
-            dots.zero_()
-        tables = _array(x), _array(y), _shares(x.size(1)), _array(out)
-        args = _arrays(a), _array(places.edges), *tables, dots.numpy()
+        out, count = self.empty(a.num_rows, x), len(a.col)
+        by_entry, by_edge = np.zeros(count, np.float32), np.zeros(count, np.float32)
+        args = _arrays(a), _array(x), _array(y), _shares(x.size(1)), _array(out), by_entry
         sparse.product_and_dots(a.num_rows, _work(a, x), _lanes(x), args, partial(_split, a))
-        return out, dots
+        # Reading them in the edges' order afterwards is quicker than writing them at random.
+        edge_lists.add_taken(count, 2 * count, (0,), (_entry_of_edge(places), by_entry, by_edge))
+        return out, torch.from_numpy(by_edge)
 
     def weight_gradient(self, gradient: Tensor, scaling: Scaling) -> Tensor:
         row, col, weight, left, right, powers, slopes, first_col = scaling
@@ -146,7 +147,8 @@ class NumbaBackend(Backend):
         count, out = rows.numel(), self.empty(rows.numel(), x, torch.float32)
         args = (_arrays(a), *_operands(x, scale, addend, add_scale), _array(rows), _array(out))
         work = _work(a, x) * count // max(1, a.num_rows)
-        sparse.gather(count, work, _lanes(x), args, lambda _: _every(128, count), True)
+        step = 128 + count // 256
+        sparse.gather(count, work, _lanes(x), args, lambda _: _every(step, count), True)
         return out
 
     def scatter(self, a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
@@ -202,7 +204,7 @@ class NumbaBackend(Backend):
         self, queries: Tensor, keys: Tensor, k: int, exclude: Csr | None, rows: Tensor
     ) -> tuple[Tensor, Tensor]:
         count, width = queries.shape
-        few = count < ranking.BLOCK or keys.numel() == 0 or k == 0  # packing would cost more
+        few = count < BLOCK or keys.numel() == 0 or k == 0  # packing would cost more
         if few or not queries.dtype == keys.dtype == torch.float32:
             return super().top_k(queries, keys, k, exclude, rows)
         if exclude is None:
@@ -212,14 +214,14 @@ class NumbaBackend(Backend):
             rowptr, col, *_ = _arrays(exclude)
         # Long keys score high, so meeting them first leaves few later ones to enter a heap.
         order = keys.norm(dim=1).argsort(descending=True, stable=True)
-        panels = _padded(keys[order], -2, ranking.PANEL).view(-1, ranking.PANEL, width).mT
-        queries = _padded(queries, -2, ranking.GROUP)
+        panels = _padded(keys[order], -2, PANEL).view(-1, PANEL, width).mT
+        queries = _padded(queries, -2, GROUP)
         best = queries.new_full((queries.size(0), k), -torch.inf)
         best[count:] = torch.inf  # so that no key enters the padding rows
         found = torch.full_like(best, -1, dtype=torch.long)
-        packed = map(_array, (queries, panels.reshape(-1, ranking.PANEL), order))
+        packed = map(_array, (queries, panels.reshape(-1, PANEL), order))
         args = (*packed, rowptr, col, _array(rows), best.numpy(), found.numpy())
-        ranking.top_k(-(-count // ranking.BLOCK), count * keys.numel(), _panel_lanes(), args)
+        top_k(-(-count // BLOCK), count * keys.numel(), _panel_lanes(), args)
         return best_first(best[:count], found[:count])
 
     def softmax_loss(
@@ -233,7 +235,7 @@ class NumbaBackend(Backend):
         (groups, run, width), count = user.shape, negative.size(1)
         if count > _MOST_NEGATIVES:
             return super().softmax_loss(user, positive, negative, temperature, skipped)
-        inputs = [_array(_padded(part, -1, ranking.PANEL)) for part in (user, positive, negative)]
+        inputs = [_array(_padded(part, -1, PANEL)) for part in (user, positive, negative)]
         # The parts do not depend on the thread count, and so neither does their sum.
         parts = min(-(-run // _PART), -(-_TASKS // groups))
         shapes = inputs[0].shape, inputs[1].shape, (parts, *inputs[2].shape)
@@ -241,7 +243,7 @@ class NumbaBackend(Backend):
         left_out = _NO_ROWS if skipped is None else _array(skipped)
         args, tasks = (*inputs, temperature, left_out, each, *outs), len(each)
         work = 3 * groups * run * count * width
-        losses.softmax(tasks, work, _panel_lanes(), args, lambda n: _every(-(-parts // n), tasks))
+        softmax(tasks, work, _panel_lanes(), args, lambda n: _every(-(-parts // n), tasks))
         for_user, for_positive, shares = (torch.from_numpy(out)[..., :width] for out in outs)
         for_negative = shares[0] if parts == 1 else shares.sum(0)
         return user.new_tensor(each.sum()), for_user, for_positive, for_negative
@@ -268,6 +270,15 @@ def _array(tensor: Tensor) -> Any:
 def _unsigned(index: Tensor) -> Any:
     """Unsigned indices spare Numba's test for negative ones."""
     return _array(index.int()).view(np.uint32)
+
+
+def _entry_of_edge(places: Csr) -> Any:
+    if "entry of edge" not in places.memo:
+        assert places.edges is not None
+        edges = _array(places.edges)
+        entries = places.memo["entry of edge"] = np.empty(len(edges), f"u{edges.itemsize}")
+        entries[edges] = np.arange(len(edges), dtype=entries.dtype)
+    return places.memo["entry of edge"]
 
 
 def _parts(edges: int, nodes: int) -> int:
@@ -305,7 +316,7 @@ def _lanes(table: Tensor) -> tuple[int, ...]:
 
 
 def _panel_lanes() -> tuple[int, ...]:
-    return (0,) * (ranking.PANEL // 2)
+    return (0,) * (PANEL // 2)
 
 
 def _work(a: Csr, x: Tensor) -> int:

@@ -12,7 +12,7 @@ from ..csr import HASH_ROUNDS, HASH_STEP
 from .jit import compiled
 from .simd import INT, fma, shuffle, sign, zeros
 from .sparse import dot, span_of, tiles, value_of
-from .tables import load, store
+from .table_rows import load, store
 from .threads import Threaded
 
 

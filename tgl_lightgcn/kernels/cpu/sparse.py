@@ -7,7 +7,7 @@ import numpy as np
 from ..csr import BETA1, BETA2, EPSILON
 from .jit import compiled, inlined, summing
 from .simd import dot_lanes, fma, opaque, sqrt, zeros
-from .tables import in_order, load, prefetch, prefetch_value, store, zeros_for
+from .table_rows import in_order, load, prefetch, prefetch_value, store, zeros_for
 from .threads import Threaded
 
 _AHEAD = 32  # edges between asking for a row and reading it
@@ -71,7 +71,7 @@ def product(start: int, stop: int, lanes: Any, args: Any) -> None:
 @Threaded
 def product_and_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
     """Each row of ``x`` is read once, for both. ``share`` is 1/2 in columns that lanes repeat."""
-    (rowptr, col, value, _), edges, x, y, share, out, dots = args
+    (rowptr, col, value, _), x, y, share, out, dots = args
     zero = zeros(lanes)
     for tile in range(tiles(x, lanes)):
         span = span_of(tile, x, lanes)
@@ -82,11 +82,9 @@ def product_and_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
             total = zero
             while entry < end:
                 prefetch(x, col[entry + ahead], span, zero)
-                prefetch_value(dots, edges[entry + ahead])
                 other = load(x, col[entry], span, zero)
                 total = fma(value[entry], other, total)
-                edge, dot = np.uint64(edges[entry]), dot_lanes(own, other)
-                dots[edge] = dots[edge] + dot if tile else dot
+                dots[entry] += dot_lanes(own, other)
                 entry = opaque(entry + _ONE)
             store(out, row, span, total)
 

@@ -7,7 +7,7 @@ import torch
 
 from .jit import inlined
 from .simd import any_reaches, fma, zeros
-from .tables import load, store
+from .table_rows import load, store
 from .threads import Threaded
 
 # A tile is GROUP queries by PANEL keys: 12 registers of sums keep both multiply-add units busy.

@@ -13,7 +13,7 @@ import numpy as np
 from ..cosine_losses import LEAST_NORM
 from .jit import compiled, inlined
 from .simd import exp2, fma, max_lane, maximum, sum_lanes, zeros
-from .tables import load, store
+from .table_rows import load, store
 from .threads import Threaded
 
 # Rows whose logits are held at a time, and terms of a sum that are added in one go. A plain int

@@ -1,4 +1,4 @@
-"""PyG's formats of an adjacency, each as a list of edges."""
+"""PyG's formats of an adjacency, each as a list of edges, and the values that go with them."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 from torch_geometric.utils import is_sparse, to_edge_index
 
-from .checks import NumNodes
+from .checks import NumNodes, check_device, check_tensor, sides
 
 
 def to_edges(adjacency: Adj, edge_weight: OptTensor) -> tuple[Tensor, OptTensor]:
@@ -70,3 +70,38 @@ def inferred_nodes(adjacency: Adj, index: Tensor) -> NumNodes:
     if size is None:
         return max(0, int(index.max()) + 1) if index.numel() else 0
     return size[0] if size[0] == size[1] else size
+
+
+def edge_vector(values: Any, count: int, device: torch.device, name: str) -> Tensor:
+    """``values`` as ``count`` floats on ``device``, or an error."""
+    check_tensor(values, name)
+    if values.is_complex():
+        raise ValueError(f"{name} must have a real dtype, not {values.dtype}.")
+    if values.shape not in ((count,), (count, 1)):
+        raise ValueError(f"{name} must have shape [{count}], not {list(values.shape)}.")
+    check_device(values, device, name)
+    vector = values if values.dim() == 1 else values.squeeze(1)
+    return vector if vector.is_floating_point() else vector.float()
+
+
+def both_degrees(degree: Any, num_nodes: NumNodes, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The checked degrees of the sources and of the targets."""
+    if isinstance(degree, Tensor) != isinstance(num_nodes, int):
+        raise ValueError("degree must be a pair of tensors exactly when num_nodes is a pair.")
+    pair = (degree, degree) if isinstance(degree, Tensor) else degree
+    source, target = (
+        edge_vector(side, count, device, "degree").detach()
+        for side, count in zip(pair, sides(num_nodes), strict=True)
+    )
+    return source, target
+
+
+def per_edge(values: OptTensor, index: Tensor, name: str) -> OptTensor:
+    """``values``, once they are known to have a row for each edge."""
+    if values is not None:
+        check_tensor(values, name)
+        if values.shape[:1] != index.shape[1:]:
+            raise ValueError(
+                f"{name} needs a row for each of {index.size(1)} edges, not {list(values.shape)}."
+            )
+    return values
