@@ -12,7 +12,7 @@ from torch_geometric.utils import remove_self_loops, to_undirected
 from tests.support import MACHINES, RATES, adjacency, close, is_fused, undirected
 from tgl_lightgcn import Config, HeteroLightGCN, LightGCN, Trainer, baselines, evaluate
 from tgl_lightgcn.ranking import MostPopular
-from tgl_lightgcn.training import Sampler
+from tgl_lightgcn.training import Sampler, tune
 
 NODES, LINKS, RATED_BY = 120, ("page", "links", "page"), ("item", "rated_by", "user")
 BRIEF = Config.preset("links", epochs=2, embedding_dim=16)
@@ -244,6 +244,39 @@ def test_a_parameter_as_edge_weight_is_learned_and_resumes(data, make, machine, 
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path, stop_at=1)
     close(run(tmp_path)[0], weight, 1e-3)
+
+
+@pytest.mark.parametrize("search", ["side", "tune"])
+def test_each_run_of_a_search_starts_from_the_given_edge_weights(groups, search, monkeypatch):
+    groups.edge_weight = weight = torch.nn.Parameter(torch.ones(groups.num_edges))
+    starts, make = [], Trainer.__init__
+
+    def noting(*arguments, **options):
+        starts.append(weight.detach().clone())
+        make(*arguments, **options)
+
+    monkeypatch.setattr(Trainer, "__init__", noting)
+    monkeypatch.setattr("tgl_lightgcn.training.tuning.monotonic", iter(range(99)).__next__)
+    if search == "side":
+        Trainer(groups, BRIEF, side="all").fit(progress=False)
+    else:
+        tune(groups, BRIEF, 6, side=[])
+    assert len(starts) > 1 and (torch.stack(starts) == 1).all()
+    assert (weight == 1).all() == (search == "tune")
+
+
+def test_the_weights_of_a_type_that_loses_held_out_pairs_are_learned(data):
+    owns, holds = ("user", "owns", "order"), ("order", "holds", "item")
+    del data[RATES].edge_label_index
+    data["order"].num_nodes = 240
+    data[owns].edge_index = torch.arange(240).repeat(2, 1)
+    data[holds].edge_index = data[RATES].edge_index
+    train, valid, _ = RandomLinkSplit(edge_types=RATES, rev_edge_types=RATED_BY)(data)
+    valid[holds].edge_weight = weight = torch.nn.Parameter(torch.ones(data[RATES].num_edges))
+    trainer = Trainer(train, BRIEF, validation=valid, side={owns: 1.0, holds: 1.0})
+    trainer.fit(progress=False)
+    assert as_set(data[holds].edge_index[:, weight != 1]) <= as_set(valid[RATES].edge_index)
+    assert (weight != 1).any()
 
 
 def test_autocast_changes_no_metric(groups):

@@ -25,7 +25,9 @@ def fit_alpha(model: LightGCN, data: HeteroData, steps: int = 200, seed: int = 0
         steps: The number of Adam steps.
         seed: Fixes the sampled triples.
     """
-    x, train, held = model.embedding.weight, train_edges(data), test_edges(data)
+    x = model.embedding.weight
+    train = train_edges(data)
+    held = test_edges(data)
     if model.num_nodes != train.num_nodes or model.alpha.dim() != 1:
         raise ValueError(
             f"The model needs num_nodes={train.num_nodes} and one alpha for all nodes."

@@ -60,7 +60,8 @@ def build(name: str, data: HeteroData | Edges, config: Config, **options: Any) -
         >>> build("xsimgcl", Synthetic(120, 80)[0], Config.preset("xsimgcl"), noise=0.1)
         XSimGCL((120, 80), 64, num_layers=3)
     """
-    make, edges = partial(_maker(name), **options), train_edges(data)
+    make = partial(_maker(name), **options)
+    edges = train_edges(data)
     if name == "lightgcn":  # a smoothed start must not see the validation edges
         graph = split_edges(edges, validation_mask(config, edges))[0].graph()
         table = first_table(config, graph, Shard(config.embedding_dim, alone=True))

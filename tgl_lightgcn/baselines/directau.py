@@ -46,7 +46,8 @@ class DirectAU(LightGCN):
         if not strength >= 0:
             raise ValueError(f"strength must be from 0 on, not {strength}.")
         super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
-        self.strength, self.precision = strength, precision
+        self.strength = strength
+        self.precision = precision
 
     def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
         """The loss of one batch."""

@@ -41,7 +41,8 @@ class GRMF(TableModel):
         super().__init__(num_nodes, embedding_dim)
         if not strength >= 0:
             raise ValueError(f"strength must be from 0 on, not {strength}.")
-        self.strength, self.normalize = strength, normalize
+        self.strength = strength
+        self.normalize = normalize
 
     def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """The table itself, ``[users + items, embedding_dim]``."""
@@ -49,7 +50,8 @@ class GRMF(TableModel):
 
     def penalty(self, batch: Batch, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """The term's mean over the batch's positive pairs."""
-        table, (num_users, num_items) = self.embedding.weight, self.num_nodes
+        table = self.embedding.weight
+        (num_users, num_items) = self.num_nodes
         user = checked_index(batch.user, num_users, "batch.user")
         item = checked_index(batch.positive, num_items, "batch.positive")
         rows = torch.cat([user, item + num_users])

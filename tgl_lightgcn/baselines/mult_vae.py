@@ -53,7 +53,8 @@ class MultVAE(torch.nn.Module):
         batch_size: int = 512,
     ) -> None:
         super().__init__()
-        self.num_nodes, self.beta = check_sides(num_nodes), beta
+        self.num_nodes = check_sides(num_nodes)
+        self.beta = beta
         self.anneal_steps = check_count(anneal_steps, "anneal_steps", 1)
         self.batch_size = check_count(batch_size, "batch_size", 1)
         items = self.num_nodes[1]

@@ -56,7 +56,8 @@ class NGCFConv(LGConv):
             Linear(channels, channels, bias=False) if transform else Identity() for _ in range(2)
         )
         self.activation = LeakyReLU(0.2) if activation else Identity()
-        self.node_dropout, self.message_dropout = Dropout(node_dropout), Dropout(message_dropout)
+        self.node_dropout = Dropout(node_dropout)
+        self.message_dropout = Dropout(message_dropout)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -110,7 +111,8 @@ class NGCF(TableModel):
     def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """``[users + items, F]``. Concatenating makes ``F = (layers + 1) * embedding_dim``."""
         x = self.embedding.weight
-        graph, layers = prepare(edge_index, edge_weight, self.num_nodes, x.device).mirrored(), [x]
+        graph = prepare(edge_index, edge_weight, self.num_nodes, x.device).mirrored()
+        layers = [x]
         for conv in self.convs:
             x = conv(x, graph)
             layers.append(F.normalize(x))

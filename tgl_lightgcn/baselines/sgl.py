@@ -52,15 +52,19 @@ class SGL(LightGCN):
         if not (0 <= edge_dropout < 1 and strength >= 0):
             raise ValueError("SGL needs edge_dropout from 0 to below 1, and strength from 0 on.")
         super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
-        self.strength, self.view_dropout = strength, edge_dropout
-        self.temperature, self.precision = temperature, precision
+        self.strength = strength
+        self.view_dropout = edge_dropout
+        self.temperature = temperature
+        self.precision = precision
         self.views: list[Graph] = []
 
     def before_epoch(self, epoch: int, graph: Graph) -> None:
         """Draw the two graphs."""
         if graph.blocks:
             raise ValueError("SGL draws its views from one edge type. Leave out side=.")
-        index, weight, count = graph.edge_index, graph.edge_weight, graph.num_edges
+        index = graph.edge_index
+        weight = graph.edge_weight
+        count = graph.num_edges
         self.views = []
         for _ in range(2):
             kept = torch.randperm(count, device=index.device) >= self.view_dropout * count

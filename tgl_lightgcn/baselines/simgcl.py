@@ -52,8 +52,10 @@ class SimGCL(LightGCN):
             raise ValueError("num_layers must be from 1 on, and strength from 0 on.")
         kwargs.setdefault("alpha", [0] + [1 / num_layers] * num_layers)
         super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
-        self.strength, self.noise = strength, noise
-        self.temperature, self.precision = temperature, precision
+        self.strength = strength
+        self.noise = noise
+        self.temperature = temperature
+        self.precision = precision
 
     def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:
         """The loss of one batch."""

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import warnings
 from collections.abc import Callable
 from http.client import HTTPException
@@ -18,7 +17,6 @@ from .download import blob_id, fetch
 from .hetero_data import build_data
 
 Transform = Callable[[HeteroData], HeteroData] | None
-_FILES = ("train.txt", "test.txt", "user_list.txt", "item_list.txt")
 
 
 class PublishedDataset(InMemoryDataset):
@@ -28,8 +26,10 @@ class PublishedDataset(InMemoryDataset):
         "https://raw.githubusercontent.com/gusye1234/LightGCN-PyTorch/"
         "947ca2b3b1d2d3545b114145710cb06c4e57b3d2/data"
     )
+    raw_file_names = ("train.txt", "test.txt", "user_list.txt", "item_list.txt")
+    processed_file_names = "data.safetensors"
     _folder: ClassVar[str]
-    _counts: ClassVar[tuple[int, int, int, int]]  # in the order of _FILES
+    _counts: ClassVar[tuple[int, int, int, int]]  # in the order of raw_file_names
     _blob_ids: ClassVar[tuple[str, str, str, str]]
 
     def __init__(
@@ -61,7 +61,7 @@ class PublishedDataset(InMemoryDataset):
         }
         data = None if force_reload else processed.load(path, source)
         if data is None:
-            data = self._read() if pre_transform is None else pre_transform(self._read())
+            data = pre_transform(self._read()) if pre_transform else self._read()
             try:
                 processed.save(path, data, source)
             except (AttributeError, OSError, TypeError, ValueError, RuntimeError) as error:
@@ -69,42 +69,29 @@ class PublishedDataset(InMemoryDataset):
                 warnings.warn(message, stacklevel=2)
         self.data, self.slices = self.collate([data])
 
-    @property
-    def raw_file_names(self) -> tuple[str, ...]:
-        return _FILES
-
-    @property
-    def processed_file_names(self) -> str:
-        return "data.safetensors"
-
     def download(self) -> None:
         """Fetch the raw files that are missing."""
-        for name, path, expected in zip(_FILES, self.raw_paths, self._blob_ids, strict=True):
-            if os.path.exists(path):
-                continue
-            url = f"{self.url}/{self._folder}/{name}"
-            print(f"Downloading {url}", file=sys.stderr)
+        folder = f"{self.url}/{self._folder}/"
+        for path, expected in zip(map(Path, self.raw_paths), self._blob_ids, strict=True):
             try:
-                fetch(url, Path(path), expected)
+                if not path.exists():
+                    fetch(folder + path.name, path, expected)
             except (OSError, HTTPException) as error:
-                missing = [Path(raw).name for raw in self.raw_paths if not os.path.exists(raw)]
+                missing = [raw.name for raw in map(Path, self.raw_paths) if not raw.exists()]
                 raise OSError(
-                    f"Could not download {name} ({error}). Try again, or put "
-                    f"{', '.join(missing)} from {self.url}/{self._folder}/ in {self.raw_dir}."
+                    f"Could not download {path.name} ({error}). Try again, or put "
+                    f"{', '.join(missing)} from {folder} in {self.raw_dir}."
                 ) from error
 
     def _read(self) -> HeteroData:
-        paths = [Path(raw) for raw in self.raw_paths]
-        users, items = parse_ids(paths[2]), parse_ids(paths[3])
-        self._check_counts({2: len(users), 3: len(items)})
-        train, test = (parse_edges(path, len(users), len(items)) for path in paths[:2])
-        self._check_counts({0: train.size(1), 1: test.size(1)})
-        return build_data(users, items, train, test=test)
-
-    def _check_counts(self, counts: dict[int, int]) -> None:
-        for file, count in counts.items():
-            if count != self._counts[file]:
+        paths = list(map(Path, self.raw_paths))
+        train, test = (parse_edges(path, *self._counts[2:]) for path in paths[:2])
+        users, items = map(parse_ids, paths[2:])
+        counts = train.size(1), test.size(1), len(users), len(items)
+        for path, count, expected in zip(paths, counts, self._counts, strict=True):
+            if count != expected:
                 raise ValueError(
-                    f"{self.raw_paths[file]} has {count:,} entries, and {type(self).__name__}'s "
-                    f"has {self._counts[file]:,}. Replace it, or delete it to download it again."
+                    f"{path} has {count:,} entries, and the published file has {expected:,}. "
+                    "Replace it, or delete it to download it again."
                 )
+        return build_data(users, items, train, test=test)

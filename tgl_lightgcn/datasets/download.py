@@ -23,6 +23,7 @@ def blob_id(path: Path) -> str:
 
 def fetch(url: str, path: Path, expected_blob_id: str) -> None:
     """Download ``url`` to ``path``, and try again after a failure that may pass."""
+    print(f"Downloading {url}", file=sys.stderr)
     for pause in _PAUSES:
         try:
             return _fetch_once(url, path, expected_blob_id)

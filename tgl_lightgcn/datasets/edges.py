@@ -49,14 +49,12 @@ class Edges(NamedTuple):
         both = [self.pairs, self.pairs.flip(0)] if isinstance(self.num_nodes, int) else [self.pairs]
         return Edges(torch.cat(both, 1), None, self.num_nodes)
 
-    def where(self, mask: Tensor) -> "Edges":
-        return self._map(lambda part: part[..., mask])
-
     def narrow(self, mask: Tensor | None = None) -> "Edges":
         """An int32 copy of the edges that ``mask`` marks, or of all, with no large temporary."""
         if mask is None:
             return self._replace(pairs=self.pairs.to(torch.int32, copy=True))
-        pairs, end = self.pairs.new_empty(2, int(mask.count_nonzero()), dtype=torch.int32), 0
+        pairs = self.pairs.new_empty(2, int(mask.count_nonzero()), dtype=torch.int32)
+        end = 0
         for block, marks in zip(self.pairs.split(_BLOCK, 1), mask.split(_BLOCK), strict=True):
             chosen = block[:, marks]
             pairs[:, end : end + chosen.size(1)] = chosen
@@ -116,10 +114,10 @@ def train_edges(data: Data | HeteroData | Edges, edge_type: EdgeType | None = No
         return data
     data = as_hetero(data)
     edges = edges_of_type(data, find_edge_type(data, edge_type))
-    reverses = edges._replace(pairs=edges.pairs.flip(0))
-    if isinstance(edges.num_nodes, int) and (one_way := int((~reverses.among(edges)).sum())):
+    is_one_type = isinstance(edges.num_nodes, int)
+    if is_one_type and not edges._replace(pairs=edges.pairs.flip(0)).among(edges).all():
         raise ValueError(
-            f"{one_way:,} edges have no reverse, and a model of one node type scores both "
+            "Some edges have no reverse, and a model of one node type scores both "
             "directions alike, so a held-out edge's reverse would give it away. For an undirected "
             "graph, apply ToUndirected() and then RandomLinkSplit(is_undirected=True). For a "
             "directed one, use a HeteroData whose sources and targets are two node types."

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
@@ -15,24 +16,25 @@ from ..nn.node_types import NODE
 RATES = ("user", "rates", "item")
 RATED_BY = ("item", "rated_by", "user")
 LINKS = (NODE, "links", NODE)  # the one edge type of a Data
-_LABELS = ("edge_label_index", "pos_edge_label_index")
+_LABELS = {"edge_label_index", "pos_edge_label_index"}
 _OF_EDGES = ("edge_index", "edge_weight", "edge_attr", "time", "edge_label", "neg_edge_label_index")
 
 
 def build_data(
-    user_ids: Collection[Any],
-    item_ids: Collection[Any],
-    edge_index: Any,
-    edge_weight: Any = None,
-    test: Any = None,
-    events: Mapping[str, Any] | None = None,
+    user_ids: Collection[object],
+    item_ids: Collection[object],
+    edge_index: Tensor | np.ndarray,
+    edge_weight: Tensor | np.ndarray | None = None,
+    test: Tensor | np.ndarray | None = None,
+    events: Mapping[str, Tensor | np.ndarray] | None = None,
 ) -> HeteroData:
     """The graph that data sets give and that training takes, from tensors or NumPy arrays."""
     data = HeteroData()
     for node_type, ids in (("user", user_ids), ("item", item_ids)):
-        data[node_type].num_nodes, data[node_type].ids = len(ids), list(ids)
+        data[node_type].num_nodes = len(ids)
+        data[node_type].ids = list(ids)
 
-    def add_edges(forward: EdgeType, reverse: EdgeType, index: Any) -> None:
+    def add_edges(forward: EdgeType, reverse: EdgeType, index: Tensor | np.ndarray) -> None:
         if forward in data.edge_types:
             raise ValueError(f"The edge type {forward} holds the targets. Rename that event.")
         data[forward].edge_index = torch.as_tensor(index).long()
@@ -66,7 +68,7 @@ def find_edge_type(data: HeteroData, edge_type: EdgeType | None = None) -> EdgeT
     """The edge type to predict: ``edge_type``, ``RATES``, or the only one that could be meant."""
     if (wanted := tuple(edge_type or RATES)) in data.edge_types:
         return wanted
-    labelled = [kind for kind in data.edge_types if any(name in data[kind] for name in _LABELS)]
+    labelled = [kind for kind in data.edge_types if _LABELS & {*data[kind]}]
     from_users = [kind for kind in data.edge_types if kind[0] == "user" != kind[2]]
     for found in (labelled, from_users, data.edge_types):
         if len(found) == 1 and not edge_type:
@@ -91,10 +93,8 @@ def read_pairs(data: HeteroData, edge_type: EdgeType, name: str = "edge_index") 
     """The checked pairs that an edge type has under this name."""
     if name not in data[edge_type]:
         raise ValueError(
-            f"data[{edge_type}] needs an {name} of training edges."
-            if name == "edge_index"
-            else f"data[{edge_type}] has no {name} of test edges. Hold some out, for example with "
-            "RandomLinkSplit or Interactions.split()."
+            f"data[{edge_type}] has no {name}. Training edges are its edge_index, and test edges "
+            "its edge_label_index, which RandomLinkSplit or Interactions.split() can hold out."
         )
     check_pairs(index := data[edge_type][name], name)
     index = index.as_tensor() if isinstance(index, EdgeIndex) else index
@@ -119,18 +119,18 @@ def read_labels(data: HeteroData, edge_type: EdgeType) -> tuple[Tensor, Tensor]:
 
 
 def read_edges(
-    data: Data | HeteroData, edge_type: EdgeType | None = None, test: bool = False
+    data: Data | HeteroData, test: bool = False
 ) -> tuple[Tensor, Tensor | None, tuple[int, int]]:
     """The training edges and their weights, or the test edges; and the counts of their ends."""
     data = as_hetero(data)
-    edge_type = find_edge_type(data, edge_type)
+    edge_type = find_edge_type(data)
     pairs = read_labels(data, edge_type)[0] if test else read_pairs(data, edge_type)
     weight = None if test else data[edge_type].get("edge_weight")
     return pairs, None if weight is None else weight.detach(), sides(end_counts(data, edge_type))
 
 
-def read_ids(data: HeteroData, edge_type: EdgeType | None = None) -> list[Sequence[Any]]:
+def read_ids(data: Data | HeteroData) -> list[Sequence[Any]]:
     """The users' and the items' own ids, or else their positions."""
     data = as_hetero(data)
-    stores = (data[node_type] for node_type in find_edge_type(data, edge_type)[::2])
+    stores = (data[node_type] for node_type in find_edge_type(data)[::2])
     return [store.get("ids", range(store.num_nodes)) for store in stores]

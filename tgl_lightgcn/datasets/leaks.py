@@ -25,7 +25,8 @@ def without_copies(side: Side, edge_type: EdgeType, train: Edges) -> Side:
     A split leaves the pairs that it holds out in such a type, and they are not known here. Orders
     are the usual case: each belongs to one user, and holds the items that the user bought.
     """
-    ordered, dropped = train.keys().unique(), []
+    ordered = train.keys().unique()
+    dropped = []
     for kind, keys, is_direct in _routes(side, edge_type, train):
         is_trained = among(keys, ordered)
         has_all = len(keys[is_trained].unique()) == len(ordered)
@@ -34,8 +35,8 @@ def without_copies(side: Side, edge_type: EdgeType, train: Edges) -> Side:
         elif has_all and not is_trained.all() and _is_lone_reverse(side, kind, edge_type):
             raise ValueError(
                 f"{kind} has the reverse of every edge of {edge_type}, and more, as when a split "
-                f"leaves the held-out edges in it. Pass it to RandomLinkSplit as rev_edge_types=. "
-                f"If it is another relation, store it from {edge_type[0]} to {edge_type[2]}."
+                "leaves the held-out edges in it. Pass it to RandomLinkSplit as rev_edge_types=. "
+                "If it is another relation, store it the other way round, or leave it out of side."
             )
     return _without(side, dropped)
 
@@ -80,4 +81,4 @@ def _without(side: Side, masks: list[tuple[EdgeType, Tensor]]) -> Side:
     dropped: dict[EdgeType, Tensor] = {}
     for kind, mask in masks:
         dropped[kind] = dropped.get(kind, mask) | mask
-    return side | {kind: side[kind].where(~mask) for kind, mask in dropped.items()}
+    return side | {kind: side[kind].narrow(~mask) for kind, mask in dropped.items()}

@@ -15,7 +15,7 @@ def save(path: Path, data: HeteroData, source: dict[str, Any]) -> None:
     stores = []
     for number, (key, store) in enumerate(data.to_dict().items()):
         dense = {name: value for name, value in store.items() if type(value) is Tensor}
-        tensors.update({f"{number}.{name}": value for name, value in dense.items()})
+        tensors |= {f"{number}.{name}": value for name, value in dense.items()}
         plain = {name: value for name, value in store.items() if name not in dense}
         stores.append({"key": key, "tensors": list(dense), "values": plain})
     path.parent.mkdir(exist_ok=True)

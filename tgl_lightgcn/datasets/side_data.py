@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import torch
@@ -45,23 +46,24 @@ class SideData:
         cls, data: HeteroData, edge_type: EdgeType, train: Edges, layout: Layout | None
     ) -> "SideData":
         """What ``data`` has for a model of this ``layout``, on the device of ``train``."""
-        store, device = data[edge_type], train.pairs.device
-        values = {name: store.get(name) for name in ("edge_attr", "time")}
-        values = {name: value for name, value in values.items() if isinstance(value, Tensor)}
-        count = train.pairs.shape[1:]
-        values = {k: value.to(device) for k, value in values.items() if value.shape[:1] == count}
+        device = train.pairs.device
+        values = {
+            name: value.to(device)
+            for name in ("edge_attr", "time")
+            if isinstance(value := data[edge_type].get(name), Tensor)
+            and value.shape[:1] == train.pairs.shape[1:]
+        }
         if layout is None:
             return cls(edge_type, values)
-        used = [kind for kind in _edge_types(data) if _is_used(layout.weights, kind)]
-        for kind in {end for source, _, target in (edge_type, *used) for end in (source, target)}:
+        used = [kind for kind in _edge_types(data) if is_used(layout.weights, kind)]
+        for kind in (end for one in (edge_type, *used) for end in one[::2]):
             if layout.num_nodes.get(kind) != data[kind].num_nodes:
                 raise ValueError(
                     f"The model has num_nodes={layout.num_nodes}, and data[{kind!r}] has "
                     f"{data[kind].num_nodes} nodes. Use the data that the model was built for."
                 )
-        named = (kind for kind in layout.weights if _is_used(layout.weights, kind))
-        sources = {*used, *_feature_types(data)}
-        if missing := [kind for kind in (*named, *layout.in_channels) if kind not in sources]:
+        absent = {*layout.weights, *layout.in_channels} - {*used, *_feature_types(data)}
+        if missing := [kind for kind in absent if is_used(layout.weights, kind)]:
             raise ValueError(f"The model reads the edges or features of {missing}. data has none.")
         edges = {kind: edges_of_type(data, kind).to(device) for kind in used if kind != edge_type}
         x_dict = {kind: _features(data, kind).to(device) for kind in layout.in_channels}
@@ -70,7 +72,8 @@ class SideData:
 
     def offsets(self, edges: Edges) -> tuple[int, int]:
         """The rows of the first user and the first item, in the model's table."""
-        first, (user, _, item) = first_rows(self.num_nodes), self.edge_type
+        first = first_rows(self.num_nodes)
+        (user, _, item) = self.edge_type
         return (first[user], first[item]) if first else (0, first_target(edges.num_nodes))
 
     def without(self, held: Edges) -> "SideData":
@@ -100,8 +103,9 @@ def side_sources(data: HeteroData, edge_type: EdgeType) -> dict[Source, EdgeType
         opposite = [other for other in left if other[::-2] == kind[::2]]
         named = [o for o in opposite if o[1] == f"rev_{kind[1]}" or (kind, o) == (RATES, RATED_BY)]
         equal = (other for other in opposite if _same_pairs(data, kind, other))
-        sources[kind] = reverse = named[0] if named else next(equal, None)
-        left = [other for other in left if other != reverse]
+        sources[kind] = reverse = next(chain(named, equal), None)
+        if reverse:
+            left.remove(reverse)
     return sources | dict.fromkeys(_feature_types(data))
 
 
@@ -114,14 +118,22 @@ def _feature_types(data: HeteroData) -> list[str]:
 
 
 def _features(data: HeteroData, kind: str) -> Tensor:
-    x, count, name = data[kind].x.detach(), data[kind].num_nodes, f"data[{kind!r}].x"
+    x = data[kind].x.detach()
+    count = data[kind].num_nodes
+    name = f"data[{kind!r}].x"
     if x.dim() != 2 or len(x) != count:
         raise ValueError(f"{name} must have shape [{count}, F], not {list(x.shape)}.")
-    check_finite(x if x.layout == torch.strided else x.to_sparse_coo().coalesce().values(), name)
+    check_finite(stored_values(x), name)
     return x
 
 
-def _is_used(weights: Mapping[Any, Any], source: Source) -> bool:
+def stored_values(x: Tensor) -> Tensor:
+    """A dense tensor itself, or the entries of a sparse one."""
+    return x if x.layout == torch.strided else x.to_sparse_coo().coalesce().values()
+
+
+def is_used(weights: Mapping[Source, Tensor | float], source: Source) -> bool:
+    """Whether ``weights`` leave ``source`` in the model."""
     return isinstance(weight := weights.get(source, 1), Tensor) or bool(weight)
 
 

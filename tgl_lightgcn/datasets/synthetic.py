@@ -12,7 +12,8 @@ from .edges import Edges
 from .hetero_data import build_data
 
 GENRES = "jazz rock folk soul punk opera techno blues reggae metal disco salsa".split()  # noqa: SIM905
-_OWN_TASTE, _SECOND_TASTE = 0.7, 0.2  # the rest of a user's items come from anywhere
+_OWN_TASTE = 0.7
+_SECOND_TASTE = 0.2  # the rest of a user's items come from anywhere
 _BLOCK = 1 << 21  # edges made at a time, which bounds the memory
 
 
@@ -57,11 +58,12 @@ class Synthetic(InMemoryDataset):
             )
         random = np.random.default_rng(seed)
         degree = _degrees(random, num_users, num_edges, most)
-        train, test = Edges(torch.from_numpy(_pairs(random, degree, num_items)), None, sizes), None
+        train = torch.from_numpy(_pairs(random, degree, num_items))
+        test = None
         if test_fraction:
-            held = train.hold_out(test_fraction, seed)
-            train, test = train.where(~held), train.pairs[:, held]
-        data = build_data(_ids(num_users, "-fan"), _ids(num_items, ""), train.pairs, test=test)
+            held = Edges(train, None, sizes).hold_out(test_fraction, seed)
+            train, test = train[:, ~held], train[:, held]
+        data = build_data(_ids(num_users, "-fan"), _ids(num_items, ""), train, test=test)
         self.data, self.slices = self.collate([data])
 
 
@@ -70,7 +72,8 @@ def _ids(count: int, infix: str) -> list[str]:
 
 
 def _degrees(random: np.random.Generator, users: int, edges: int, most: int) -> NDArray[np.int64]:
-    appetite, degree = 1 + random.pareto(2.0, users), np.ones(users, np.int64)
+    appetite = 1 + random.pareto(2.0, users)
+    degree = np.ones(users, np.int64)
     while missing := edges - degree.sum():
         appetite[degree == most] = 0
         degree = np.minimum(degree + random.multinomial(missing, appetite / appetite.sum()), most)
@@ -79,12 +82,16 @@ def _degrees(random: np.random.Generator, users: int, edges: int, most: int) -> 
 
 def _pairs(random: np.random.Generator, degree: NDArray[np.int64], items: int) -> NDArray[np.int64]:
     genres = min(len(GENRES), items)
-    second_taste, end = random.integers(genres, size=len(degree)), degree.cumsum()
+    second_taste = random.integers(genres, size=len(degree))
+    end = degree.cumsum()
     pairs = np.empty((2, end[-1]), np.int64)
     for users in np.array_split(np.arange(len(degree)), min(len(degree), end[-1] // _BLOCK + 1)):
-        keys, missing, tries = np.empty(0, np.int64), degree[users], 0
+        keys = np.empty(0, np.int64)
+        missing = degree[users]
+        tries = 0
         while missing.any():  # draw again for the repeats, from ever more of the catalogue
-            user, focus = np.repeat(users, missing), 0.8**tries
+            user = np.repeat(users, missing)
+            focus = 0.8**tries
             taste = random.random(len(user)) / focus
             genre = np.where(taste < _OWN_TASTE, user % genres, second_taste[user])
             anywhere = taste >= _OWN_TASTE + _SECOND_TASTE

@@ -20,7 +20,7 @@ from ..graph.checks import check_finite, sides
 from ..nn.calling import final_embeddings, graph_arguments
 from ..nn.scores import Final, Ranker, Score, ranker_of, scores_of_pairs
 from .metrics import METRICS, pair_metrics, user_metrics
-from .models import Scores, check_module, check_num_nodes, evaluating, implements
+from .models import Scores, check_num_nodes, evaluating, implements
 from .popularity import PopularityTally
 
 _RANKED_AT_ONCE = 1 << 21  # entries of the users' lists
@@ -68,15 +68,20 @@ def evaluate(
         ``recall@k``, ``ndcg@k``, ``precision@k``, ``hit_rate@k``, ``map@k`` and ``mrr@k``. Where
         ``data`` has sampled non-edges, also ``auc`` and ``ap``, the average precision.
     """
-    check_module(model)
-    lengths, data = list_lengths(k), as_hetero(data)
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(
+            f"model must be a torch module, not a {type(model).__name__}. A baseline comes from "
+            "baselines.build(name, ...), and a Recommender has an evaluate method of its own."
+        )
+    lengths = list_lengths(k)
+    data = as_hetero(data)
     edge_type = find_edge_type(data, edge_type)
     train = train_edges(data, edge_type).with_ids()
     train = train.to(next(model.parameters(), train.pairs).device)
     positive, negative = (part.to(train.pairs.device) for part in read_labels(data, edge_type))
     test = Edges(positive, None, train.num_nodes)
     if exclude_seen and (is_known := test.among(train)).any():
-        test = test.where(~is_known)
+        test = test.narrow(~is_known)
         warnings.warn(
             f"{int(is_known.sum()):,} test edges are also training edges, and are left out. To "
             "rank items that a user comes back to, pass exclude_seen=False.",
@@ -115,38 +120,42 @@ def measure_lists(
     train: Edges,
     test: Edges,
     lengths: list[int],
-    group: Any = None,
+    group: "dist.ProcessGroup | None" = None,
     *,
     popularity: bool = False,
     per_user: bool = False,
 ) -> dict[str, Any]:
     """:func:`evaluate` of the lists that ``rank`` gives. Further items in ``test`` are misses."""
-    num_items, keys = sides(test.num_nodes)[1], test.keys().unique()
+    num_items = sides(test.num_nodes)[1]
+    keys = test.keys().unique()
     users, relevant = (keys // num_items).unique_consecutive(return_counts=True)
     longest = min(max(lengths), num_items)
     own = torch.arange(len(users), device=keys.device)
-    own = own if group is None else own[group.rank() :: group.size()]
+    if group is not None:
+        own = own[group.rank() :: group.size()]
     values = keys.new_zeros(len(lengths), len(METRICS), len(users), dtype=torch.float64)
     tally = PopularityTally(train, keys, num_items, relevant, lengths) if popularity else None
     for some in own.split(max(1, _RANKED_AT_ONCE // longest)) if len(own) else ():
         found = rank(users[some], longest)
         hits = among(users[some, None] * num_items + found, keys) & (found >= 0)
         values[..., some] = torch.stack([user_metrics(hits, relevant[some], k) for k in lengths])
-        if tally is not None:
+        if tally:
             tally.add(some, found, hits)
     if group is not None:
         dist.all_reduce(values, group=group)
     names = [f"{name}@{k}" for k in lengths for name in METRICS]
     columns = dict(zip(names, values.flatten(0, 1).cpu(), strict=True))
     result: dict[str, Any] = {name: float(column.mean()) for name, column in columns.items()}
-    if tally is not None:
+    if tally:
         result |= tally.metrics(group)
     if per_user:
         result["per_user"] = {"user": users.cpu(), **columns}
     return result
 
 
-def scoring(model: Any, graph: Graph, score: Score) -> tuple[Ranker, Callable[..., Tensor]]:
+def scoring(
+    model: torch.nn.Module, graph: Graph, score: Score
+) -> tuple[Ranker, Callable[..., Tensor]]:
     """The functions that give a model's lists, and its scores of sources and targets.
 
     ``score`` applies to a model with no ``scorer``. Use them while :func:`evaluating`.
@@ -158,7 +167,8 @@ def scoring(model: Any, graph: Graph, score: Score) -> tuple[Ranker, Callable[..
     own = model.scorer(*graph_arguments(model, graph))
 
     def checked(users: Tensor) -> Tensor:
-        scores, shape = own(users), (len(users), sides(graph.num_nodes)[1])
+        scores = own(users)
+        shape = (len(users), sides(graph.num_nodes)[1])
         if scores.shape != shape:
             raise ValueError(f"scorer must give {list(shape)} scores, not {list(scores.shape)}.")
         check_finite(scores, "The model's scores")

@@ -16,7 +16,8 @@ def user_metrics(hits: Tensor, relevant: Tensor, k: int) -> Tensor:
     """
     hits = hits[:, :k].double()
     rank = torch.arange(1, hits.size(1) + 1, dtype=hits.dtype, device=hits.device)
-    gain, found = 1 / torch.log2(rank + 1), hits.sum(1)
+    gain = 1 / torch.log2(rank + 1)
+    found = hits.sum(1)
     possible = relevant.clamp(max=hits.size(1))
     per_user = (
         found / relevant,
@@ -31,7 +32,8 @@ def user_metrics(hits: Tensor, relevant: Tensor, k: int) -> Tensor:
 
 def pair_metrics(positive: Tensor, negative: Tensor) -> dict[str, float]:
     """AUC and average precision, from the scores of edges and of non-edges. A tie counts half."""
-    positive, negative = positive.sort().values, negative.sort().values
+    positive = positive.sort().values
+    negative = negative.sort().values
     beaten = torch.searchsorted(negative, positive).double()
     reached = torch.searchsorted(negative, positive, right=True)
     true = len(positive) - torch.searchsorted(positive, positive)  # at each edge's own threshold

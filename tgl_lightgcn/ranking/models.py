@@ -30,16 +30,7 @@ def implements(model: object, protocol: Callable[..., _Protocol]) -> TypeGuard[_
     return all(callable(getattr(model, name, None)) for name in methods)
 
 
-def check_module(model: Any) -> None:
-    """Require a torch module."""
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(
-            f"model must be a torch module, not a {type(model).__name__}. A baseline comes from "
-            "baselines.build(name, ...), and a Recommender has an evaluate method of its own."
-        )
-
-
-def check_num_nodes(model: Any, num_nodes: NumNodes) -> None:
+def check_num_nodes(model: object, num_nodes: NumNodes) -> None:
     """Require a model that states its ``num_nodes`` to have the data's."""
     own = getattr(model, "num_nodes", num_nodes)
     own = tuple(own) if isinstance(own, list) else own

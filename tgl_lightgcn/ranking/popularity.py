@@ -44,7 +44,8 @@ class PopularityTally:
     def __init__(
         self, train: Edges, keys: Tensor, num_items: int, relevant: Tensor, lengths: list[int]
     ) -> None:
-        self._lengths, self._known_items = lengths, sides(train.num_nodes)[1]
+        self._lengths = lengths
+        self._known_items = sides(train.num_nodes)[1]
         self._degree = torch.bincount(train.pairs[1], minlength=num_items)
         self._band = popularity_bands(self._degree)
         cell = torch.repeat_interleave(relevant) * BANDS + self._band[keys % num_items]
@@ -57,10 +58,13 @@ class PopularityTally:
         for n, k in enumerate(self._lengths):
             items = found[:, :k]
             self._listed[n] += torch.bincount(items[items >= 0], minlength=len(self._degree))
-            recall = band_recall(hits[:, :k], self._band[items], self._relevant[places])
-            self._recall[n] += recall.nansum(0)
+            relevant = self._relevant[places].double()  # each user's test items in each band
+            recalled = torch.zeros_like(relevant).scatter_add_(
+                1, self._band[items], hits[:, :k].double()
+            )
+            self._recall[n] += (recalled / relevant).nansum(0)
 
-    def metrics(self, group: Any) -> dict[str, Any]:
+    def metrics(self, group: "dist.ProcessGroup | None") -> dict[str, Any]:
         if group is not None:
             dist.all_reduce(self._listed, group=group)
             dist.all_reduce(self._recall, group=group)
@@ -82,15 +86,3 @@ def popularity_bands(degree: Tensor) -> Tensor:
     edges = (values * items).double()
     middle = (edges.cumsum(0) - edges / 2) / edges.sum().clamp(min=1)
     return (middle * BANDS).long()[of_item]
-
-
-def band_recall(hits: Tensor, band: Tensor, relevant: Tensor) -> Tensor:
-    """Each user's Recall of the test items in each band, ``[users, bands]``, or NaN if none are.
-
-    Args:
-        hits: ``[users, ranks]``, true where the item at that rank is a test item.
-        band: ``[users, ranks]``, the band of that item.
-        relevant: ``[users, bands]``, the number of test items.
-    """
-    found = torch.zeros_like(relevant, dtype=torch.float64).scatter_add_(1, band, hits.double())
-    return found / relevant

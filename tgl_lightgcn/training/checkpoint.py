@@ -4,7 +4,8 @@ import inspect
 import json
 import math
 import warnings
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,6 @@ from .optimizer import State
 from .records import Progress
 from .sharding import Shard
 
-_GROUPS = ("model", "optimizer", "best", "start")
 _SPARSE_PARTS = ("#indices", "#values", "#shape")
 # The parts of an identity that must match. An older format lacks some, which are then empty.
 _REQUIRED = "data", "validation edges", "side data", "model", "loss", "optimizer", "scheduler"
@@ -33,7 +33,7 @@ def identity(
     side: SideData,
     weights: str,
     start: State,
-    given: dict[str, Any],
+    given: Mapping[str, object],
 ) -> dict[str, Any]:
     """Hashes and names of the data, and of the model, loss, optimizer and scheduler ``given``.
 
@@ -82,7 +82,7 @@ class Checkpoint:
             _storage.save(self._path, "checkpoint", _packed(tensors), content)
             self._write_history(progress)
 
-    def load(self, parameters: State) -> tuple[Progress, dict[str, State]] | None:
+    def load(self, parameters: Mapping[str, Tensor]) -> tuple[Progress, dict[str, State]] | None:
         """What was saved for a model of these ``parameters``, cut to this shard's columns."""
         if not self._path.exists():
             return None
@@ -90,13 +90,12 @@ class Checkpoint:
         progress = Progress(**content["progress"])
         self._require_settings(restore(content["config"]), progress)
         self._require_identity(content)
-        states: dict[str, State] = {group: {} for group in _GROUPS}
+        states: dict[str, State] = defaultdict(dict)
         for key, value in _unpacked(tensors):
             group, name = key.split("/", 1)
             states[group] |= self._shard.cut({name: value})
-        shapes = {name: value.shape for name, value in states["model"].items()}
         for name, value in parameters.items():
-            if shapes.get(name) != value.shape:
+            if getattr(states["model"].get(name), "shape", None) != value.shape:
                 raise self._refusal(f"another shape of {name}")
         self._warn_of_other_start(content.get("first weights"))
         if self._shard.rank == 0:
@@ -156,7 +155,7 @@ def _differences(config: Config, other: Config, free: set[str]) -> str:
     return ", ".join(f"{k}={v!r}" for k, v in settings if k not in free and v != getattr(other, k))
 
 
-def _settings(given: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _settings(given: Mapping[str, object]) -> Iterator[tuple[str, str]]:
     """The numbers and words that a ``partial`` binds, or that a module keeps of its arguments."""
     for root, value in given.items():
         found = {f"{root}.{name}": own for name, own in getattr(value, "keywords", {}).items()}
@@ -166,7 +165,7 @@ def _settings(given: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield from ((k, repr(v)) for k, v in found.items() if isinstance(v, (int, float, str)))
 
 
-def _name_of(value: Any) -> str:
+def _name_of(value: object) -> str:
     if isinstance(cls := getattr(value, "func", None), type):  # a partial of a class
         return cls.__name__
     return getattr(value, "__name__", type(value).__name__)

@@ -1,6 +1,6 @@
 """The step of a plain LightGCN, with Adam folded into the last backward product."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import cycle
 from typing import Any, NamedTuple
@@ -56,22 +56,28 @@ class FusedStep:
         shard: Shard,
         precision: str,
     ) -> None:
-        self._alpha, self._dropout = form.alpha, form.dropout
-        self._weight, self._objective, self._others, self._shard = weight, objective, others, shard
+        self._alpha = form.alpha
+        self._dropout = form.dropout
+        self._weight = weight
+        self._objective = objective
+        self._others = others
+        self._shard = shard
         table = weight.detach()
-        self._kernels, count = kernels.backend(table), len(table)
+        self._kernels = kernels.backend(table)
+        count = len(table)
         if len(form.alpha) > 1:
-            self._a, self._a_t = matrix.csr, matrix.t().csr
+            a, a_t = matrix.csr, matrix.t().csr
         else:  # no layers: Adam's product has nothing to sum
             rowptr = table.new_zeros(count + 1, dtype=torch.long)
-            self._a = self._a_t = Csr(rowptr, rowptr[:0].int(), table.new_empty(0), count)
-        self._features = [
-            (*one, kernels.polynomial(self._a, one.x, form.alpha)) for one in features
-        ]
-        self._order, self._position = _UNPERMUTED, _UNPERMUTED
+            a = a_t = Csr(rowptr, rowptr[:0].int(), table.new_empty(0), count)
+        # The first is the matrix and the last its transpose, so a symmetric one is held once.
+        self._matrices = [a] if a is a_t else [a, a_t]
+        self._dropped: Sequence[Csr | None] = [None, None]  # the last step's, with edges dropped
+        self._features = [(w, x, kernels.polynomial(a, x, form.alpha)) for w, x in features]
+        self._order = self._position = _UNPERMUTED
         self._is_renumbered = False
         if len(form.alpha) > 1 and kernels.misses_cache(table, count * shard.width):
-            order = kernels.community_order(self._a, objective.offsets[1])
+            order = kernels.community_order(a, objective.offsets[1])
             # Processes exchange rows in this order, so all take the first one's.
             self._order = shard.sum(order * (shard.rank == 0))
             self._position = self._order.argsort()
@@ -82,7 +88,6 @@ class FusedStep:
         rounded = None if read_as == table.dtype else empty(read_as)
         self._adam = Adam(table, empty().zero_(), empty().zero_(), table.new_zeros(2), rounded)
         self._steps = 0
-        self._dropped: tuple[Csr | None, Csr | None] = None, None
         # A replay would skip the Python of a user's loss, of a new mask and of setting gradients.
         is_plain = not (objective.is_users_own or form.dropout or features) and shard.count == 1
         self._replay = Replay(table.device) if is_plain and kernels.captures_steps(table) else None
@@ -90,8 +95,10 @@ class FusedStep:
     def losses(self, batches: Iterable[Batch], rates: Iterator[float]) -> Iterator[Tensor]:
         """Take a step for each batch, and yield this shard's part of its loss."""
         table = self._weight.detach()
-        if self._order is not _UNPERMUTED:
-            self._renumber_matrices()
+        if isinstance(self._order, Tensor):
+            if not self._is_renumbered:  # only now is the list of edges freed, so the peak is low
+                self._matrices = [kernels.renumbered(a, self._order) for a in self._matrices]
+                self._is_renumbered = True
             self._adam.table[self._position] = table
         elif table.data_ptr() != self._adam.table.data_ptr():  # the model was moved or given .data
             self._adam = self._adam._replace(table=table)
@@ -100,7 +107,8 @@ class FusedStep:
             self._adam.rounded.copy_(self._adam.table)
         self._weight.grad = None
         for batch in batches:
-            self._steps, lr = self._steps + 1, next(rates)
+            self._steps = self._steps + 1
+            lr = next(rates)
             self._adam.step_size[0].fill_(lr / (1 - BETA1**self._steps))
             self._adam.step_size[1].fill_((1 - BETA2**self._steps) ** -0.5)
             self._others.zero_grad()
@@ -113,7 +121,7 @@ class FusedStep:
     def final(self) -> Tensor:
         """The final embeddings after an epoch, with every column. The next step overwrites them."""
         buffers = cycle(self._scratch) if self._adam.rounded is None else None  # never 16-bit ones
-        own = kernels.polynomial(self._a, self._adam.table, self._alpha, None, buffers)
+        own = kernels.polynomial(self._matrices[0], self._adam.table, self._alpha, None, buffers)
         own = own[self._position]
         for weight, _, propagated in self._features:
             own = own.addmm(propagated, weight.detach().T)
@@ -131,30 +139,24 @@ class FusedStep:
             for key in _MOMENTS:
                 getattr(self._adam, key).copy_(state[f"{TABLE}.{key}"][self._order])
 
-    def _renumber_matrices(self) -> None:
-        """Done before the first step: the list of edges is freed by then, so the peak stays low."""
-        if isinstance(self._order, Tensor) and not self._is_renumbered:
-            a = kernels.renumbered(self._a, self._order)
-            a_t = a if self._a is self._a_t else kernels.renumbered(self._a_t, self._order)
-            self._a, self._a_t, self._is_renumbered = a, a_t, True
-
-    def _matrices(self) -> tuple[Csr, Csr]:
-        """The matrix and its transpose for one step, with edges dropped at random."""
+    def _step_matrices(self) -> list[Csr]:
+        """The matrices for one step, with edges dropped at random, in the last step's memory."""
         if not self._dropout:
-            return self._a, self._a_t
-        seed, (last, last_t) = int(torch.randint(2**31, ())), self._dropped
-        a = a_t = kernels.drop_entries(self._a, self._dropout, seed, last)
-        if self._a_t is not self._a:
-            a_t = kernels.drop_entries(self._a_t, self._dropout, seed, last_t)
-        self._dropped = a, a_t  # their memory is used again
-        return a, a_t
+            return self._matrices
+        seed = int(torch.randint(2**31, ()))
+        pairs = zip(self._matrices, self._dropped, strict=False)
+        self._dropped = [kernels.drop_entries(a, self._dropout, seed, last) for a, last in pairs]
+        return self._dropped
 
     def _update(self, batch: Batch) -> Tensor:
-        table, shard, buffers = self._adam.table, self._shard, cycle(self._scratch)
+        table = self._adam.table
+        shard = self._shard
+        buffers = cycle(self._scratch)
         rows = self._objective.rows(batch)
         rows = self._position[rows] if isinstance(self._position, Tensor) else rows
         rows, place = self._kernels.distinct(rows, len(table))
-        a, a_t = self._matrices()
+        matrices = self._step_matrices()
+        a, a_t = matrices[0], matrices[-1]
         final = kernels.polynomial(a, table, self._alpha, rows, buffers, self._adam.rounded)
         first = torch.index_select(table, 0, rows, out=self._kernels.empty(len(rows), table))
         nodes = self._order[rows] if self._features and isinstance(self._order, Tensor) else rows
@@ -187,7 +189,8 @@ class FusedStep:
         A built-in loss is a mean over the positives, so a CPU takes it a slice at a time. The
         slices stay in the cache, and a batch of any size needs no more memory for its rows.
         """
-        objective, size = self._objective, len(batch.user)
+        objective = self._objective
+        size = len(batch.user)
         gradient = self._kernels.empty(len(final), self._adam.table).zero_()
         run = size // len(batch.negative)  # positives that share their negatives
         runs = size if objective.is_users_own or not final.is_cpu else max(1, SLICE // run)

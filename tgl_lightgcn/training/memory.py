@@ -61,7 +61,8 @@ def require_memory(
     """Refuse a run that cannot fit, before it starts."""
     needed = training_bytes(config, train.num_nodes, train.pairs.size(1), shard.count, negatives)
     if device.type == "cuda":
-        limit, source = torch.cuda.mem_get_info(device)[1], f"{device} has"
+        limit = torch.cuda.mem_get_info(device)[1]
+        source = f"{device} has"
     else:
         limit, source = min(_host_limits())
     if needed > limit:

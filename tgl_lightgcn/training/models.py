@@ -25,7 +25,8 @@ from .sampler import derived_seed, seeded
 from .sharding import Shard
 
 Maker = Callable[..., Any]  # a model's class, or a partial of one
-_HIGHEST_TEMPERATURE, _COSINE_MARGIN = 0.18, 1.3  # both chosen on validation edges
+_HIGHEST_TEMPERATURE = 0.18  # chosen on validation edges
+_COSINE_MARGIN = 1.3  # likewise
 _FEATURE_LEAD = 16  # features of length 1 start at this many times the size of the table
 _SMOOTHING_ROUNDS = 16
 _BLOCK = 1 << 14  # rows drawn at a time, so that no process holds every column
@@ -48,7 +49,8 @@ def build_model(
     # Further node types start at zero, so they add no noise to the users and the items.
     if layout and (further := total_nodes(layout.num_nodes) - len(table)):
         table = F.pad(table, (0, 0, 0, further))
-    cls, is_typed = class_of(make) or Module, layout and NODE not in layout.num_nodes
+    cls = class_of(make) or Module
+    is_typed = layout and NODE not in layout.num_nodes
     if layout and is_typed and (cls is LightGCN or issubclass(cls, HeteroLightGCN)):
         keywords = getattr(make, "keywords", {}) | layout._asdict()
         make = partial(HeteroLightGCN if cls is LightGCN else cls, **keywords)
@@ -72,7 +74,7 @@ def build_model(
     return model
 
 
-def settings_for(config: Config, make: Maker) -> dict[str, Any]:
+def settings_for(config: Config, make: Maker) -> Settings:
     """The settings to offer a class. One that nobody chose leaves the class its own default."""
     settings = group(config, "shape")
     given = given_settings(config)

@@ -65,9 +65,13 @@ class Objective:
             names = list(inspect.signature(call).parameters)[3:]
         except ValueError:  # compiled code may have no signature
             names = []
-        self.loss, self.is_users_own, self.l2, self.offsets = loss, is_users_own, l2, offsets
+        self.loss = loss
+        self.is_users_own = is_users_own
+        self.l2 = l2
+        self.offsets = offsets
         self.term_sums: dict[str, Tensor] = {}
-        self._takes_batch, self._shared = "batch" in names, sampler.shared
+        self._takes_batch = "batch" in names
+        self._shared = sampler.shared
         self._first_item = first_target(sampler.num_nodes)
         self._extras = {"log_q": sampler.log_q()} if "log_q" in names else {}
 
@@ -113,7 +117,8 @@ class Objective:
 
         However many negatives there are, they weigh as much as one for each positive.
         """
-        size, negatives = len(batch.user), batch.negative.numel()
+        size = len(batch.user)
+        negatives = batch.negative.numel()
         weights = torch.full((2 * size + negatives,), self.l2 / size, device=batch.user.device)
         weights[2 * size :] *= size / max(1, negatives)
         return weights

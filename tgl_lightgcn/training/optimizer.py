@@ -2,15 +2,16 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import Module, Parameter
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.nn import Module, ModuleList, Parameter
+from torch.nn.parameter import is_lazy
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from ..config import Config
 from .records import Record
@@ -25,7 +26,7 @@ class Recipe(NamedTuple):
 
     config: Config
     optimizer: Callable[..., torch.optim.Optimizer] | None = None
-    scheduler: Callable[..., Any] | None = None
+    scheduler: Callable[..., LRScheduler] | None = None
 
     @property
     def is_plain_adam(self) -> bool:
@@ -61,7 +62,8 @@ class Optimizer:
         """Set the gradients of ``loss``, clipped and in a layout that the optimizer takes."""
         self.zero_grad()
         loss.backward()
-        clip, options = self._config.clip_norm, self._optimizer.defaults
+        clip = self._config.clip_norm
+        options = self._optimizer.defaults
         needs_dense = clip or options.get("weight_decay") or options.get("fused")
         if needs_dense or not isinstance(self._optimizer, _TAKES_SPARSE):
             self._convert_gradients(Tensor.to_dense)
@@ -85,9 +87,10 @@ class Optimizer:
                 group["lr"] = lr * (first / self._config.lr)
         self._optimizer.step(*closure)
 
-    def advance_to(self, epoch: int, history: list[Record]) -> None:
+    def advance_to(self, epoch: int, history: Sequence[Record]) -> None:
         """Step the scheduler once for each epoch before ``epoch``, so that it needs no state."""
-        scheduler, first = self._scheduler, self._scheduled_epochs
+        scheduler = self._scheduler
+        first = self._scheduled_epochs
         self._scheduled_epochs = epoch
         if isinstance(scheduler, ReduceLROnPlateau):
             watched = f"val_{self._config.metric}" if scheduler.mode == "max" else "loss"
@@ -121,7 +124,7 @@ class Optimizer:
         self._optimizer.load_state_dict(whole)
 
 
-def _as_tensors(state: dict[str, Any]) -> Iterator[tuple[str, Tensor]]:
+def _as_tensors(state: dict[str, object]) -> Iterator[tuple[str, Tensor]]:
     """A parameter's state. The name of a number, or of a list of tensors, ends in its kind."""
     for key, value in state.items():
         if isinstance(value, list):
@@ -133,7 +136,7 @@ def _as_tensors(state: dict[str, Any]) -> Iterator[tuple[str, Tensor]]:
             yield key, torch.as_tensor(value)
 
 
-def _from_tensor(name: str, value: Tensor) -> tuple[str, Any]:
+def _from_tensor(name: str, value: Tensor) -> tuple[str, object]:
     key, _, kind = name.partition("#")
     return key, list(value) if kind == "list" else value.item() if kind else value
 
@@ -150,7 +153,7 @@ def named_parameters(model: Module | None, loss: object) -> dict[str, Parameter]
     for prefix, module in modules_of(model, loss):
         for name, parameter in module.named_parameters():
             named.setdefault(parameter, prefix + name)
-    return {name: p for p, name in named.items() if p.is_floating_point()}
+    return {name: p for p, name in named.items() if p.is_floating_point() and not is_lazy(p)}
 
 
 def weights_of(model: Module | None, loss: object, copy: bool = False) -> State:
@@ -159,7 +162,7 @@ def weights_of(model: Module | None, loss: object, copy: bool = False) -> State:
         prefix + name: value.clone() if copy else value
         for prefix, module in modules_of(model, loss)
         for name, value in module.state_dict().items()
-        if not torch.nn.parameter.is_lazy(value)
+        if not is_lazy(value)
     }
 
 
@@ -173,7 +176,8 @@ def load_weights(model: Module | None, loss: object, state: State) -> None:
         for path, part in module.named_modules():
             for name in part._buffers.keys() - part._non_persistent_buffers_set:
                 key = f"{path}.{name}".lstrip(".")
-                value, present = own.get(key), getattr(part, name)
+                value = own.get(key)
+                present = getattr(part, name)
                 if value is None or present is None or value.shape != present.shape:
                     setattr(part, name, None if value is None else value.to(device, copy=True))
                 elif present.layout != torch.strided:  # copy_ needs the same layout and entry count
@@ -188,10 +192,15 @@ def modules_of(model: Module | None, loss: object) -> list[tuple[str, Module]]:
     return [(prefix, part) for prefix, part in parts if isinstance(part, Module)]
 
 
+def as_one_module(model: Module, loss: object) -> Module:
+    """The model and, if it is a module, the loss."""
+    return ModuleList(module for _, module in modules_of(model, loss))
+
+
 def _with_defaults(make: Callable[..., Any], lr: float) -> Callable[..., Any]:
     """``make`` with the run's rate, and Adam's fused kernel, unless it has values for them."""
     given = getattr(make, "keywords", {}).keys()
-    defaults: dict[str, Any] = {"lr": lr}
+    defaults: dict[str, object] = {"lr": lr}
     is_adam = getattr(make, "func", make) in (torch.optim.Adam, torch.optim.AdamW)
     if is_adam and not given & {"foreach", "differentiable"}:
         defaults["fused"] = True

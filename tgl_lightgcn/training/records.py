@@ -1,5 +1,7 @@
 """The record of a run: one dict for each epoch."""
 
+import logging
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +24,14 @@ class Progress:
     side_weights: list[float] = field(default_factory=list)  # those that were chosen
     history: list[Record] = field(default_factory=list)
     chosen: dict[str, Any] = field(default_factory=dict)  # what after_validation returned
+
+
+def report(line: str, shown: bool) -> None:
+    """Show a line of progress, or else log it."""
+    if shown:
+        print(line, file=sys.stderr, flush=True)
+    else:
+        logging.getLogger(__name__).debug(line)
 
 
 def to_plain(value: Any) -> Any:

@@ -4,7 +4,6 @@ import gc
 import inspect
 import sys
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
 
 from torch.nn import Module
 
@@ -26,7 +25,7 @@ def refers_to(root: object, model: Module) -> bool:
     return False
 
 
-def _parts(value: Any) -> list[Any]:
+def _parts(value: object) -> list[object]:
     """What ``value`` holds. Only the user's own code is followed into its globals."""
     if isinstance(value, FunctionType):
         names = _names(value.__code__) if _is_users(value) else ()
@@ -41,7 +40,7 @@ def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*map(_names, filter(inspect.iscode, code.co_consts)))
 
 
-def _is_users(code: Any) -> bool:
+def _is_users(code: type | FunctionType) -> bool:
     """Whether a class or function is the user's own, and not an installed package's."""
     module = str(code.__module__)
     is_installed = "-packages" in repr(sys.modules.get(module))

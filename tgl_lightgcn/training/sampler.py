@@ -15,7 +15,7 @@ from .._counts import check_count
 from ..datasets.edges import Edges
 from ..graph.cache import prepare
 from ..graph.checks import NumNodes, check_finite, check_nodes, sides
-from ..graph.graph import Graph
+from ..graph.graph import Graph, edge_vector
 from ..kernels import backend, index_dtype
 
 _CACHED_SUMS = 1 << 22  # a search in more running sums than these waits for memory
@@ -117,18 +117,20 @@ class Sampler:
         self.shared = shared_by is not None
         if by not in ("user", "edge"):
             raise ValueError(f"by must be 'user' or 'edge', not {by!r}.")
-        if power and shared_by is None:
+        if power and not self.shared:
             raise ValueError("power applies to shared negatives only. Set shared_by.")
         if edge_weight is not None and by != "edge":
             raise ValueError("edge_weight cannot apply to by='user'. Set by='edge'.")
         if not 0 <= power < math.inf:
             raise ValueError(f"power must be a number from 0 on, not {power}.")
-        self._by, self._num_items, self._next_epoch = by, sides(num_nodes)[1], 0
+        self._by = by
+        self._num_items = sides(num_nodes)[1]
+        self._next_epoch = 0
         self._seed = check_count(seed, "seed", 0, 2**63 - 1)
         self._negatives = check_count(negatives, "negatives", 1 if self.shared else 0)
         self._batch_size = check_count(batch_size, "batch_size", 1)
-        self._run = 1 if shared_by is None else check_count(shared_by, "shared_by", 1)
-        self._run = min(self._run, self._batch_size)
+        run = check_count(shared_by, "shared_by", 1) if self.shared else 1
+        self._run = min(run, self._batch_size)
         self._batch_size += -self._batch_size % self._run
 
         given = edge_index if isinstance(edge_index, Graph) else Graph(edge_index, None, num_nodes)
@@ -142,24 +144,23 @@ class Sampler:
             self._degree *= self._unseen > 0
         # The edges that can be drawn are numbered user by user. These are each user's first.
         self._start = F.pad(self._degree.cumsum(0), (1, 0))
-        self._count, self._users = int(self._start[-1]), self._degree.nonzero().view(-1)
+        self._count = int(self._start[-1])
+        self._users = self._degree.nonzero().view(-1)
         if self._count == 0:
             raise ValueError(
                 "There is nothing to learn: no user has both a seen and an unseen item."
             )
-        self._summed_weights = self._popularity = None
+        self._summed_weights = None
         if edge_weight is not None:
-            weighted = Graph(graph.index, edge_weight, num_nodes, _owns_index=True)
-            self._summed_weights = self._sum_weights(weighted)
-        if self.shared:
-            counts = torch.bincount(graph.index[1], minlength=self._num_items)
-            shares = counts.clamp(min=1).double() / counts.max()  # no power of these overflows
-            self._popularity = shares.pow(power).cpu().cumsum(0).to(self._device)
-            self._log_q = (power * shares.log() - self._popularity[-1].log()).float()
+            self._summed_weights = self._sum_weights(graph, edge_weight)
+        counts = torch.bincount(graph.index[1], minlength=self._num_items)
+        shares = counts.clamp(min=1).double() / counts.max()  # no power of these overflows
+        self._popularity = shares.pow(power).cpu().cumsum(0).to(self._device)
+        self._log_q = (power * shares.log() - self._popularity[-1].log()).float()
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
-        return len(range(0, self._count, self._batch_size))
+        return math.ceil(self._count / self._batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
         self._next_epoch += 1
@@ -174,13 +175,12 @@ class Sampler:
 
         Where negatives are not shared, it is the same for all: a user's seen items are ignored.
         """
-        if self.shared:
-            return self._log_q.clone()
-        return torch.full((self._num_items,), -math.log(self._num_items), device=self._device)
+        return self._log_q.clone()
 
     def epoch(self, number: int) -> Iterator[Batch]:
         """The batches of one epoch, which are the same whenever it is asked for."""
-        count, device = self._count, self._device
+        count = self._count
+        device = self._device
         random = torch.Generator(device).manual_seed(derived_seed(self._seed, number))
         if self._by == "edge" and self._summed_weights is None:
             order = torch.randperm(count, generator=random, device=device, dtype=index_dtype(count))
@@ -202,21 +202,21 @@ class Sampler:
 
     def _draw_negatives(self, user: Tensor, random: torch.Generator) -> Tensor:
         shape = (len(user) // self._run, self._negatives)
-        if self._popularity is not None:
+        if self.shared:
             return _draw(self._popularity, shape, random)
         nth = self._below(self._unseen[user, None], shape, random)
         return backend(self.seen.value).nth_absent(self.seen, user, nth)
 
-    def _sum_weights(self, graph: Graph) -> Tensor:
+    def _sum_weights(self, graph: Graph, weight: Tensor) -> Tensor:
         """The running sum of the weights of the edges that can be drawn. Repeats add up."""
-        given = Edges(graph.index, graph.weight, self.num_nodes)
-        assert given.weight is not None
-        check_finite(given.weight, "edge_weight", non_negative=True)
+        weight = edge_vector(weight, graph.num_edges, self._device, "edge_weight")
+        check_finite(weight, "edge_weight", non_negative=True)
+        given = Edges(graph.index, None, self.num_nodes)
         user = self._liked.entry_rows()
         can_be_drawn = (self._degree > 0)[user].cpu()
         place = torch.searchsorted(user.mul_(self._num_items).add_(self._liked.col), given.keys())
         del user
-        sums = torch.bincount(place.cpu(), given.weight.detach().double().cpu())
+        sums = torch.bincount(place.cpu(), weight.detach().double().cpu())
         sums = sums[can_be_drawn].cumsum_(0).to(self._device)
         if not sums[-1]:
             raise ValueError("edge_weight is 0 for every edge that could be drawn.")
@@ -232,13 +232,13 @@ def sampler_for(
     graph: Graph, time: Tensor | None, size: int, by: str, negatives: Negatives, seed: int
 ) -> Sampler:
     """The sampler for ``Config.sample_by``. Unless that is "user", recent edges are drawn more."""
-    train = Edges(graph.index, graph.weight, graph.num_nodes, time)
-    weight = train.weight if by == "weight" else None
-    if train.time is not None and by != "user":
-        weight = _recency_weights(train) * (1 if weight is None else weight)
+    weight = graph.weight if by == "weight" else None
+    if time is not None and by != "user":
+        recency = _recency_weights(Edges(graph.index, None, graph.num_nodes, time))
+        weight = recency if weight is None else recency * weight
     return Sampler(
         graph,
-        train.num_nodes,
+        graph.num_nodes,
         size,
         by="user" if by == "user" else "edge",
         negatives=negatives.count,
@@ -251,7 +251,8 @@ def sampler_for(
 
 def _recency_weights(train: Edges) -> Tensor:
     """1 / sqrt(n) for a user's n-th latest edge, scaled to sum to that user's edge count."""
-    user, weight = train.pairs[0].cpu(), train.recency().float().rsqrt_().cpu()
+    user = train.pairs[0].cpu()
+    weight = train.recency().float().rsqrt_().cpu()
     scaled = weight * (torch.bincount(user) / torch.bincount(user, weight))[user]
     return scaled.to(train.pairs.device)
 

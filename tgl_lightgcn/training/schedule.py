@@ -11,9 +11,8 @@ _WARM_REFIT_RATE = 0.25  # of lr, for a refit that goes on from trained weights
 
 
 def is_validated(config: Config, progress: Progress) -> bool:
-    """Whether the epoch that has just ended is validated."""
-    due = progress.epoch % config.eval_every == 0 or progress.epoch == config.epochs
-    return due and progress.phase == "train"
+    """Whether the epoch that has just ended is validated, in a phase that holds edges out."""
+    return progress.epoch % config.eval_every == 0 or progress.epoch == config.epochs
 
 
 def last_epoch(config: Config, progress: Progress) -> int:
@@ -38,9 +37,13 @@ def rates(config: Config, progress: Progress, steps: int) -> Iterator[float]:
     """The learning rates of the next epoch's ``steps``. A refit repeats the same cuts."""
     epoch = progress.epoch
     cuts = sum(cut <= epoch for cut in _plateaus(config, progress))
-    lr, decay, epochs = config.lr * config.lr_plateau**cuts, config.lr_decay, config.epochs
+    lr = config.lr * config.lr_plateau**cuts
+    decay = config.lr_decay
+    epochs = config.epochs
     if progress.phase == "refit" and config.refit_epochs:
-        lr, decay, epochs = config.lr * _WARM_REFIT_RATE, 1.0, config.refit_epochs
+        lr = config.lr * _WARM_REFIT_RATE
+        decay = 1.0
+        epochs = config.refit_epochs
     done = (min(1.0, (epoch + min(1.0, step / steps)) / epochs) for step in count())
     return (lr * (1 - decay * share) for share in done)
 

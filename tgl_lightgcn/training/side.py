@@ -7,44 +7,55 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 
-from ..config import Config, group
 from ..datasets.edges import Edges
 from ..datasets.hetero_data import as_hetero, find_edge_type
-from ..datasets.side_data import SideData, layout_of, side_sources
+from ..datasets.side_data import SideData, is_used, layout_of, side_sources, stored_values
 from ..nn import HeteroLightGCN, LightGCN
 from ..nn.node_types import Layout, Source
-from .models import class_of
+from .models import Maker, class_of
 
 Side = str | Sequence[Source] | Mapping[Source, Any] | None
+Sources = dict[Source, EdgeType | None]  # as side_sources gives them
+Trials = list[list[tuple[float, int]]]
 Weights = dict[Source, Any]  # None stands for a weight that is still to be chosen
 # Rounds of weights to try, each with the gain on the best so far that it must show, in standard
 # errors. The first round in which one passes is the last.
-_TRIALS = [[(1 / 16, -1), (1 / 4, 2), (1.0, 2)], [(1 / 64, -1)]]
-_TRIALS_OF_LEADING = [[(1.0, -1)], [(1 / 4, -1)], [(1 / 16, -1)]]
+_TRIALS: Trials = [[(1 / 16, -1), (1 / 4, 2), (1.0, 2)], [(1 / 64, -1)]]
+_TRIALS_OF_LEADING: Trials = [[(1.0, -1)], [(1 / 4, -1)], [(1 / 16, -1)]]
 
 
 class SideSetup:
     """A run's side data, and the layout of a ``model`` that reads it beside the target ``edges``.
 
-    ``weights`` are those that the user gave, and None for each of ``open_weights``.
+    ``weights`` are those that the user gave, and None for each that is open. ``trials`` has
+    what to try for each of those.
     """
 
     def __init__(
-        self, data: Any, model: Any, edge_type: EdgeType | None, side: Side, edges: Edges
+        self,
+        data: Data | HeteroData | Edges,
+        model: torch.nn.Module | Maker | None,
+        edge_type: EdgeType | None,
+        side: Side,
+        edges: Edges,
     ) -> None:
-        self.data, self.weights, self._layout = SideData(), Weights(), None
+        self.data = SideData()
+        self.weights = Weights()
+        self._layout = None
         if not isinstance(data, Edges):
             data = as_hetero(data)
             edge_type = find_edge_type(data, edge_type)
             is_hetero = issubclass(class_of(model) or type(model), HeteroLightGCN)
             side = "all" if is_hetero and side is None else side
-            self.weights = _requested_weights(data, edge_type, side)
-            if layout_of(model):
-                _set_weights(model, data, edge_type, self.weights)
-                self.weights, self._layout = dict(model.weights), layout_of(model)
+            sources = side_sources(data, edge_type)
+            self.weights = _requested_weights(sources, edge_type, side)
+            if own := layout_of(model):
+                _set_weights(model, sources, edge_type, self.weights)
+                self._layout = layout_of(model)
+                self.weights = dict(own.weights)
             elif self.weights and isinstance(model, torch.nn.Module):
                 raise TypeError(
                     f"side cannot reach a {type(model).__name__} that is already built. Pass its "
@@ -54,11 +65,11 @@ class SideSetup:
                 raise TypeError(f"side needs a LightGCN or a subclass of it, not {model}.")
             elif self.weights or is_hetero:
                 self.weights |= getattr(model, "keywords", {}).get("weights") or {}
-                self._layout = _layout_for(data, edge_type, self.weights)
+                self._layout = _layout_for(data, sources, edge_type, self.weights)
             self.data = SideData.read(data, edge_type, edges, self._layout)
         # Within one node type, its features lead the ids from the start.
         self.leading_features = self.data.edge_type[:1] if isinstance(edges.num_nodes, int) else ()
-        self.open_weights = [source for source, weight in self.weights.items() if weight is None]
+        self.trials = {k: self._trials(k) for k, weight in self.weights.items() if weight is None}
 
     def layout(self, chosen: list[float]) -> Layout | None:
         """That of the model to build, with the weights that :meth:`choose_weights` gave, if any."""
@@ -71,9 +82,8 @@ class SideSetup:
 
     def filled(self, chosen: list[float]) -> Weights:
         """``weights`` with the open ones filled in: as ``chosen``, or else at their first trial."""
-        first = {source: self._trials(source)[0][0][0] for source in self.open_weights}
-        chosen = chosen or [self._scaled(*trial) for trial in first.items()]
-        return self.weights | dict(zip(self.open_weights, chosen, strict=True))
+        chosen = chosen or [rounds[0][0][0] for rounds in self.trials.values()]
+        return self.weights | dict(zip(self.trials, chosen, strict=True))
 
     def choose_weights(self, score: Callable[[Weights], Tensor]) -> list[float]:
         """The open weights, one after another, by ``score``: each validation user's metric.
@@ -81,45 +91,37 @@ class SideSetup:
         The first weight stays unless it does harm, because validation cannot see all that a source
         is good for: new items, or a view of the item that is bought next. A larger one must help.
         """
-        chosen = [0.0] * len(self.open_weights)
+        chosen = [0.0] * len(self.trials)
         best = score(self.filled(chosen))
-        for n, source in enumerate(self.open_weights):
-            for trials in self._trials(source):
+        for n, rounds in enumerate(self.trials.values()):
+            for trials in rounds:
                 for weight, needed in () if chosen[n] else trials:
-                    trial = [*chosen[:n], self._scaled(source, weight), *chosen[n + 1 :]]
+                    trial = chosen.copy()
+                    trial[n] = weight
                     gain = (found := score(self.filled(trial))) - best
                     if gain.mean() * len(gain) ** 0.5 >= needed * gain.std(correction=0):
-                        chosen, best = trial, found if gain.mean() > 0 else best
+                        chosen = trial
+                        best = found if gain.mean() > 0 else best
         return chosen
 
-    def _trials(self, source: Source) -> list[list[tuple[float, int]]]:
-        return _TRIALS_OF_LEADING if source in self.leading_features else _TRIALS
-
-    def _scaled(self, source: Source, weight: float) -> float:
-        """Features get the weight for rows of length 1."""
+    def _trials(self, source: Source) -> Trials:
+        """Features get the weights for rows of length 1."""
+        rounds = _TRIALS_OF_LEADING if source in self.leading_features else _TRIALS
         length = _row_length(self.data.x_dict[source]) if isinstance(source, str) else 1
-        return float(f"{weight / length:.3g}")
-
-
-def pilot_config(config: Config) -> Config:
-    """A short run of the built-in model, so that every model and loss gets the same weights."""
-    same = group(config, "shape", "run") | {"model": "lightgcn", "precision": "mixed"}
-    same |= {name: getattr(config, name) for name in ("scoring", "split_seed", "metric")}
-    same |= {"epochs": 8, "lr_decay": 0.9, "negatives": 64}
-    same |= {"edge_dropout": 0.0, "alpha": None if isinstance(config.alpha, str) else config.alpha}
-    return Config.preset("auto", **same, validation=config.validation or 0.1)
+        return [[(float(f"{w / length:.3g}"), gain) for w, gain in trials] for trials in rounds]
 
 
 def describe(weights: Weights) -> str:
     """The weights in a line, each under the name of its relation or node type."""
-    names = (f"{source}.x" if isinstance(source, str) else source[1] for source in weights)
-    values = ("learned" if isinstance(w, Tensor) else w for w in weights.values())
-    return ", ".join(f"{name}={value}" for name, value in zip(names, values, strict=True))
+    parts = []
+    for source, weight in weights.items():
+        name = f"{source}.x" if isinstance(source, str) else source[1]
+        parts.append(f"{name}={'learned' if isinstance(weight, Tensor) else weight}")
+    return ", ".join(parts)
 
 
-def _requested_weights(data: HeteroData, edge_type: EdgeType, side: Any) -> Weights:
+def _requested_weights(sources: Sources, edge_type: EdgeType, side: Any) -> Weights:
     """The sources that ``side`` names. If it is None, a warning names those that go unused."""
-    sources = side_sources(data, edge_type)
     others = [source for source in sources if source != edge_type]
     if side is None and others:
         names = [f"data[{one!r}].x" if isinstance(one, str) else str(one) for one in others]
@@ -128,9 +130,9 @@ def _requested_weights(data: HeteroData, edge_type: EdgeType, side: Any) -> Weig
             "Pass side='all' to use them too, or side=[] to leave them out without this warning.",
             stacklevel=4,
         )
-    if isinstance(side, str) or side in data.edge_types:
-        side = others if side == "all" else [side]
     forward = {reverse: source for source, reverse in sources.items() if reverse}
+    if isinstance(side, str) or side in [*sources, *forward]:
+        side = others if side == "all" else [side]
     weights: Weights = {}
     named = side if isinstance(side, Mapping) else dict.fromkeys(side or ())
     for source, weight in named.items():
@@ -145,30 +147,28 @@ def _requested_weights(data: HeteroData, edge_type: EdgeType, side: Any) -> Weig
     return {k: weight for k, weight in weights.items() if k != edge_type or weight is not None}
 
 
-def _layout_for(data: HeteroData, edge_type: EdgeType, weights: Weights) -> Layout:
+def _layout_for(
+    data: HeteroData, sources: Sources, edge_type: EdgeType, weights: Weights
+) -> Layout:
     """The layout of a model that mirrors the target edges and the sources of ``weights``.
 
     Everything else gets the weight 0, so the model can be given the whole ``edge_index_dict``.
     """
     used = {edge_type: 1.0} | {k: 1.0 if w is None else w for k, w in weights.items()}
-    used = {k: weight for k, weight in used.items() if isinstance(weight, Tensor) or weight != 0}
+    used = {k: weight for k, weight in used.items() if is_used(used, k)}
     if edge_type not in used:
         raise ValueError(f"side gives the edges to predict, {edge_type}, the weight 0. Raise it.")
     ends = (end for kind in used for end in ([kind] if isinstance(kind, str) else kind[::2]))
     num_nodes = {kind: data[kind].num_nodes for kind in ends}
-    if unknown := [kind for kind, count in num_nodes.items() if count is None]:
-        raise ValueError(f"Set data[{unknown[0]!r}].num_nodes.")
     widths = {kind: data[kind].x.size(-1) for kind in used if isinstance(kind, str)}
-    everything = (*data.edge_types, *side_sources(data, edge_type))
-    return Layout(num_nodes, used | {k: 0.0 for k in everything if k not in used}, widths, True)
+    return Layout(num_nodes, dict.fromkeys([*data.edge_types, *sources], 0.0) | used, widths, True)
 
 
-def _set_weights(model: Any, data: HeteroData, edge_type: EdgeType, weights: Weights) -> None:
+def _set_weights(model: Any, sources: Sources, edge_type: EdgeType, weights: Weights) -> None:
     """Give a model that the user built these ``weights``, and 0 for what they leave out."""
-    sources = side_sources(data, edge_type)
     model.mirror = model.mirror or sources[edge_type] is None  # or no item would reach a user
     for source, reverse in sources.items():
-        weight: Any = weights.get(source, None if source == edge_type else 0.0)
+        weight = weights.get(source, None if source == edge_type else 0.0)
         if weight is not None:
             model.weights |= dict.fromkeys(filter(None, (source, reverse)), weight)
         if reverse is not None and model.mirror:
@@ -177,5 +177,4 @@ def _set_weights(model: Any, data: HeteroData, edge_type: EdgeType, weights: Wei
 
 def _row_length(x: Tensor) -> float:
     """The root mean square of the rows' lengths."""
-    values = x if x.layout == torch.strided else x.to_sparse_coo().coalesce().values()
-    return float(torch.linalg.vector_norm(values.float())) / len(x) ** 0.5 or 1.0
+    return float(stored_values(x).float().norm()) / len(x) ** 0.5 or 1.0

@@ -1,24 +1,27 @@
 """An epoch's steps: fused where that gives the same result, and else by autograd."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module, Parameter
+from torch.nn import Linear, Module, Parameter
+from torch.nn.parameter import is_lazy
 
 from ..graph import Graph
 from ..graph.autograd import take
-from ..graph.checks import sides, total_nodes
+from ..graph.checks import total_nodes
 from ..nn import LightGCN, fast_path
 from ..nn.calling import embedder, graph_arguments
-from ..nn.node_types import weight_of
+from ..nn.node_types import by_type, joined_ends, weight_of
+from ..nn.scores import Final, Ranker, Score
 from ..nn.stack import stack_of
+from ..ranking.evaluation import scoring
 from ..ranking.models import implements
 from .fused_step import TABLE, FusedStep, Projection
 from .objective import Objective, has_own_loss
-from .optimizer import Optimizer, Recipe, State, named_parameters, state_of
+from .optimizer import Optimizer, Recipe, State, as_one_module, named_parameters, state_of
 from .protocols import AddsPenalty, ComputesEpochLosses, PreparesEpochs
 from .records import Record
 from .references import refers_to
@@ -35,8 +38,12 @@ class AutogradStep:
     def __init__(
         self, model: Module, graph: Graph, objective: Objective, optimizer: Optimizer
     ) -> None:
-        self._model, self._graph, self._objective = model, graph, objective
-        self.optimizer, self.state, self.restore = optimizer, optimizer.state, optimizer.restore
+        self._model = model
+        self._graph = graph
+        self._objective = objective
+        self.optimizer = optimizer
+        self.state = optimizer.state
+        self.restore = optimizer.restore
 
     def losses(self, batches: Iterable[Batch], rates: Iterator[float]) -> Iterator[Tensor]:
         """Take a step for each batch, and yield its loss."""
@@ -70,16 +77,18 @@ class AutogradStep:
     def forward_passes(self, batches: Iterable[Batch]) -> Iterator[Tensor]:
         """The loss of each batch, or of each of the model's own."""
         model: Any = self._model
-        graph, objective = self._graph, self._objective
+        graph = self._graph
+        objective = self._objective
         if implements(model, ComputesEpochLosses):
             for loss in model.epoch_losses(*graph_arguments(model, graph)):
                 yield objective.total(loss, "epoch_losses")
             return
-        embed_all: Any = None if has_own_loss(model) else embedder(model, graph)
+        embed_all = None if has_own_loss(model) else embedder(model, graph)
         has_penalty = implements(model, AddsPenalty)
         edges = graph_arguments(model, graph) if has_penalty else ()
         for batch in batches:
-            rows, first = objective.rows(batch), None
+            rows = objective.rows(batch)
+            first = None
             if embed_all is None:
                 loss = objective.total(model.batch_loss(batch, graph), "batch_loss")
             else:
@@ -94,7 +103,7 @@ class AutogradStep:
             yield loss + model.penalty(batch, *edges) if has_penalty else loss
 
     def _layer_zero(self) -> Tensor:
-        model: Any = self._model
+        model = self._model
         if isinstance(model, LightGCN):
             return stack_of(model, self._graph).x
         table = getattr(getattr(model, "embedding", None), "weight", None)
@@ -122,20 +131,23 @@ class Steps:
         recipe: Recipe,
         shard: Shard,
     ) -> None:
-        self.sampler, self.objective = sampler, objective
-        self._model, self._recipe, self._shard = model, recipe, shard
+        self.sampler = sampler
+        self.objective = objective
+        self._model = model
+        self._recipe = recipe
+        self._shard = shard
         self._kept_graph: Graph | None = graph
         self._make_graph = make_graph
         self._parameters: dict[str, Parameter] = {}
-        self._chosen_for: Any = None
-        if any(map(torch.nn.parameter.is_lazy, named_parameters(model, objective.loss).values())):
+        self._chosen_for: object = None
+        if any(map(is_lazy, as_one_module(model, objective.loss).parameters())):
             dry_run = AutogradStep(model, graph, objective, Optimizer({}, recipe))
             with torch.enable_grad():  # one batch gives lazy layers their sizes
                 next(dry_run.forward_passes(sampler.epoch(0)))
         self._choose()
 
     def losses(
-        self, epoch: int, rates: Iterator[float], history: list[Record] | None = None
+        self, epoch: int, rates: Iterator[float], history: Sequence[Record] = ()
     ) -> Iterator[Tensor]:
         """Take an epoch's steps, and yield this shard's part of each one's loss."""
         if implements(self._model, PreparesEpochs):
@@ -143,7 +155,7 @@ class Steps:
         self._choose()
         self.objective.term_sums.clear()
         if isinstance(self.step, AutogradStep):
-            self.step.optimizer.advance_to(epoch, history or [])
+            self.step.optimizer.advance_to(epoch, history)
         return self.step.losses(self.sampler.epoch(epoch), rates)
 
     def restore(self, state: State) -> None:
@@ -151,21 +163,20 @@ class Steps:
         self._choose()
         self.step.restore(state)
 
-    def final(self) -> Tensor | None:
-        """The users' and items' final embeddings straight after an epoch, if they are at hand."""
-        if not isinstance(self.step, FusedStep):
-            return None
-        final, counts = self.step.final(), sides(self.sampler.num_nodes)
-        first_user, first_item = self.objective.offsets
-        if first_user == 0 and first_item in (0, counts[0]):
-            return final[: total_nodes(self.sampler.num_nodes)]
-        ends = dict(zip(self.objective.offsets, counts, strict=True))
-        return torch.cat([final[first:][:count] for first, count in ends.items()])
+    def ranker(self, score: Score) -> Ranker:
+        """The model's lists straight after an epoch. Use it while :func:`evaluating`."""
+        if isinstance(self.step, AutogradStep):
+            return scoring(self._model, self.graph(), score)[0]
+        table = self.step.final()
+        graph = self._make_graph()
+        if graph.blocks:
+            model: Any = self._model
+            table = joined_ends(by_type(table, model.node_types), next(iter(graph.blocks)))
+        return score.ranker(Final(table, graph.num_nodes, graph))
 
     def _choose(self) -> None:
         model: Any = self._model
         parameters = named_parameters(model, self.objective.loss)
-        parameters = {k: p for k, p in parameters.items() if not torch.nn.parameter.is_lazy(p)}
         if not any(parameter.requires_grad for parameter in parameters.values()):
             raise ValueError(f"A {type(model).__name__} has nothing to train. Just evaluate it.")
         form = self._fused_form()
@@ -178,32 +189,40 @@ class Steps:
                 "A process group needs the fused step: Adam with no clip_norm or scheduler, a "
                 "fixed alpha, an unchanged model, and a loss that does not refer to the model."
             )
-        state, graph = self._state_for(parameters), self.graph()
+        state = self._state_for(parameters)
+        graph = self.graph()
         if form is None:
             optimizer = Optimizer(parameters, self._recipe)
             self.step = AutogradStep(model, graph, self.objective, optimizer)
         else:
             others = Optimizer({k: p for k, p in parameters.items() if k != TABLE}, self._recipe)
             stack = stack_of(model, graph, table=model.embedding.weight)
-            parts = stack.matrix(form.powers, form.flip), form, _features(model, graph)
             self.step = FusedStep(
-                parameters[TABLE], *parts, self.objective, others, self._shard, model.precision
+                parameters[TABLE],
+                stack.matrix(form.powers, form.flip),
+                form,
+                _features(model, graph),
+                self.objective,
+                others,
+                self._shard,
+                model.precision,
             )
             if not graph.blocks:  # frees the edge list: this step needs only the matrix
                 self._kept_graph = None
         _log.debug("%s takes the steps of %s.", type(self.step).__name__, type(model).__name__)
         self.step.restore(state)
-        self._parameters, self._chosen_for = parameters, chosen_for
+        self._parameters = parameters
+        self._chosen_for = chosen_for
 
     def _fused_form(self) -> fast_path.Form | None:
         """The model's polynomial, if Adam may be fused into its product."""
         model: Any = self._model
         if not self._recipe.is_plain_adam or has_own_loss(model) or implements(model, AddsPenalty):
             return None
-        form, graph = fast_path.fused_form(model), self._kept_graph
+        form = fast_path.fused_form(model)
         if form is None or refers_to(self.objective.loss, model):
             return None
-        if graph is None:  # it passed the checks below before it was freed
+        if (graph := self._kept_graph) is None:  # it passed the checks below before it was freed
             return form
         for block in (graph, *graph.blocks.values()):
             is_learned = block.weight_rows is not None
@@ -216,7 +235,8 @@ class Steps:
 
     def _state_for(self, parameters: dict[str, Parameter]) -> State:
         """The state of those ``parameters`` that the last step had, under their new names."""
-        state, kept = self.step.state() if self._parameters else {}, State()
+        state = self.step.state() if self._parameters else {}
+        kept = State()
         old_names = {id(parameter): name for name, parameter in self._parameters.items()}
         for name, parameter in parameters.items():
             own = state_of(old_names.get(id(parameter)), state)
@@ -230,14 +250,17 @@ class Steps:
         return self._kept_graph
 
 
-def _is_plain_projection(module: Any) -> bool:
-    if not fast_path.is_plain_linear(module):
-        return False
-    return module.in_features <= _WIDEST_FEATURES and not module.weight._backward_hooks
+def _is_plain_projection(module: Linear) -> bool:
+    return (
+        fast_path.is_plain_linear(module)
+        and module.in_features <= _WIDEST_FEATURES
+        and not module.weight._backward_hooks
+    )
 
 
 def _features(model: Any, graph: Graph) -> list[Projection]:
-    table, features = model.embedding.weight.detach(), []
+    table = model.embedding.weight.detach()
+    features = []
     for kind, x in graph.x_dict.items():
         if weight := float(weight_of(model, kind)):
             padded = table.new_zeros(len(table), x.size(1))

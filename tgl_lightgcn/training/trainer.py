@@ -1,8 +1,6 @@
 """The one training loop."""
 
-import logging
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module, ModuleList
+from torch.nn import Module
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 from tqdm import tqdm
@@ -23,8 +21,7 @@ from ..config import Config
 from ..datasets.edges import Edges, train_edges
 from ..nn import LightGCN
 from ..nn.fast_path import fused_form
-from ..nn.scores import Final
-from ..ranking.evaluation import measure_lists, scoring
+from ..ranking.evaluation import measure_lists
 from ..ranking.models import check_num_nodes, evaluating
 from . import schedule
 from .checkpoint import Checkpoint, data_digest, identity
@@ -41,17 +38,16 @@ from .models import (
     with_temperature,
 )
 from .objective import Objective, choose_loss, has_own_loss
-from .optimizer import Recipe, State, load_weights, modules_of, named_parameters, weights_of
+from .optimizer import Recipe, State, as_one_module, load_weights, named_parameters, weights_of
+from .pilots import pilot_config, pilot_score
 from .protocols import Loss
-from .records import Progress, Record, to_plain
+from .records import Progress, Record, report, to_plain
 from .sampler import derived_seed, sampler_for, seeded
 from .sharding import Shard, choose_device
-from .side import Side, SideSetup, Weights, describe, pilot_config
+from .side import Side, SideSetup, Weights, describe
 from .steps import Steps
 from .unused import warn_of_unused
 from .validation import Validation, split_edges, validation_mask
-
-_log = logging.getLogger(__name__)
 
 
 class Trainer:
@@ -106,31 +102,41 @@ class Trainer:
         edge_type: EdgeType | None = None,
         side: Side = None,
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
-        scheduler: Callable[..., Any] | None = None,
+        scheduler: Callable[..., torch.optim.lr_scheduler.LRScheduler] | None = None,
     ) -> None:
-        split = validation if isinstance(validation, (Data, HeteroData)) else None
-        data = data if split is None else split
+        if isinstance(validation, (Data, HeteroData)):
+            data = validation
         edges = train_edges(data, edge_type)
         given = default_config(edges) if config is None else config
         _check_arguments(given, model, optimizer, scheduler)
         self._device = device = choose_device(given.device)
         self._shard = shard = Shard(given.embedding_dim)
         self._given = {"model": model, "loss": loss, "optimizer": optimizer, "scheduler": scheduler}
-        self._instance, self._loss = model if isinstance(model, Module) else None, loss
+        self._instance = model if isinstance(model, Module) else None
+        self._make_model: Maker = model or LightGCN
+        self._loss = loss
         if self._instance is not None and shard.count > 1:
             raise ValueError("A process group shards a model that it builds. Pass its class.")
         edges = edges if model is None else edges.with_ids()  # the library's own model reads none
         # Unless the user named a device, the model returns to its own after each epoch.
         own = next(self._instance.parameters(), edges.pairs) if self._instance else edges.pairs
         self._home = device if given.device or shard.count > 1 else own.device
-        self._all, self.config = edges.to(device), with_temperature(given, edges)
+        self._all = edges.to(device)
+        self.config = with_temperature(given, edges)
         self._recipe = Recipe(self.config, optimizer, scheduler)
         negatives = choose_loss(self.config, class_of(model) or model, loss)[1]
         require_memory(self.config, self._all, negatives, shard, device)
         self._validation = Validation.of(self.config, self._all, validation, edge_type)
         self._side = SideSetup(data, model, edge_type, side, self._all)
+        # Each edge_weight that is learned, with the values that it starts from.
+        self._edge_weights = {
+            edges.parameter: edges.parameter.detach().clone()
+            for edges in (self._all, *self._side.data.edges.values())
+            if edges.parameter is not None
+        }
         self._make_pilot = partial(Trainer, data, edge_type=edge_type, validation=validation)
-        self._progress, self._interrupted = Progress(), False
+        self._progress = Progress()
+        self._interrupted = False
         self._identity: dict[str, Any] | None = None
         self._best: State = {}
         self._whole: Module | None = None
@@ -210,9 +216,10 @@ class Trainer:
             self._load(self._best)
             if after_validation is not None:
                 with self._on_device():
-                    train = split_edges(self._all, self._validation.mask)[0]
-                    self._progress.chosen = after_validation(train, self._held)
-                    del train
+                    mask = self._validation.mask
+                    self._progress.chosen = after_validation(
+                        split_edges(self._all, mask)[0], self._held
+                    )
             if self.config.refit and self._validation.is_of_training:
                 self._progress = replace(self._progress, phase="refit", epoch=0, stopped=False)
                 self._best = {}
@@ -227,45 +234,36 @@ class Trainer:
 
     def _choose_side_weights(self, shown: bool) -> None:
         """Choose the weights that ``side`` left open, by short runs on validation edges."""
-        if not self._side.open_weights or self._progress.epoch or self._progress.history:
+        if not self._side.trials or self._progress.epoch or self._progress.history:
             return
-        if self._held is None and validation_mask(pilot_config(self.config), self._all) is None:
+        config = pilot_config(self.config)
+        if self._held is None and validation_mask(config, self._all) is None:
             return  # too few edges to hold any out
-
-        def score(weights: Weights) -> Tensor:
-            pilot = self._make_pilot(pilot_config(self.config), side=weights)
-            for _ in range(pilot.config.epochs):
-                pilot.train_epoch()
-            with pilot._on_device():
-                found = pilot._measure(per_user=True)["per_user"][self.config.metric]
-            _report(f"side {describe(weights)}: val_{self.config.metric} {found.mean():.4f}", shown)
-            return found
-
+        score = partial(pilot_score, partial(self._make_pilot, config), shown)
         self._progress.side_weights = self._side.choose_weights(score)
         self._begin()
 
     def _begin(self, keep_weights: bool = False) -> None:
         """Set up a phase: its graph, model, sampler and optimizer."""
-        config, loss, is_refit = self.config, self._loss, self._progress.phase == "refit"
+        config = self.config
+        loss = self._loss
+        is_refit = self._progress.phase == "refit"
         vars(self).pop("_steps", None)  # frees the last phase's tables before the new ones exist
         model = self._instance
         if keep_weights:
             model = self._model
         elif is_refit:
             load_weights(model, loss, self._start)
+            self._reset_edge_weights()
         vars(self).pop("_model", None)
         self._whole = None
-        side, num_nodes = self._side.data, self._all.num_nodes
+        side = self._side.data
+        num_nodes = self._all.num_nodes
         mask, self._held = (None, None) if is_refit else self._validation[:2]
         if self._held is not None:
             side = side.without(self._held)
-        self._edge_weights = [
-            e for e in (self._all, *self._side.data.edges.values()) if e.parameter is not None
-        ]
-        for edges in () if keep_weights else self._edge_weights:
-            edges.parameter.detach().copy_(edges.weight)  # type: ignore[union-attr,arg-type]
         # The fused step keeps no list of the edges, so the graph is made again where it is needed.
-        self._make_graph = make_graph = partial(side.graph, self._all, mask)
+        make_graph = partial(side.graph, self._all, mask)
         graph = make_graph()
         if model is None:
             model = self._build(first_table(config, graph, self._shard))
@@ -274,9 +272,9 @@ class Trainer:
                     start = first_projection(config, x, self._shard)
                     model.projections[kind].weight.detach().copy_(start)
         check_num_nodes(model, num_nodes)
-        for number, edges in enumerate(self._edge_weights):  # so that they are trained and stored
-            if not any(edges.parameter is own for own in model.parameters()):
-                model.register_parameter(f"edge_weight_{number}", edges.parameter)
+        for number, weight in enumerate(self._edge_weights):  # so that they are trained and stored
+            if weight not in set(model.parameters()):
+                model.register_parameter(f"edge_weight_{number}", weight)
         if isinstance(model, LightGCN) and config.precision == "mixed":
             model.precision = config.precision
         self._model: Module = model
@@ -293,15 +291,19 @@ class Trainer:
                 model, graph, make_graph, sampler, objective, self._recipe, self._shard
             )
 
+    def _reset_edge_weights(self) -> None:
+        for weight, start in self._edge_weights.items():
+            weight.detach().copy_(start)
+
     def _build(self, table: Tensor) -> Any:
         layout = self._side.layout(self._progress.side_weights)
-        make: Any = self._given["model"] or LightGCN
-        return build_model(self.config, self._all.num_nodes, table, make, layout)
+        return build_model(self.config, self._all.num_nodes, table, self._make_model, layout)
 
     def _finish_phase(
         self, store: Checkpoint | None, callback: Callable[[Record], object] | None, shown: bool
     ) -> None:
-        config, progress = self.config, self._progress
+        config = self.config
+        progress = self._progress
         may_stop_early = self._held is not None and config.patience is not None
         total = "" if may_stop_early else f"/{schedule.last_epoch(config, progress)}"
         while not schedule.is_over(config, progress):
@@ -315,7 +317,7 @@ class Trainer:
             names = ("loss", f"val_{config.metric}")
             figures = ", ".join(f"{name} {record[name]:.4f}" for name in names if name in record)
             line = f"{progress.phase} epoch {progress.epoch}{total}: {figures}"
-            _report(f"{line} ({record['seconds']:.1f} s)", shown)
+            report(f"{line} ({record['seconds']:.1f} s)", shown)
             try:
                 if callback is not None:
                     callback(record)
@@ -331,29 +333,33 @@ class Trainer:
                 "This Trainer was stopped inside an epoch. Make a new one, or resume with "
                 "fit(checkpoint) if an earlier epoch was saved there."
             )
-        progress, count = self._progress, len(self._steps.sampler)
-        epoch, rates = progress.epoch, schedule.rates(self.config, progress, count)
-        self._modules().train()
-        total, taken = torch.zeros((), dtype=torch.float64, device=self._device), 0
+        progress = self._progress
+        count = len(self._steps.sampler)
+        epoch = progress.epoch
+        rates = schedule.rates(self.config, progress, count)
+        as_one_module(self._model, self._loss).train()
+        total = torch.zeros((), dtype=torch.float64, device=self._device)
+        taken = 0
         with seeded(derived_seed(self.config.seed, epoch, 0), self._device), torch.enable_grad():
             losses = self._steps.losses(epoch, rates, progress.history)
-            self._whole, self._interrupted = None, True
+            self._whole = None
+            self._interrupted = True
             # With disable=None, the bar shows only in a terminal.
             for loss in tqdm(losses, total=count, leave=False, disable=None if shown else True):
                 total += loss
                 taken += 1
-                for edges in self._edge_weights:
-                    edges.parameter.detach().clamp_(min=0)  # type: ignore[union-attr]
+                for weight in self._edge_weights:
+                    weight.detach().clamp_(min=0)
         for parameter in named_parameters(self._model, self._loss).values():
-            if not torch.nn.parameter.is_lazy(parameter):  # no loss has seen the last step's result
-                total += 0 * parameter.detach().sum()
+            total += 0 * parameter.detach().sum()  # no loss has seen the last step's result
         sums = {"loss": self._shard.sum(total), **self._steps.objective.term_sums}
         means = {name: float(value) / max(1, taken) for name, value in sums.items()}
         if not math.isfinite(means["loss"]):
             raise FloatingPointError(
                 f"The loss is not finite in epoch {epoch + 1}. Lower lr, or check the weights."
             )
-        progress.epoch, self._interrupted = epoch + 1, False
+        progress.epoch = epoch + 1
+        self._interrupted = False
         return means
 
     def _validate(self) -> Record:
@@ -363,42 +369,35 @@ class Trainer:
             return {}
         metrics = {f"val_{name}": value for name, value in self._measure().items()}
         if (score := metrics[f"val_{self.config.metric}"]) > progress.best_score:
-            progress.best_epoch, progress.best_score = progress.epoch, score
+            progress.best_epoch = progress.epoch
+            progress.best_score = score
             self._best = weights_of(self._model, self._loss, copy=True)
         return metrics
 
-    def _measure(self, **options: Any) -> dict[str, Any]:
+    def _measure(self, per_user: bool = False) -> Record:
         """``evaluate`` on the held-out edges, at 20 and at the length of ``config.metric``."""
         assert self._held is not None
-        table, num_nodes = self._steps.final(), self._all.num_nodes
-        graph = self._steps.graph() if table is None else self._make_graph()
         # The filter is left out: it does not learn, and it is slow to score.
-        score = replace(score_for(self.config, num_nodes), graph_filter=None)
-        lengths, seen = (
-            sorted({20, int(self.config.metric.partition("@")[2])}),
-            self._steps.sampler.seen,
-        )
+        score = replace(score_for(self.config, self._all.num_nodes), graph_filter=None)
         with evaluating(self._model):
-            if table is None:
-                rank = scoring(self._model, graph, score)[0]
-            else:
-                rank = score.ranker(Final(table, num_nodes, graph))
+            rank = self._steps.ranker(score)
             return measure_lists(
-                lambda users, k: rank(users, k, seen, None)[1],
-                Edges(graph.index, None, num_nodes),
+                lambda users, k: rank(users, k, self._steps.sampler.seen, None)[1],
+                self._all,
                 self._held,
-                lengths,
+                sorted({20, int(self.config.metric.partition("@")[2])}),
                 self._shard.group,
-                **options,
+                per_user=per_user,
             )
 
     def _resume(self, folder: Path) -> Checkpoint:
         if self._identity is None:  # taken once, because training may change attributes
             held = self._validation.held if self._validation.is_given else None
-            side, weights = self._side.data, describe(self._side.weights)
+            side = self._side.data
+            weights = describe(self._side.weights)
             self._identity = identity(self._all, held, side, weights, self._start, self._given)
         store = Checkpoint(folder, self.config, self._identity, self._shard)
-        saved = store.load(dict(named_parameters(self._model, self._loss)))
+        saved = store.load(named_parameters(self._model, self._loss))
         epochs_done = len(saved[0].history) if saved else 0
         self._shard.require_same(str(epochs_done), "checkpoint folder", self._device)
         if saved:
@@ -409,7 +408,8 @@ class Trainer:
             self._load(states["model"])
             with self._on_device():
                 self._steps.restore(states["optimizer"])
-            self._best, self._start = states["best"], states["start"] or self._start
+            self._best = states["best"]
+            self._start = states["start"] or self._start
             self._interrupted = False
         return store
 
@@ -426,24 +426,13 @@ class Trainer:
         load_weights(self._model, self._loss, weights)
         self._whole = None
 
-    def _modules(self) -> Module:
-        return ModuleList(module for _, module in modules_of(self._model, self._loss))
-
     @contextmanager
     def _on_device(self) -> Iterator[None]:
-        modules = self._modules().to(self._device)
+        modules = as_one_module(self._model, self._loss).to(self._device)
         try:
             yield
         finally:
             modules.to(self._home)
-
-
-def _report(line: str, shown: bool) -> None:
-    """Show a line of progress, or else log it."""
-    if shown:
-        print(line, file=sys.stderr, flush=True)
-    else:
-        _log.debug(line)
 
 
 def _check_arguments(config: Config, model: object, *factories: object) -> None:

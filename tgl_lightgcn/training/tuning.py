@@ -71,7 +71,8 @@ def tune(
     space = dict(_SPACES[config.loss if is_built_in else "bpr"])
     if model is not None and not (class_of(model) and "num_layers" in accepted_settings(model)):
         del space["num_layers"]
-    deadline, metric = monotonic() + seconds, f"val_{config.metric}"
+    deadline = monotonic() + seconds
+    metric = f"val_{config.metric}"
     study = optuna.create_study(
         direction="maximize",
         sampler=optuna.samplers.TPESampler(n_startup_trials=4, seed=config.seed),
@@ -87,6 +88,7 @@ def tune(
         trainer = Trainer(data, adjust(config, **settings), own_model, loss=own_loss, **options)
         with suppress(FloatingPointError):
             trainer.fit(callback=keep_to_budget, progress=False)
+        trainer._reset_edge_weights()  # they are the data's, and the next trial starts from them
         run = trainer._progress
         if run.best_epoch:
             trials.append({"settings": settings, "epoch": run.best_epoch, metric: run.best_score})
@@ -107,7 +109,7 @@ def tune(
     return sorted(trials, key=itemgetter(metric), reverse=True)
 
 
-def _suggest(trial: Any, name: str, low: float, high: float) -> Any:
+def _suggest(trial: Any, name: str, low: float, high: float) -> object:
     if isinstance(low, int):
         return trial.suggest_int(name, low, high)
     return float(f"{trial.suggest_float(name, low, high, log=low > 0):.2g}")

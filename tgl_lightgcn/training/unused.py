@@ -70,7 +70,8 @@ def _has(model: Module, loss: object, name: str, value: Any) -> bool:
     if (name, value) in getattr(model, "built_with", {}).items():
         return True
     if name == "norm":
-        name, value = "powers", exponents(value)
+        name = "powers"
+        value = exponents(value)
     found = [getattr(part, name) for part in (*model.modules(), loss) if hasattr(part, name)]
     return any(_equals(own, value) for own in found) if found else value in _NO_EFFECT
 

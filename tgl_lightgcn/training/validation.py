@@ -1,6 +1,6 @@
 """The edges that a run holds out for validation."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,7 +25,11 @@ class Validation(NamedTuple):
 
     @classmethod
     def of(
-        cls, config: Config, edges: Edges, given: Any, edge_type: EdgeType | None
+        cls,
+        config: Config,
+        edges: Edges,
+        given: Tensor | Data | HeteroData | None,
+        edge_type: EdgeType | None,
     ) -> "Validation":
         """For ``Trainer``'s argument ``validation``."""
         if not isinstance(given, (Data, HeteroData)):
@@ -65,14 +69,16 @@ def split_edges(edges: Edges, mask: Tensor | None) -> tuple[Edges, Edges | None]
 
 def _last_visits(edges: Edges) -> Tensor | None:
     """Marks the edges at each user's latest time, if enough users have an earlier one."""
-    user, latest = edges.pairs[0], edges.recency() == 1
+    user = edges.pairs[0]
+    latest = edges.recency() == 1
     returning = torch.bincount(user[~latest], minlength=sides(edges.num_nodes)[0]) > 0
     enough = returning.sum() > _RETURNING_SHARE * (torch.bincount(user) > 1).sum()
     return latest & returning[user] if enough else None
 
 
 def _checked_mask(held: Tensor, edges: Edges) -> Tensor:
-    held, count = torch.as_tensor(held, device=edges.pairs.device), edges.pairs.size(1)
+    held = torch.as_tensor(held, device=edges.pairs.device)
+    count = edges.pairs.size(1)
     if held.dtype != torch.bool or held.shape != (count,):
         raise ValueError(
             f"validation must be a split's validation part, or a boolean mask of the {count} "
@@ -81,4 +87,4 @@ def _checked_mask(held: Tensor, edges: Edges) -> Tensor:
         )
     if held.all() or not held.any():
         raise ValueError("validation must mark some of the training edges, and not all.")
-    return edges.among(edges.where(held).undirected())  # with their repeats and reverses
+    return edges.among(edges.narrow(held).undirected())  # with their repeats and reverses
