@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ..config import Config
-from ..graph.checks import first_target
 from ..nn import bpr_loss, softmax_loss
 from ..ranking.models import implements
 from .protocols import ComputesBatchLoss, ComputesEpochLosses, Loss
@@ -72,17 +71,12 @@ class Objective:
         self.term_sums: dict[str, Tensor] = {}
         self._takes_batch = "batch" in names
         self._shared = sampler.shared
-        self._first_item = first_target(sampler.num_nodes)
         self._extras = {"log_q": sampler.log_q()} if "log_q" in names else {}
 
     def rows(self, batch: Batch) -> Tensor:
         """The table's rows of the users, the positives and the negatives, in that order."""
         user, *items = batch.rows(self.offsets[1])
         return torch.cat([user + self.offsets[0], *items])
-
-    def target_rows(self, batch: Batch) -> Tensor:
-        """The same rows in a table of only the users and then the items."""
-        return torch.cat(batch.rows(self._first_item))
 
     def split(self, embeddings: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The embeddings of :meth:`rows`, in the three shapes that losses take."""

@@ -94,8 +94,8 @@ class AutogradStep:
             else:
                 if fast_path.keeps_propagation(model) and not fast_path.overrides(model, "embed"):
                     final, first = model.embed(graph, rows=rows, layers=[0])
-                else:
-                    final = take(embed_all(), objective.target_rows(batch))
+                else:  # this table has only the users and then the items
+                    final = take(embed_all(), torch.cat(batch.rows(graph.first_item)))
                 loss = objective.ranking_loss(objective.split(final, batch), batch)
             if objective.l2:
                 first = take(self._layer_zero(), rows) if first is None else first
