@@ -27,8 +27,8 @@ CHANGED_ARGUMENTS = {("tgl_lightgcn:Recommender.update", "epochs=3"): "epochs=No
 BREAKS = {}
 # Members and arguments that no page of release 0.3 shows. They may change with no step.
 UNDOCUMENTED = {
-    *("context", "hetero_graph", "layer_zero_on", "mix", "origin", "owner_sides"),
-    *("stack_on", "warned_of_asymmetry", "weight_of", "_owns_index", "extra_repr", "snapshot", "**hetero"),
+    *("context", "hetero_graph", "layer_zero_on", "mix", "origin", "owner_sides", "snapshot"),
+    *("stack_on", "warned_of_asymmetry", "weight_of", "_owns_index", "extra_repr", "**hetero"),
     "tgl_lightgcn.training:Config",
 }
 # The counts of values that a flag may come to take, beside its own.

@@ -12,7 +12,8 @@ from torch import Tensor
 
 def parse_edges(path: Path, num_users: int, num_items: int) -> Tensor:
     """``[2, edges]`` from lines of whole numbers that count from 0."""
-    users, items = [], []
+    users = []
+    items = []
     for place, fields in _lines(path):
         user, *seen = _numbers(fields, place)
         if user >= num_users or max(seen, default=0) >= num_items:

@@ -138,6 +138,7 @@ def is_used(weights: Mapping[Source, Tensor | float], source: Source) -> bool:
 
 
 def _same_pairs(data: HeteroData, kind: EdgeType, reverse: EdgeType) -> bool:
-    one, other = data[kind].edge_index, data[reverse].edge_index.flip(0)
+    one = data[kind].edge_index
+    other = data[reverse].edge_index.flip(0)
     keys = (((index[0].long() << 32) + index[1]).sort().values for index in (one, other))
     return one.shape == other.shape and torch.equal(*keys)

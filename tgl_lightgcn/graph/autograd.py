@@ -100,7 +100,9 @@ class _LearnedProduct(Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[OptTensor, ...]:
-        (gradient,), (x,), matrix = gradients, ctx.saved_tensors, ctx.matrix
+        (gradient,) = gradients
+        (x,) = ctx.saved_tensors
+        matrix = ctx.matrix
         if not (torch.is_grad_enabled() or is_batched(gradient)):
             return *matrix.product_gradients(gradient, x), None
         for_values = pair_dots(gradient, x, matrix.pattern.row, matrix.pattern.col)
@@ -115,7 +117,8 @@ class _PairDots(Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[OptTensor, ...]:
-        (gradient,), (x, y, i, j) = gradients, ctx.saved_tensors
+        (gradient,) = gradients
+        (x, y, i, j) = ctx.saved_tensors
         pattern = Pattern(i, j, (len(x), len(y)))
         if is_batched(gradient):
             return _by_edges(pattern, gradient, y), _by_edges(pattern.t(), gradient, x), None, None
@@ -133,7 +136,8 @@ class _Take(Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[OptTensor, ...]:
-        (rows,), (gradient,) = ctx.saved_tensors, gradients
+        (rows,) = ctx.saved_tensors
+        (gradient,) = gradients
         if torch.is_grad_enabled() or is_batched(gradient):
             total = gradient.new_zeros(ctx.count, gradient.size(1))
             return total.index_add(0, rows, gradient), None

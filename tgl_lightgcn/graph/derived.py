@@ -11,7 +11,8 @@ Sides = tuple[int, int]
 
 def mirrored(index: Tensor, counts: Sides) -> tuple[Tensor, NumNodes]:
     users, items = counts
-    user, item = index[0], index[1]
+    user = index[0]
+    item = index[1]
     if is_eager():
         check_count(users + items, "The number of users and items")
     else:  # after the join, a user past the end could not be told from an item

@@ -230,14 +230,17 @@ class Graph:
 
     def follow(self, parameter: Tensor, rows: Tensor) -> None:
         """Read the weights at every call from these checked ``rows`` of a longer vector."""
-        self._weight, self.weight_rows, self._follows_weight = parameter, rows, True
+        self._weight = parameter
+        self.weight_rows = rows
+        self._follows_weight = True
 
     def reweighted(self, weight: OptTensor, degrees: Degrees | None = None) -> "Graph":
         """The same edges, which are not sorted again, with other weights and given degrees."""
         if weight is self._weight and degrees is self.given_degrees:
             return self
         graph = Graph.trusted(self.index, weight, self.num_nodes, degrees)
-        graph.of_edges, graph._latest = self.of_edges, self._latest
+        graph.of_edges = self.of_edges
+        graph._latest = self._latest
         return graph
 
     def with_side_data(
@@ -247,7 +250,8 @@ class Graph:
         graph = Graph.__new__(Graph)
         for name, value in self.__dict__.items():
             setattr(graph, name, value)
-        graph.blocks, graph.x_dict = blocks, x_dict
+        graph.blocks = blocks
+        graph.x_dict = x_dict
         return graph
 
     def frozen(self) -> "Graph":
@@ -261,7 +265,8 @@ class Graph:
         given = self.given_degrees
         degrees = given and (given[0].detach(), given[1].detach())
         latest = Graph.trusted(self.index, weight.detach().clone(), self.num_nodes, degrees)
-        latest.of_edges, latest._follows_weight = self.of_edges, False
+        latest.of_edges = self.of_edges
+        latest._follows_weight = False
         self._latest[:] = [latest]
         return latest
 
@@ -353,7 +358,8 @@ class Graph:
 
     def undirected(self) -> "Graph":
         """A graph of one set of nodes with each edge's reverse added, unless all have one."""
-        weight, is_whole = self.weight, self._has_every_reverse()
+        weight = self.weight
+        is_whole = self._has_every_reverse()
         if not is_eager():  # a recorded program cannot branch on the edges
             weight = torch.ones_like(self.index[0], dtype=torch.float) if weight is None else weight
             weight = torch.cat([weight, weight * ~is_whole])
@@ -402,8 +408,10 @@ class Graph:
 
     @_kept_in("of_edges")
     def _has_every_reverse(self) -> Any:
-        index, count = self.index.long(), sides(self.num_nodes)[0]
-        forward, backward = index[0] * count + index[1], index[1] * count + index[0]
+        index = self.index.long()
+        count = sides(self.num_nodes)[0]
+        forward = index[0] * count + index[1]
+        backward = index[1] * count + index[0]
         is_whole = (forward.sort()[0] == backward.sort()[0]).all()
         return bool(is_whole) if is_eager() else is_whole
 

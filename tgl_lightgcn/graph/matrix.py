@@ -39,7 +39,8 @@ class Pattern:
     forms: tuple[dict[Any, Csr], dict[Any, Csr]] = field(default_factory=lambda: ({}, {}))
 
     def sorted(self, kernels: Backend, weighted: bool) -> Csr:
-        key, own = (type(kernels), weighted), self.forms[0]
+        key = (type(kernels), weighted)
+        own = self.forms[0]
         if key not in own:
             own[key] = kernels.sort(self.row, self.col, self.size, self.mirror, weighted)
         return own[key]

@@ -60,7 +60,8 @@ class Normalization:
 
     def weight_gradient(self, gradient: Tensor) -> Tensor:
         """The gradient of the weights, given that of the matrix's values."""
-        matrix, (powers, _, dtype) = self.matrix, self.form
+        matrix = self.matrix
+        (powers, _, dtype) = self.form
         if powers is None:
             return gradient
         first_col = 0 if self._one_set else len(matrix.left)
@@ -100,13 +101,16 @@ class _Change(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, weight: Tensor, graph: "Graph", normalization: Normalization) -> Tensor:
-        ctx.weight, ctx.history = weight, weight.grad_fn
-        ctx.graph, ctx.normalization = graph, normalization
+        ctx.weight = weight
+        ctx.history = weight.grad_fn
+        ctx.graph = graph
+        ctx.normalization = normalization
         return normalization.matrix.left.new_zeros(1).expand(len(weight))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (gradient,), again = gradients, torch.is_grad_enabled()
+        (gradient,) = gradients
+        again = torch.is_grad_enabled()
         if not (again or is_batched(gradient)):
             return ctx.normalization.weight_gradient(gradient), None, None
         with torch.enable_grad():

@@ -45,8 +45,10 @@ def matrix_of(
     """:meth:`Graph.matrix` or :meth:`Graph.square_matrix`, in eager or in compiled code."""
     if is_eager():
         return (graph.square_matrix if square else graph.matrix)(powers, flip, dtype)
-    counts, weight = graph.num_nodes, graph.weight
-    is_pair, is_learned = isinstance(counts, tuple), graph.is_learned
+    counts = graph.num_nodes
+    weight = graph.weight
+    is_pair = isinstance(counts, tuple)
+    is_learned = graph.is_learned
     sources, targets = sides(counts)
     if square:
         sources = targets = total_nodes(counts)
@@ -134,7 +136,8 @@ def _plan(
     seeds: Tensor | None,
     inner_dtype: torch.dtype | None,
 ) -> Tensor:
-    matrix, plan = _KEPT[int(key)], Plan(alphas.tolist(), rows, noise, seeds, inner_dtype)
+    matrix = _KEPT[int(key)]
+    plan = Plan(alphas.tolist(), rows, noise, seeds, inner_dtype)
     if is_gradient:
         return plan_gradient(matrix.csr, matrix.t().csr, x, plan).contiguous()
     return run_plan(matrix.csr, x, plan).contiguous()

@@ -22,16 +22,21 @@ def softmax_loss(
 
     ``counted`` is a mask of the users and of as many negatives. The others are left out of both.
     """
-    (groups, size, _), count = user.shape, negative.size(1)
+    (groups, size, _) = user.shape
+    count = negative.size(1)
     units, inverses = zip(*map(_units, (user, positive, negative)), strict=True)
     on_user, on_positive, on_negative = on_units = [torch.zeros_like(part) for part in units]
     weights = user.new_ones(size, 1) if counted is None else counted[:, None].to(user.dtype)
     weights = weights / (groups * weights.sum())
     run = min(size, max(_LEAST_RUN, _tile(user) // count))
-    stack, total = max(1, _tile(user) // (run * count)), user.new_zeros(())
+    stack = max(1, _tile(user) // (run * count))
+    total = user.new_zeros(())
     for g, r in product(range(0, groups, stack), range(0, size, run)):
-        some, rows = slice(g, g + stack), slice(r, r + run)
-        users, positives, negatives = units[0][some, rows], units[1][some, rows], units[2][some]
+        some = slice(g, g + stack)
+        rows = slice(r, r + run)
+        users = units[0][some, rows]
+        positives = units[1][some, rows]
+        negatives = units[2][some]
         own = (users * positives).sum(2, keepdim=True) / temperature
         logits = torch.bmm(users / temperature, negatives.mT)
         if skipped is not None:
@@ -52,8 +57,10 @@ def softmax_loss(
 def uniformity_loss(x: Tensor) -> tuple[Tensor, ...]:
     """``log mean exp(-2 |a - b|^2)`` over the pairs of two or more unit rows, and its gradient."""
     unit, inverse = _units(x)
-    bias, on_units = -2 * unit.square().sum(1), torch.empty_like(x)
-    run, total = max(1, _tile(x) // len(x)), x.new_zeros(())
+    bias = -2 * unit.square().sum(1)
+    on_units = torch.empty_like(x)
+    run = max(1, _tile(x) // len(x))
+    total = x.new_zeros(())
     for r in range(0, len(x), run):
         rows = slice(r, r + run)
         closeness = torch.addmm(bias, unit[rows], unit.T, alpha=4).add_(bias[rows, None]).exp_()

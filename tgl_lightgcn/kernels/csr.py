@@ -91,7 +91,9 @@ class Adam(NamedTuple):
     rounded: Tensor | None = None  # a 16-bit copy of the table, for products to read
 
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+BETA1 = 0.9
+BETA2 = 0.999
+EPSILON = 1e-8
 # Noise and dropout are hashes of a seed and a position, so every back end draws the same.
 HASH_STEP, HASH_FIRST, HASH_SECOND = 0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35
 HASH_ROUNDS = (16, HASH_FIRST), (13, HASH_SECOND), (16, 1)  # a shift and a factor each

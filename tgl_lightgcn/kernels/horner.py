@@ -27,15 +27,18 @@ def polynomial(
     """
     if len(alpha) == 1:
         return alpha[0] * (x if rows is None else x[rows])
-    kernels, source = backend(x), x if rounded is None else rounded
-    total, scale = source, alpha[-1]
+    kernels = backend(x)
+    source = x if rounded is None else rounded
+    total = source
+    scale = alpha[-1]
     for k in reversed(range(len(alpha) - 1)):
         term = source if k else x
         addend = term if alpha[k] else None
         if k == 0 and rows is not None:
             return kernels.gather(a, total, scale, addend, alpha[k], rows).to(x.dtype)
         out = next(buffers) if buffers else kernels.empty(a.num_rows, term)
-        total, scale = kernels.product(a, total, scale, addend, alpha[k], out), 1.0
+        total = kernels.product(a, total, scale, addend, alpha[k], out)
+        scale = 1.0
     return total
 
 
@@ -52,7 +55,8 @@ def polynomial_of_rows(
     ``x.value`` may be ``[len(alpha), rows, F]``, which gives each power values of its own.
     ``inner_dtype`` is that of the tables that it allocates, but for the result.
     """
-    kernels, last = backend(x.value), len(alpha) - 1
+    kernels = backend(x.value)
+    last = len(alpha) - 1
     terms = [Rows(x.at, value) for value in x.value.expand(max(1, len(alpha)), -1, -1)]
 
     def table(k: int) -> Tensor:

@@ -9,7 +9,8 @@ from torch import Tensor
 from .csr import Csr
 from .horner import polynomial
 
-_BITS, _ROUNDS = 15, 16
+_BITS = 15
+_ROUNDS = 16
 _WALK = [math.comb(_ROUNDS, k) * 0.8**k * 0.2 ** (_ROUNDS - k) for k in range(_ROUNDS + 1)]
 _BLOCK = 1 << 18  # entries moved at a time
 
@@ -33,7 +34,8 @@ def renumbered(a: Csr, order: Tensor) -> Csr:
     """``a[order][:, order]``."""
     position = order.argsort().int()
     rowptr = torch.nn.functional.pad(a.rowptr.diff()[order].cumsum(0), (1, 0))
-    col, factor = torch.empty_like(a.col), None if a.row_factor is None else a.row_factor[order]
+    col = torch.empty_like(a.col)
+    factor = None if a.row_factor is None else a.row_factor[order]
     value = torch.empty_like(a.value) if factor is None else a.value[order]
     marks = torch.arange(0, len(col), _BLOCK, device=col.device)
     for first, last in pairwise([*torch.searchsorted(rowptr, marks).unique().tolist(), a.num_rows]):

@@ -26,7 +26,8 @@ class Plan(NamedTuple):
 
 def run_plan(a: Csr, x: Tensor, plan: Plan) -> Tensor:
     """The results of ``plan`` for the table ``x``."""
-    kernels, (alphas, rows, noise, _, inner_dtype) = backend(x), plan
+    kernels = backend(x)
+    (alphas, rows, noise, _, inner_dtype) = plan
     rounded = kernels.empty(len(x), x, inner_dtype).copy_(x) if inner_dtype else None
     if rows is None:
         return polynomial(a, x, alphas[0], None, None, rounded)
@@ -72,7 +73,8 @@ def _layers(
     next layer reads the noisy one. The passes share their first product, which reads ``source``,
     and the last computes only the rows.
     """
-    kernels, depth = backend(x), len(plan.alphas[0]) - 1
+    kernels = backend(x)
+    depth = len(plan.alphas[0]) - 1
     seeds = [] if plan.seeds is None else plan.seeds.tolist()
     yield slice(None), 0, x.index_select(0, rows)
     first = source

@@ -124,7 +124,8 @@ class Backend:
     def scatter(self, a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
         """``out = scale * a_t @ x``, where ``a_t`` is the transpose of ``a``."""
         if (part := _Part.of(a, x.at)) is not None:
-            a_t, x = part.transposed(), Rows(part.place, x.value)
+            a_t = part.transposed()
+            x = Rows(part.place, x.value)
         dense = self.add_rows(self.empty(a_t.num_cols, out, a.value.dtype).zero_(), x, 1.0)
         return self.product(a_t, dense, scale, None, 0.0, out)
 
@@ -172,7 +173,8 @@ class Backend:
         Each row of ``a`` is sorted and free of repeats, and ``a`` has an entry. ``nth`` counts
         from 0. The answer is ``nth`` plus the entries before it, which a bisection counts.
         """
-        start, end = a.rowptr[rows, None], a.rowptr[rows + 1, None]
+        start = a.rowptr[rows, None]
+        end = a.rowptr[rows + 1, None]
         passed = torch.zeros_like(nth)
         for bit in reversed(range(a.num_cols.bit_length())):
             trial = passed + (1 << bit)
@@ -242,11 +244,13 @@ class _Part(NamedTuple):
         size = int(a.memo["most entries"][len(rows) - 1]) if 0 < len(rows) < a.num_rows else 0
         if not 0 < 2 * size < a.col.numel():
             return None
-        ordered, slot = rows.sort()[0], torch.arange(size, device=rows.device)
+        ordered = rows.sort()[0]
+        slot = torch.arange(size, device=rows.device)
         is_first = F.pad(ordered.diff(), (1, 0), value=1) > 0
         stop = a.rowptr[ordered + 1]
         ends = ((stop - a.rowptr[ordered]) * is_first).cumsum(0)
-        owner, used = torch.searchsorted(ends[:-1], slot, right=True), slot < ends[-1]
+        owner = torch.searchsorted(ends[:-1], slot, right=True)
+        used = slot < ends[-1]
         entry = torch.where(used, (stop - ends)[owner] + slot, slot)
         rowptr = F.pad(F.pad(ends[:-1], (1, 0)), (0, 1), value=size)
         matrix = Csr(rowptr, a.col[entry], a.values(ordered[owner], entry) * used, a.num_cols)
@@ -275,7 +279,8 @@ def select(scores: Tensor, k: int, exclude: Csr | None, rows: Tensor) -> tuple[T
     # topk takes any of equal scores, so rows with a tie for the last place are chosen again.
     tied = ((best == runner_up) & (best > -torch.inf)).any(1).nonzero().view(-1)
     for some in tied.split(max(1, BLOCK_ELEMENTS // scores.size(1))) if len(tied) else ():
-        row, least = scores[some], runner_up[some]
+        row = scores[some]
+        least = runner_up[some]
         rank = torch.arange(scores.size(1), 0, -1, dtype=torch.int32, device=row.device)
         column[some] = (rank * (row == least)).masked_fill_(row > least, 2**31 - 1).topk(k)[1]
     return best_first(scores.gather(1, column), column)
@@ -319,5 +324,6 @@ def _torch_csr(a: Csr) -> Tensor:
         a.memo["torch"] = a.rowptr.to(dtype), a.col.to(dtype)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        (rowptr, col), size = a.memo["torch"], (a.num_rows, a.num_cols)
+        (rowptr, col) = a.memo["torch"]
+        size = (a.num_rows, a.num_cols)
         return torch.sparse_csr_tensor(rowptr, col, a.values(), size, check_invariants=False)

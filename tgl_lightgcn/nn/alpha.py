@@ -56,5 +56,6 @@ def appnp_alpha(num_layers: int, teleport: float) -> list[float]:
     r"""The alpha that gives APPNP: :math:`b (1-b)^k` for :math:`k < K`, then :math:`(1-b)^K`."""
     if not 0 <= teleport <= 1:
         raise ValueError(f"teleport is a probability, from 0 to 1, not {teleport}.")
-    stay, num_layers = 1 - teleport, check_layers(num_layers)
+    stay = 1 - teleport
+    num_layers = check_layers(num_layers)
     return [*(teleport * stay**k for k in range(num_layers)), stay**num_layers]

@@ -19,12 +19,16 @@ from .scores import Score, Scorer
 class Ranked(torch.nn.Module):
     """Gives a ``model`` of another class the score that a ``LightGCN`` holds by itself."""
 
-    forward, predict_link = LightGCN.forward, LightGCN.predict_link
-    get_vectors, recommend = LightGCN.get_vectors, LightGCN.recommend
+    forward = LightGCN.forward
+    predict_link = LightGCN.predict_link
+    get_vectors = LightGCN.get_vectors
+    recommend = LightGCN.recommend
 
     def __init__(self, model: torch.nn.Module, num_nodes: NumNodes, ranks_by: Score) -> None:
         super().__init__()
-        self.model, self.num_nodes, self.ranks_by = model, num_nodes, ranks_by
+        self.model = model
+        self.num_nodes = num_nodes
+        self.ranks_by = ranks_by
 
     def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """The final embeddings of the model inside."""
@@ -63,5 +67,6 @@ class Blend(Ranked):
     def scorer(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Scorer:
         """A function from the graph's users ``[B]`` to their scores ``[B, items]``."""
         final = final_of(self, edge_index, edge_weight)
-        score, count = self.ranks_by.scorer(final), sides(self.num_nodes)[0]
+        score = self.ranks_by.scorer(final)
+        count = sides(self.num_nodes)[0]
         return lambda users: score(index_vector(users, count, "users", final.table.device))

@@ -83,12 +83,14 @@ def _pass_messages(
     conv: "LGConv", x: Features, sources: Tensor, adjacency: Any, graph: Graph, weight: OptTensor
 ) -> Tensor:
     """Make the call of ``propagate`` that PyG's layer would."""
-    index, counts = graph.index.long(), sides(graph.num_nodes)
+    index = graph.index.long()
+    counts = sides(graph.num_nodes)
     if is_compiling():  # compiled code would let a negative index wrap round
         index = torch.stack(
             [checked_index(index[n], counts[n], f"edge_index[{n}]") for n in (0, 1)]
         )
-    changed, flip = fast_path.changed_stages(conv), conv.flow == "target_to_source"
+    changed = fast_path.changed_stages(conv)
+    flip = conv.flow == "target_to_source"
     is_prepared = isinstance(adjacency, Graph)
     as_matrix = is_sparse(adjacency) or (is_prepared and "message_and_aggregate" in changed)
     per_edge = "message" in changed or "aggregate" in changed

@@ -84,7 +84,8 @@ def sees_calls(conv: Any) -> bool:
 
 def changed_stages(conv: Any) -> list[str]:
     """The stages of an ``LGConv``'s message passing that are overridden, hooked or explained."""
-    own, aggregation = conv.__dict__, conv.aggr_module
+    own = conv.__dict__
+    aggregation = conv.aggr_module
     changed = [stage for stage, before, after in _STAGE_HOOKS if own[before] or own[after]]
     changed += [stage for stage in (*_HOOKED_STAGES[1:], "update") if overrides(conv, stage)]
     if own_propagate(conv):
@@ -121,7 +122,8 @@ def fits_kernels(x: Tensor, weight: OptTensor = None) -> bool:
 
 def layers_of(model: Any) -> list[Any]:
     """The layers that a ``LightGCN`` runs: as in PyG, the first ``num_layers`` of ``convs``."""
-    convs, count = list(model.convs), model.num_layers
+    convs = list(model.convs)
+    count = model.num_layers
     if count > min(len(convs), len(model.alpha) - 1):
         raise IndexError(
             f"num_layers={count} needs {count} convs and {count + 1} weights in alpha, and the "
@@ -191,7 +193,9 @@ def fused_form(model: Any) -> Form | None:
         return None
     if not _is_plain_table(model.embedding):
         return None
-    table, counts, convs = model.embedding.weight, model.num_nodes, layers_of(model)
+    table = model.embedding.weight
+    counts = model.num_nodes
+    convs = layers_of(model)
     if model.node_types and any(weight.requires_grad for weight in model.learned_weights.values()):
         return None
     with torch.enable_grad():

@@ -57,7 +57,8 @@ class GraphFilter(torch.nn.Module):
         super().__init__()
         if not (0 < flatness < math.inf and math.isfinite(beta)):
             raise ValueError(f"flatness must be above 0 and beta finite, not {flatness}, {beta}.")
-        self.num_nodes, self.beta = check_sides(num_nodes), beta
+        self.num_nodes = check_sides(num_nodes)
+        self.beta = beta
         x = chebyshev.chebpts1(check_layers(order, "order", 1) + 1).round(12)  # the middle is 0
         curve = 0.5 - 0.5 * np.sign(x) * abs(x) ** flatness
         self._coefficients: list[float] = chebyshev.chebfit(x, curve, order).tolist()

@@ -95,7 +95,8 @@ class LightGCN(torch.nn.Module):
         shape = (count, self.embedding_dim)
         weights = layer_weights(alpha, self.num_layers, shape[0])
         if isinstance(weights, Parameter):
-            self.alpha, self._first_alpha = weights, weights.detach().clone()
+            self.alpha = weights
+            self._first_alpha = weights.detach().clone()
         else:
             self.register_buffer("alpha", weights)
         convs = [LGConv(**kwargs) for _ in range(max(1, self.num_layers))]  # checks kwargs at K = 0

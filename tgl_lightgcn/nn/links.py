@@ -50,7 +50,8 @@ def score_pairs(model: Any, pairs: Any, edge_index: Any, edge_weight: Any, **inp
         ends = checked_pairs(pairs, final.num_nodes, final.table.device, name)
         return model.ranks_by.of_pairs(final, *ends)
     stack = stack_of(model, edge_index, edge_weight, **inputs)
-    counts, pairs = stack.num_nodes, edge_list(edge_index) if pairs is None else pairs
+    counts = stack.num_nodes
+    pairs = edge_list(edge_index) if pairs is None else pairs
     source, target = checked_pairs(pairs, counts, stack.x.device, name)
     if fast_path.fits_kernels(stack.x) and 2 * source.numel() < stack.x.size(0):
         rows = torch.cat([source.flatten(), target.flatten() + first_target(counts)])

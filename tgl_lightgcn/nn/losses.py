@@ -138,8 +138,10 @@ def info_nce(
         ordered, order = ids.sort(stable=True)
         counted = F.pad(ordered[1:] != ordered[:-1], (1, 0), value=True)
         if a.is_cpu:  # a GPU masks the repeats, because a new length would be a wait for the host
-            order, counted = order[counted], None
-        a, b = a.index_select(0, order), b.index_select(0, order)
+            order = order[counted]
+            counted = None
+        a = a.index_select(0, order)
+        b = b.index_select(0, order)
     own = torch.arange(len(a), device=a.device)
     return _softmax(a, b, b.unsqueeze(0), temperature, own, counted)
 

@@ -47,9 +47,12 @@ class SidesOf(tuple[int, int]):
 def add_side_data(model: Any, layout: Layout) -> None:
     """Give a ``LightGCN`` these parts."""
     node_types, weights, in_channels, mirror = layout
-    model.node_types, model.offsets = node_types, first_rows(node_types)
-    model.weights, model.mirror = weights, mirror
-    model.learned_weights, model.projections = ParameterDict(), ModuleDict()
+    model.node_types = node_types
+    model.offsets = first_rows(node_types)
+    model.weights = weights
+    model.mirror = mirror
+    model.learned_weights = ParameterDict()
+    model.projections = ModuleDict()
     for source, weight in weights.items():
         if isinstance(weight, Parameter) and weight.numel() == 1:
             model.learned_weights[_name(source)] = weight
@@ -113,7 +116,8 @@ def typed_graph(
     features = {kind: x for kind, x in given.items() if isinstance(kind, str)}
     if unknown := [kind for kind in given if kind not in edges and kind not in features]:
         raise ValueError(f"edge_weight_dict names {unknown}, which edge_index_dict lacks.")
-    blocks, device = {}, model.alpha.device
+    blocks = {}
+    device = model.alpha.device
     for kind, index in edges.items():
         if reads(model, kind):
             num_nodes = block_nodes(kind, counts)

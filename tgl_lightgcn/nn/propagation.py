@@ -74,7 +74,8 @@ def propagate(
         >>> final.shape
         torch.Size([2, 8])
     """
-    graph, weights = _square_graph(x, edge_index), _coefficients(alpha)
+    graph = _square_graph(x, edge_index)
+    weights = _coefficients(alpha)
     if precision == "mixed" and x.dtype == torch.float64:
         raise ValueError("precision='mixed' cannot apply to float64. Use x.float().")
     request = Request.checked(x, len(weights) - 1, rows, layers, noise, precision)
@@ -159,9 +160,12 @@ def by_matrix(matrix: Matrix | Recorded, x: Tensor, alpha: Any, request: Request
 
 def by_steps(steps: list[Step], x: Tensor, alpha: Any, request: Request) -> Tensor:
     """The layers one after another, for every node, whatever each step computes."""
-    seeds, passes = request.draw_seeds(len(steps)), []
+    seeds = request.draw_seeds(len(steps))
+    passes = []
     for number, eps in enumerate(request.noise):
-        layer, total, chosen = x, x * alpha[0], {0: x}
+        layer = x
+        total = x * alpha[0]
+        chosen = {0: x}
         for k, step in enumerate(steps, 1):
             layer = step(layer)
             if eps and seeds is not None:
@@ -176,7 +180,8 @@ def by_steps(steps: list[Step], x: Tensor, alpha: Any, request: Request) -> Tens
 
 
 def _perturbed(x: Tensor, eps: float, seed: Tensor) -> Tensor:
-    clean, backend = x.detach(), kernels.backend(x) if is_eager() else kernels.Backend()
+    clean = x.detach()
+    backend = kernels.backend(x) if is_eager() else kernels.Backend()
     return backend.perturb(clean, None, eps, seed, backend.empty(len(x), x)) + (x - clean)
 
 

@@ -133,7 +133,8 @@ def recommend(
     if score.graph_filter is not None and is_compiling():
         request = src_index, dst_index, k, exclude_seen, exclude
         return torch.compiler.disable(recommend)(score, final, *request)
-    counts, device = sides(final.num_nodes), final.table.device
+    counts = sides(final.num_nodes)
+    device = final.table.device
     k = check_count(k, "k", 0, max(counts[1], _LONGEST_PADDED)) if is_eager() else k
     chosen = slice(None) if src_index is None else src_index
     sources = node_index(chosen, counts[0], "src_index", device)
@@ -178,7 +179,8 @@ def scores_of_pairs(score: Scorer, source: Tensor, target: Tensor) -> Tensor:
     sources, place = source.unique(return_inverse=True)
     out = None
     for n, block in enumerate(sources.split(SCORED_AT_ONCE)):
-        scores, here = score(block), place // SCORED_AT_ONCE == n
+        scores = score(block)
+        here = place // SCORED_AT_ONCE == n
         out = scores.new_zeros(source.shape) if out is None else out
         out[here] = scores[place[here] % SCORED_AT_ONCE, target[here]]
     return out  # type: ignore[return-value]

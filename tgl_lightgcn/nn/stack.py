@@ -99,7 +99,8 @@ class Stack:
     def as_polynomial(self, request: Request = _WHOLE_TABLE) -> OptTensor:
         """The fast path to the layers' weighted sum, or None if it would skip a user's code."""
         convs = fast_path.layers_of(self.model)
-        form, alpha = fast_path.layer_form(convs, self.x), self.alpha[: len(convs) + 1]
+        form = fast_path.layer_form(convs, self.x)
+        alpha = self.alpha[: len(convs) + 1]
         is_plain = isinstance(alpha, Tensor) and alpha.shape[1:] in ((), (self.x.size(0), 1))
         if form is None or not is_plain or has_tangent(alpha):
             return None
@@ -201,9 +202,11 @@ class _BlockStack(Stack):
         return blocks_of(self.model, self.adjacency, self.num_nodes)
 
     def _steps(self) -> list[Step]:
-        convs, blocks = fast_path.layers_of(self.model), self._blocks()
+        convs = fast_path.layers_of(self.model)
+        blocks = self._blocks()
         if self._dropout:
-            seed, starts = _draw_seed(), first_rows(self.num_nodes)
+            seed = _draw_seed()
+            starts = first_rows(self.num_nodes)
             for n, (source, target, graph, weight) in enumerate(blocks):
                 ends = starts[source], starts[target]
                 graph = graph.dropped(self._dropout, seed, ends, convs[0])

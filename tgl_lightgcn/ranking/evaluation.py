@@ -19,8 +19,8 @@ from ..graph import Graph
 from ..graph.checks import check_finite, sides
 from ..nn.calling import final_embeddings, graph_arguments
 from ..nn.scores import Final, Ranker, Score, ranker_of, scores_of_pairs
+from .any_model import Scores, check_num_nodes, evaluating, implements
 from .metrics import METRICS, pair_metrics, user_metrics
-from .models import Scores, check_num_nodes, evaluating, implements
 from .popularity import PopularityTally
 
 _RANKED_AT_ONCE = 1 << 21  # entries of the users' lists

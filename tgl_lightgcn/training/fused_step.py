@@ -66,7 +66,8 @@ class FusedStep:
         self._kernels = kernels.backend(table)
         count = len(table)
         if len(form.alpha) > 1:
-            a, a_t = matrix.csr, matrix.t().csr
+            a = matrix.csr
+            a_t = matrix.t().csr
         else:  # no layers: Adam's product has nothing to sum
             rowptr = table.new_zeros(count + 1, dtype=torch.long)
             a = a_t = Csr(rowptr, rowptr[:0].int(), table.new_empty(0), count)
@@ -156,7 +157,8 @@ class FusedStep:
         rows = self._position[rows] if isinstance(self._position, Tensor) else rows
         rows, place = self._kernels.distinct(rows, len(table))
         matrices = self._step_matrices()
-        a, a_t = matrices[0], matrices[-1]
+        a = matrices[0]
+        a_t = matrices[-1]
         final = kernels.polynomial(a, table, self._alpha, rows, buffers, self._adam.rounded)
         first = torch.index_select(table, 0, rows, out=self._kernels.empty(len(rows), table))
         nodes = self._order[rows] if self._features and isinstance(self._order, Tensor) else rows

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..config import Config
 from ..nn import bpr_loss, softmax_loss
-from ..ranking.models import implements
+from ..ranking.any_model import implements
 from .protocols import ComputesBatchLoss, ComputesEpochLosses, Loss
 from .sampler import Batch, Negatives, Sampler
 

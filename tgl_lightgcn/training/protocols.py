@@ -1,6 +1,6 @@
 """What a loss or a model may offer to :class:`Trainer`. It needs no base class.
 
-``ranking/models.py`` has the two ways for a model to be ranked with.
+``ranking/any_model.py`` has the two ways for a model to be ranked with.
 """
 
 from collections.abc import Iterator, Mapping

@@ -17,8 +17,8 @@ from ..nn.calling import embedder, graph_arguments
 from ..nn.node_types import by_type, joined_ends, weight_of
 from ..nn.scores import Final, Ranker, Score
 from ..nn.stack import stack_of
+from ..ranking.any_model import implements
 from ..ranking.evaluation import scoring
-from ..ranking.models import implements
 from .fused_step import TABLE, FusedStep, Projection
 from .objective import Objective, has_own_loss
 from .optimizer import Optimizer, Recipe, State, as_one_module, named_parameters, state_of

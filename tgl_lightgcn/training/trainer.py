@@ -21,8 +21,8 @@ from ..config import Config
 from ..datasets.edges import Edges, train_edges
 from ..nn import LightGCN
 from ..nn.fast_path import fused_form
+from ..ranking.any_model import check_num_nodes, evaluating
 from ..ranking.evaluation import measure_lists
-from ..ranking.models import check_num_nodes, evaluating
 from . import schedule
 from .checkpoint import Checkpoint, data_digest, identity
 from .memory import batch_size, require_memory

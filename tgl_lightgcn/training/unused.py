@@ -9,7 +9,7 @@ from torch.nn import Module
 from ..config import Config, given_settings, group, group_of
 from ..graph.matrix import exponents
 from ..nn import LightGCN, fast_path
-from ..ranking.models import implements
+from ..ranking.any_model import implements
 from .objective import has_own_loss
 from .protocols import ComputesBatchLoss, ComputesEpochLosses
 

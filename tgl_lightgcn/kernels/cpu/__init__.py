@@ -26,7 +26,8 @@ _MOST_NEGATIVES = 1 << 14  # each part has its own gradient for them, so more wo
 _SAMPLED_ROWS = 256
 _MOST_PARTS = 16
 _WORTH_SCANNING = 1 << 18  # values of a table, from which its rows of zeros are looked for
-_NO_VALUES, _NO_ROWS = np.empty(0, np.float32), np.empty(0, np.int64)
+_NO_VALUES = np.empty(0, np.float32)
+_NO_ROWS = np.empty(0, np.int64)
 _NO_COPY = np.empty((0, 0), np.uint16)
 
 
@@ -50,7 +51,9 @@ class NumbaBackend(Backend):
     def sort(
         self, row: Tensor, col: Tensor, size: tuple[int, int], mirror: int | None, weighted: bool
     ) -> Csr:
-        rows, cols, count = _unsigned(row), _unsigned(col), len(row)
+        rows = _unsigned(row)
+        cols = _unsigned(col)
+        count = len(row)
         halves = [(rows, cols, 0, size[0], 0)]
         if mirror is not None:
             halves = [(rows, cols, 0, mirror, mirror), (cols, rows, mirror, size[0], 0)]
@@ -112,8 +115,10 @@ class NumbaBackend(Backend):
         return torch.from_numpy(np.flatnonzero(marks))
 
     def product_and_dots(self, a: Csr, places: Csr, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        out, count = self.empty(a.num_rows, x), len(a.col)
-        by_entry, by_edge = np.zeros(count, np.float32), np.zeros(count, np.float32)
+        out = self.empty(a.num_rows, x)
+        count = len(a.col)
+        by_entry = np.zeros(count, np.float32)
+        by_edge = np.zeros(count, np.float32)
         args = _arrays(a), _array(x), _array(y), _shares(x.size(1)), _array(out), by_entry
         sparse.product_and_dots(a.num_rows, _work(a, x), _lanes(x), args, partial(_split, a))
         # Reading them in the edges' order afterwards is quicker than writing them at random.
@@ -122,7 +127,9 @@ class NumbaBackend(Backend):
 
     def weight_gradient(self, gradient: Tensor, scaling: Scaling) -> Tensor:
         row, col, weight, left, right, powers, slopes, first_col = scaling
-        count, rows, cols = len(gradient), _unsigned(row), _unsigned(col)
+        count = len(gradient)
+        rows = _unsigned(row)
+        cols = _unsigned(col)
         out = np.empty(count, np.float32)
         sums = np.zeros((_parts(count, len(slopes)), len(slopes)), np.float32)
         factors = *map(_array, (weight, left, right)), *map(np.float32, powers)
@@ -144,7 +151,8 @@ class NumbaBackend(Backend):
     def gather(
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, rows: Tensor
     ) -> Tensor:
-        count, out = rows.numel(), self.empty(rows.numel(), x, torch.float32)
+        count = rows.numel()
+        out = self.empty(rows.numel(), x, torch.float32)
         args = (_arrays(a), *_operands(x, scale, addend, add_scale), _array(rows), _array(out))
         work = _work(a, x) * count // max(1, a.num_rows)
         step = 128 + count // 256
@@ -183,7 +191,8 @@ class NumbaBackend(Backend):
         sparse.adam_step(a.num_rows, _work(a, x), _lanes(x), args, partial(_split, a))
 
     def distinct(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        kept, place = np.empty(rows.numel() + 1, np.int64), np.empty(rows.numel(), np.int64)
+        kept = np.empty(rows.numel() + 1, np.int64)
+        place = np.empty(rows.numel(), np.int64)
         size = sparse.distinct(_array(rows), np.zeros(count, np.int32), kept, place)
         return torch.from_numpy(kept[:size]), torch.from_numpy(place)
 
@@ -208,7 +217,8 @@ class NumbaBackend(Backend):
         if few or not queries.dtype == keys.dtype == torch.float32:
             return super().top_k(queries, keys, k, exclude, rows)
         if exclude is None:
-            rowptr, col = np.zeros(2, np.int64), np.empty(0, np.uint32)
+            rowptr = np.zeros(2, np.int64)
+            col = np.empty(0, np.uint32)
             rows = torch.zeros_like(rows)
         else:
             rowptr, col, *_ = _arrays(exclude)
@@ -232,16 +242,19 @@ class NumbaBackend(Backend):
         temperature: float,
         skipped: Tensor | None,
     ) -> tuple[Tensor, ...]:
-        (groups, run, width), count = user.shape, negative.size(1)
+        (groups, run, width) = user.shape
+        count = negative.size(1)
         if count > _MOST_NEGATIVES:
             return super().softmax_loss(user, positive, negative, temperature, skipped)
         inputs = [_array(_padded(part, -1, PANEL)) for part in (user, positive, negative)]
         # The parts do not depend on the thread count, and so neither does their sum.
         parts = min(-(-run // _PART), -(-_TASKS // groups))
         shapes = inputs[0].shape, inputs[1].shape, (parts, *inputs[2].shape)
-        outs, each = [np.empty(shape, np.float32) for shape in shapes], np.empty(groups * parts)
+        outs = [np.empty(shape, np.float32) for shape in shapes]
+        each = np.empty(groups * parts)
         left_out = _NO_ROWS if skipped is None else _array(skipped)
-        args, tasks = (*inputs, temperature, left_out, each, *outs), len(each)
+        args = (*inputs, temperature, left_out, each, *outs)
+        tasks = len(each)
         work = 3 * groups * run * count * width
         softmax(tasks, work, _panel_lanes(), args, lambda n: _every(-(-parts // n), tasks))
         for_user, for_positive, shares = (torch.from_numpy(out)[..., :width] for out in outs)
@@ -250,7 +263,8 @@ class NumbaBackend(Backend):
 
     def _by_slot(self, x: Rows, count: int) -> tuple[Any, Any]:
         """For each of ``count`` rows a place or -1, and the summed values at those places."""
-        slot, values = np.full(count, -1, np.int32), x.value.float()
+        slot = np.full(count, -1, np.int32)
+        values = x.value.float()
         if sparse.slots(_array(x.at), slot):
             places = torch.from_numpy(slot[_array(x.at)]).long()
             values = self.add_rows(self.empty(len(values), values).zero_(), Rows(places, values), 1)
@@ -289,7 +303,8 @@ def _parts(edges: int, nodes: int) -> int:
 @cache
 def _shares(width: int) -> Any:
     """``[1, width]``: for each column, one over the number of lanes that hold it."""
-    row, lanes = np.zeros((1, width), np.float32), lanes_for(width)
+    row = np.zeros((1, width), np.float32)
+    lanes = lanes_for(width)
     count = -(-width // (2 * len(lanes)))
     for tile in range(count):  # as in sparse.span_of
         row[0, tile * width // count :][: len(lanes)] += 1

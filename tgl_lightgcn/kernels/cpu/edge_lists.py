@@ -57,13 +57,15 @@ def drop_repeats(rowptr: Any, col: Any) -> None:
     """Sort each row, and move its distinct columns to the front, in place."""
     start = 0
     for row in range(len(rowptr) - 1):
-        own, end = col[start : rowptr[row + 1]], rowptr[row]
+        own = col[start : rowptr[row + 1]]
+        end = rowptr[row]
         own.sort()
         for column in own:
             if end == rowptr[row] or column != col[end - 1]:
                 col[end] = column
                 end += 1
-        start, rowptr[row + 1] = rowptr[row + 1], end
+        start = rowptr[row + 1]
+        rowptr[row + 1] = end
 
 
 @Threaded
@@ -94,9 +96,11 @@ def through_factors(start: int, stop: int, lanes: Any, args: Any) -> None:
     """The weights' gradient apart from the degrees, and each degree's sum of the rest."""
     gradient, row, col, weight, left, right, row_power, col_power, first_col, sums, out = args
     for part in range(start, stop):
-        by_row, by_col = sums[part], sums[part, first_col:]
+        by_row = sums[part]
+        by_col = sums[part, first_col:]
         for edge in _part(part, len(sums), len(out)):
-            i, j = row[edge], col[edge]
+            i = row[edge]
+            j = col[edge]
             out[edge] = direct = gradient[edge] * left[i] * right[j]
             share = direct * weight[edge]
             by_row[i] += row_power * share

@@ -55,8 +55,10 @@ def _add_product(start: int, stop: int, lanes: Any, args: Any) -> None:
 def _largest_of_product(start: int, stop: int, lanes: Any, args: Any) -> None:
     """A row is summed in a dense vector, of which only the columns in use are read and cleared."""
     a, b, rows, scale, (columns, values) = args
-    sums, is_used = np.zeros(len(scale), np.float32), np.zeros(len(scale), np.bool_)
-    used, sizes = np.empty(len(scale) + 1, np.uint32), np.empty(len(scale), np.float32)
+    sums = np.zeros(len(scale), np.float32)
+    is_used = np.zeros(len(scale), np.bool_)
+    used = np.empty(len(scale) + 1, np.uint32)
+    sizes = np.empty(len(scale), np.float32)
     for n in range(start, stop):
         count = 0
         for first in _entries(a, rows[n]):
@@ -64,7 +66,8 @@ def _largest_of_product(start: int, stop: int, lanes: Any, args: Any) -> None:
             for second in _entries(b, a[1][first]):
                 used[count] = column = b[1][second]  # written always and kept if new: no branch
                 count += not is_used[column]
-                sums[column], is_used[column] = sums[column] + factor * b[2][second], True
+                sums[column] = sums[column] + factor * b[2][second]
+                is_used[column] = True
         sums[rows[n]] = 0
         for place in range(count):
             sizes[place] = abs(sums[used[place]]) * scale[used[place]]
@@ -72,7 +75,8 @@ def _largest_of_product(start: int, stop: int, lanes: Any, args: Any) -> None:
             columns[n, place] = used[columns[n, place]]
             values[n, place] = sums[columns[n, place]]
         for place in range(count):
-            sums[used[place]], is_used[used[place]] = 0, False
+            sums[used[place]] = 0
+            is_used[used[place]] = False
 
 
 @Threaded
@@ -96,11 +100,13 @@ def _find_largest(bits: Any, places: Any) -> int:
     least, reaching, ties, found = np.int32(0), len(bits), len(places), 0
     for step in range(30, -1, -1):
         if reaching > len(places):
-            trial, count = np.int32(least | 1 << step), np.int32(0)
+            trial = np.int32(least | 1 << step)
+            count = np.int32(0)
             for place in range(len(bits)):
                 count = np.int32(count + (bits[place] >= trial))
             if count >= len(places):
-                least, reaching = trial, int(count)
+                least = trial
+                reaching = int(count)
     for place in range(len(bits)):
         ties -= bits[place] > least
     for place in range(len(bits)):

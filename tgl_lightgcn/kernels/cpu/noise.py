@@ -20,7 +20,8 @@ from .threads import Threaded
 def perturb(start: int, stop: int, lanes: Any, args: Any) -> None:
     """An empty ``rows`` numbers them by their place."""
     x, rows, eps, seed, out = args
-    zero, r = zeros(lanes), np.empty((1, x.shape[1]), np.float32)
+    zero = zeros(lanes)
+    r = np.empty((1, x.shape[1]), np.float32)
     for n in range(start, stop):
         key = (rows[n] if len(rows) else n) * HASH_STEP + seed
         for tile in range(tiles(x, lanes)):

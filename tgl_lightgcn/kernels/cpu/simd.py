@@ -9,7 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-FLOAT, INT = ir.FloatType(), ir.IntType(32)
+FLOAT = ir.FloatType()
+INT = ir.IntType(32)
 _LEAST_EXPONENT = -80.0  # what is smaller counts as 0, so that no product of it is subnormal
 _POWER_OF_TWO = [math.log(2) ** n / math.factorial(n) for n in range(7)]  # its Taylor series
 
@@ -22,7 +23,9 @@ class Vector(types.Type):
     """
 
     def __init__(self, half: int, whole: bool, paired: bool = False) -> None:
-        self.half, self.whole, self.paired = half, whole, paired
+        self.half = half
+        self.whole = whole
+        self.paired = paired
         self.llvm = ir.VectorType(FLOAT, 2 * half)
         super().__init__(name=f"Vector({half}, {whole}, {paired})")
 
@@ -73,7 +76,9 @@ def exp2(_: Any, vector: Any) -> Any:
     """Two to the power of each lane, which is below 128, to a few units in the last place."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (x,), floats, words = args, vector.llvm, ir.VectorType(INT, vector.llvm.count)
+        (x,) = args
+        floats = vector.llvm
+        words = ir.VectorType(INT, vector.llvm.count)
         # Adding this leaves the nearest whole number, and an exponent's bias, in the low bits.
         rounder = floats(1.5 * 2**23 + 127)
         shifted = builder.fadd(x, rounder)
@@ -93,7 +98,8 @@ def sign(_: Any, vector: Any) -> Any:
     """1, 0 or -1 for each lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        zero, unit = vector.llvm(0.0), _call(builder, "copysign", vector.llvm(1.0), args[0])
+        zero = vector.llvm(0.0)
+        unit = _call(builder, "copysign", vector.llvm(1.0), args[0])
         return builder.select(builder.fcmp_ordered("==", args[0], zero), zero, unit)
 
     return vector(vector), generate

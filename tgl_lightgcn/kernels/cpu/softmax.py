@@ -56,8 +56,10 @@ def _multiply(a: Any, b: Any, out: Any, shape: Any, add: bool, lanes: Any) -> No
             for row in range(np.uint64(0), np.uint64(rows), np.uint64(4)):
                 s0 = s1 = s2 = s3 = zero
                 if add or first:
-                    s0, s1 = load(out, row, span, zero), load(out, row + one, span, zero)
-                    s2, s3 = load(out, row + two, span, zero), load(out, row + three, span, zero)
+                    s0 = load(out, row, span, zero)
+                    s1 = load(out, row + one, span, zero)
+                    s2 = load(out, row + two, span, zero)
+                    s3 = load(out, row + three, span, zero)
                 for term in range(np.uint64(first), np.uint64(min(first + _BLOCK, terms))):
                     vector = load(b, term, span, zero)
                     s0 = fma(a[row, term], vector, s0)
@@ -116,10 +118,12 @@ def _through_units(gradient: Any, units: Any, inverse: Any, out: Any, lanes: Any
 @compiled
 def _keys(x: Any, scale: float, lanes: Any) -> Any:
     """The unit rows, their factors, ``scale`` times their transpose, and room for logits."""
-    (count, width), size = x.shape, 2 * len(lanes)
+    (count, width) = x.shape
+    size = 2 * len(lanes)
     # An odd number of vectors in a row spreads a column over the cache's sets.
     stride = (-(-count // size) | 1) * size
-    units, columns = _table(count, width), _table(width, stride)
+    units = _table(count, width)
+    columns = _table(width, stride)
     inverse = np.empty(count, np.float32)
     _scale_to_units(x, units, inverse, lanes)
     for first in range(0, count, 16):
@@ -133,16 +137,22 @@ def _keys(x: Any, scale: float, lanes: Any) -> Any:
 def softmax(start: int, stop: int, lanes: Any, args: Any) -> None:
     """A task is one part of one run, and has its own share of the negatives' gradient."""
     user, positive, negative, temperature, skipped, losses, for_user, for_positive, shares = args
-    (groups, run, width), count, parts = user.shape, negative.shape[1], len(shares)
+    (groups, run, width) = user.shape
+    count = negative.shape[1]
+    parts = len(shares)
     scale = np.float32(_TO_BASE_2 / temperature)
-    users, positives = _table(_BLOCK, width), _table(_BLOCK, width)
-    on_users, weighted = _table(_BLOCK, width), _table(_BLOCK, width)
+    users = _table(_BLOCK, width)
+    positives = _table(_BLOCK, width)
+    on_users = _table(_BLOCK, width)
+    weighted = _table(_BLOCK, width)
     of_users, of_positives, share, others = np.empty((4, _BLOCK), np.float32)
     for task in range(start, stop):
         group, part = divmod(task, parts)
         if task == start or part == 0:
             keys, of_keys, columns, logits = _keys(negative[group], scale, lanes)
-        on_keys, end, loss = _table(count + 3, width), (part + 1) * run // parts, 0.0
+        on_keys = _table(count + 3, width)
+        end = (part + 1) * run // parts
+        loss = 0.0
         for first in range(part * run // parts, end, _BLOCK):
             last = min(first + _BLOCK, end)
             size = last - first

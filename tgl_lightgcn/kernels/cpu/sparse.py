@@ -23,7 +23,8 @@ def tiles(x: Any, lanes: Any) -> int:
 @inlined
 def span_of(tile: int, x: Any, lanes: Any) -> tuple[int, int]:
     """Where the two halves of a tile start, with a row of ``x`` cut into even tiles."""
-    width, count = x.shape[1], tiles(x, lanes)
+    width = x.shape[1]
+    count = tiles(x, lanes)
     return tile * width // count, (tile + 1) * width // count - len(lanes)
 
 
@@ -38,8 +39,10 @@ def value_of(a: Any, row: Any, edge: Any) -> Any:
 def _row_sum(a: Any, row: int, x: Any, span: Any, zero: Any) -> Any:
     """One tile of one row of ``a @ x``, summed in registers."""
     rowptr, col, value, row_factor = a
-    edge, end = np.uint64(rowptr[np.uint64(row)]), np.uint64(rowptr[np.uint64(row + 1)])
-    total, ahead = zero, np.uint64(_AHEAD if np.int64(end) + _AHEAD <= len(col) else 0)
+    edge = np.uint64(rowptr[np.uint64(row)])
+    end = np.uint64(rowptr[np.uint64(row + 1)])
+    total = zero
+    ahead = np.uint64(_AHEAD if np.int64(end) + _AHEAD <= len(col) else 0)
     # Rows are short, so opaque() stops unrolling, which would add mispredicted branches.
     if len(row_factor):
         factor = row_factor[np.uint64(row)]
@@ -77,7 +80,8 @@ def product_and_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
         span = span_of(tile, x, lanes)
         for row in range(start, stop):
             own = load(y, row, span, zero) * load(share, 0, span, zero)
-            entry, end = np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])
+            entry = np.uint64(rowptr[row])
+            end = np.uint64(rowptr[row + 1])
             ahead = np.uint64(_AHEAD if np.int64(end) + _AHEAD <= len(col) else 0)
             total = zero
             while entry < end:
@@ -105,13 +109,16 @@ def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
     """The rows' entries are first copied together, so that prefetching runs on from row to row."""
     a, x, scale, addend, add_scale, rows, out = args
     rowptr, col, _, row_factor = a
-    zero, ends = zeros_for(x, zeros(lanes)), np.empty(stop - start + 1, np.int64)
+    zero = zeros_for(x, zeros(lanes))
+    ends = np.empty(stop - start + 1, np.int64)
     ends[0] = 0
     for n in range(stop - start):
         ends[n + 1] = ends[n] + rowptr[rows[start + n] + 1] - rowptr[rows[start + n]]
-    cols, values = np.empty(ends[-1], np.uint32), np.empty(ends[-1], np.float32)
+    cols = np.empty(ends[-1], np.uint32)
+    values = np.empty(ends[-1], np.float32)
     for n in range(stop - start):
-        source, target = np.uint64(rowptr[rows[start + n]]), np.uint64(ends[n])
+        source = np.uint64(rowptr[rows[start + n]])
+        target = np.uint64(ends[n])
         for entry in range(np.uint64(ends[n + 1] - ends[n])):
             cols[target + entry] = col[source + entry]
             values[target + entry] = value_of(a, np.uint64(rows[start + n]), source + entry)
@@ -130,21 +137,27 @@ def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
 def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
     """The product of the entries whose column has a ``slot`` in ``x``: no row is written twice."""
     (rowptr, col, value, row_factor), slot, x, scale, out = args
-    first, last, zero = np.uint64(rowptr[start]), np.uint64(rowptr[stop]), zeros(lanes)
-    kept, count = np.empty(last - first + _ONE, np.uint64), np.uint64(0)
+    first = np.uint64(rowptr[start])
+    last = np.uint64(rowptr[stop])
+    zero = zeros(lanes)
+    kept = np.empty(last - first + _ONE, np.uint64)
+    count = np.uint64(0)
     for edge in range(first, last):
         kept[count] = edge  # written always and kept only if it has a slot: no branch
         count += np.uint64(slot[col[edge]] >= 0)
     kept[count] = last
-    places, values = np.empty(count, np.uint32), np.empty(count, np.float32)
+    places = np.empty(count, np.uint32)
+    values = np.empty(count, np.float32)
     for entry in range(count):
         column = np.uint64(col[kept[entry]])
         places[entry] = slot[column]
         values[entry] = value[column if len(row_factor) else kept[entry]]
     for tile in range(tiles(x, lanes)):
-        span, n = span_of(tile, x, lanes), np.uint64(0)
+        span = span_of(tile, x, lanes)
+        n = np.uint64(0)
         for row in range(start, stop):
-            total, end = zero, np.uint64(rowptr[row + 1])
+            total = zero
+            end = np.uint64(rowptr[row + 1])
             factor = row_factor[np.uint64(row)] if len(row_factor) else np.float32(1)
             while kept[n] < end:
                 prefetch(x, places[min(n + np.uint64(_AHEAD // 2), count - _ONE)], span, zero)
@@ -210,7 +223,8 @@ def nth_absent(rowptr: Any, col: Any, rows: Any, nth: Any) -> None:
     for n, row in enumerate(rows):
         start = rowptr[row]
         for m in range(nth.shape[1]):
-            low, high = 0, rowptr[row + 1] - start
+            low = 0
+            high = rowptr[row + 1] - start
             while low < high:
                 middle = (low + high) // 2
                 if col[start + middle] - middle <= nth[n, m]:

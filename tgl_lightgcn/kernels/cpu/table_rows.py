@@ -19,8 +19,11 @@ from numba.extending import intrinsic
 from .simd import FLOAT, INT, Vector, shuffle
 
 VIEWS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}
-_BFLOAT16, _FLOAT16 = types.uint16, types.int16
-_SHORT, _HALF, _HIGH = ir.IntType(16), ir.HalfType(), -(1 << 16)
+_BFLOAT16 = types.uint16
+_FLOAT16 = types.int16
+_SHORT = ir.IntType(16)
+_HALF = ir.HalfType()
+_HIGH = -(1 << 16)
 _LINE = 64  # bytes
 
 
@@ -52,14 +55,17 @@ def load(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
     """The halves of ``table[row]`` that start at the two columns in ``span``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        size, pointers = table.dtype.bitwidth // 8, _halves(context, builder, signature, args)
+        size = table.dtype.bitwidth // 8
+        pointers = _halves(context, builder, signature, args)
         first, second = (builder.load(pointer, align=size) for pointer in pointers)
         stored = shuffle(builder, first, second, range(2 * like.half))
         if like.paired and table.dtype == _BFLOAT16:
             words = builder.bitcast(stored, ir.VectorType(INT, like.half))
-            even, odd = builder.shl(words, words.type(16)), builder.and_(words, words.type(_HIGH))
+            even = builder.shl(words, words.type(16))
+            odd = builder.and_(words, words.type(_HIGH))
             return builder.bitcast(shuffle(builder, even, odd, range(2 * like.half)), like.llvm)
-        floats, lanes = _widened(builder, stored, table), range(2 * like.half)
+        floats = _widened(builder, stored, table)
+        lanes = range(2 * like.half)
         order = [*lanes[::2], *lanes[1::2]] if like.paired else lanes
         return shuffle(builder, floats, floats, order)
 
@@ -75,7 +81,8 @@ def store(_: Any, table: Any, row: Any, span: Any, vector: Any) -> Any:
         if vector.paired and table.dtype == _BFLOAT16:
             bits = _rounded(builder, args[3])
             even, odd = (shuffle(builder, bits, bits, half) for half in halves)
-            even, odd = builder.lshr(even, even.type(16)), builder.and_(odd, odd.type(_HIGH))
+            even = builder.lshr(even, even.type(16))
+            odd = builder.and_(odd, odd.type(_HIGH))
             stored = builder.bitcast(builder.or_(even, odd), ir.VectorType(_SHORT, 2 * vector.half))
         else:
             stored = _narrowed(builder, _unpair(builder, args[3], vector), table)
@@ -94,7 +101,8 @@ def prefetch(_: Any, table: Any, row: Any, span: Any, like: Any) -> Any:
         pointers = _halves(context, builder, signature, args)
         size = like.half * table.dtype.bitwidth // 8
         if like.whole:
-            pointers, size = pointers[:1], 2 * size
+            pointers = pointers[:1]
+            size = 2 * size
         for pointer in pointers:
             start = builder.bitcast(pointer, cgutils.voidptr_t)
             for offset in range(0, size, _LINE):

@@ -131,7 +131,8 @@ def _worker(context: Any, module: Any, kernel: Any, job: Any, shared: Any) -> An
     worker = ir.Function(module, ir.FunctionType(ir.VoidType(), [shared]), "worker")
     worker.linkage = "internal"
     entry, take, run, end = (worker.append_basic_block() for _ in range(4))
-    builder, one = ir.IRBuilder(entry), cgutils.intp_t(1)
+    builder = ir.IRBuilder(entry)
+    one = cgutils.intp_t(1)
     task, counter, failed = (cgutils.gep_inbounds(builder, worker.args[0], 0, n) for n in range(3))
     bounds, *rest = cgutils.unpack_tuple(builder, builder.load(task))
     bounds = context.make_array(job[0])(context, builder, bounds)

@@ -23,16 +23,19 @@ def _beats(score: float, key: int, other_score: float, other_key: int) -> bool:
 @inlined
 def _offer(best: Any, found: Any, query: int, score: float, key: int) -> None:
     """Replace the worst key of the query, which is the root of its heap, and sift down."""
-    k, parent = best.shape[1], 0
+    k = best.shape[1]
+    parent = 0
     while 2 * parent + 1 < k:
-        child, other = 2 * parent + 1, min(2 * parent + 2, k - 1)
+        child = 2 * parent + 1
+        other = min(2 * parent + 2, k - 1)
         if _beats(best[query, child], found[query, child], best[query, other], found[query, other]):
             child = other
         if not _beats(score, key, best[query, child], found[query, child]):
             break
         best[query, parent], found[query, parent] = best[query, child], found[query, child]
         parent = child
-    best[query, parent], found[query, parent] = score, key
+    best[query, parent] = score
+    found[query, parent] = key
 
 
 @Threaded
@@ -70,7 +73,8 @@ def top_k(start: int, stop: int, lanes: Any, args: Any) -> None:
                 for n in range(GROUP):
                     query = np.int64(q) + n
                     for lane in range(min(size, len(order) - panel * size) * (hits >> n & 1)):
-                        score, key = tile[n, lane], order[panel * size + lane]
+                        score = tile[n, lane]
+                        key = order[panel * size + lane]
                         if score < best[query, 0]:
                             continue
                         allowed = not excluded[query - first, key >> 3] >> (key & 7) & 1

@@ -22,7 +22,8 @@ class TritonBackend(Backend):
     def product(
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, out: Tensor
     ) -> Tensor:
-        x, total = x.contiguous(), self._sums_for(out)
+        x = x.contiguous()
+        total = self._sums_for(out)
         folded = (x, 0.0) if addend is None else (addend.contiguous(), float(add_scale))
         _launch(programs.heads, a.num_rows, 1, a, x, scale, *folded, total)
         rows, starts = _tails(a)
@@ -32,14 +33,17 @@ class TritonBackend(Backend):
     def gather(
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, rows: Tensor
     ) -> Tensor:
-        out, splits = self.empty(len(rows), x, torch.float32).zero_(), programs.SPLITS.value
+        out = self.empty(len(rows), x, torch.float32).zero_()
+        splits = programs.SPLITS.value
         if addend is not None:
             out.add_(addend[rows], alpha=add_scale)
         _launch(programs.gather, len(rows), splits, a, x, scale, rows.contiguous(), out)
         return out
 
     def scatter(self, a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
-        rows, splits, total = x.at.contiguous(), programs.SPLITS.value, self._sums_for(out).zero_()
+        rows = x.at.contiguous()
+        splits = programs.SPLITS.value
+        total = self._sums_for(out).zero_()
         _launch(programs.scatter, len(rows), splits, a, x.value.float(), scale, rows, total)
         return out.copy_(total)
 
@@ -47,7 +51,8 @@ class TritonBackend(Backend):
         self, x: Tensor, rows: Tensor | None, eps: float, seed: Seed, out: Tensor
     ) -> Tensor:
         rows = torch.arange(len(x), device=x.device) if rows is None else rows.contiguous()
-        width, total = x.size(1), self._sums_for(out)
+        width = x.size(1)
+        total = self._sums_for(out)
         if x.numel():
             with torch.cuda.device_of(x):
                 arguments = x.contiguous(), rows, float(eps), int(seed), total, width

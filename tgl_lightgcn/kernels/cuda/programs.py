@@ -13,7 +13,9 @@ import triton.language as tl
 
 from .. import csr
 
-EDGES, SEGMENT, SPLITS = tl.constexpr(16), tl.constexpr(256), tl.constexpr(8)
+EDGES = tl.constexpr(16)
+SEGMENT = tl.constexpr(256)
+SPLITS = tl.constexpr(8)
 _BETA1, _BETA2, _EPSILON = (tl.constexpr(value) for value in (csr.BETA1, csr.BETA2, csr.EPSILON))
 _STEP, _FIRST, _SECOND = map(tl.constexpr, (csr.HASH_STEP, csr.HASH_FIRST, csr.HASH_SECOND))
 
@@ -47,8 +49,10 @@ def _segment_sum(col, value, x, start, end, width, columns, COLUMNS: tl.constexp
 @triton.jit
 def heads(rowptr, col, value, x, scale, addend, add_scale, out, width, COLUMNS: tl.constexpr):
     """Store each row's first segment, with the folded add."""
-    row, columns = tl.program_id(0).to(tl.int64), _columns(COLUMNS)
-    start, end = tl.load(rowptr + row), tl.load(rowptr + row + 1)
+    row = tl.program_id(0).to(tl.int64)
+    columns = _columns(COLUMNS)
+    start = tl.load(rowptr + row)
+    end = tl.load(rowptr + row + 1)
     total = scale * _segment_sum(col, value, x, start, end, width, columns, COLUMNS)
     if add_scale != 0:
         term = tl.load(addend + row * width + columns, columns < width, 0.0)
@@ -59,8 +63,10 @@ def heads(rowptr, col, value, x, scale, addend, add_scale, out, width, COLUMNS: 
 @triton.jit
 def tails(rowptr, col, value, x, scale, rows, starts, out, width, COLUMNS: tl.constexpr):
     """Add the later segments of long rows."""
-    row, columns = tl.load(rows + tl.program_id(0)), _columns(COLUMNS)
-    start, end = tl.load(starts + tl.program_id(0)), tl.load(rowptr + row + 1)
+    row = tl.load(rows + tl.program_id(0))
+    columns = _columns(COLUMNS)
+    start = tl.load(starts + tl.program_id(0))
+    end = tl.load(rowptr + row + 1)
     total = scale * _segment_sum(col, value, x, start, end, width, columns, COLUMNS)
     tl.atomic_add(out + row * width + columns, total, columns < width, sem="relaxed")
 
@@ -68,9 +74,11 @@ def tails(rowptr, col, value, x, scale, rows, starts, out, width, COLUMNS: tl.co
 @triton.jit
 def gather(rowptr, col, value, x, scale, rows, out, width, COLUMNS: tl.constexpr):
     """Add the batch's rows to ``out``. ``SPLITS`` programs take a row's segments in turn."""
-    n, columns = tl.program_id(0).to(tl.int64), _columns(COLUMNS)
+    n = tl.program_id(0).to(tl.int64)
+    columns = _columns(COLUMNS)
     row = tl.load(rows + n)
-    start, end = tl.load(rowptr + row) + tl.program_id(2) * SEGMENT, tl.load(rowptr + row + 1)
+    start = tl.load(rowptr + row) + tl.program_id(2) * SEGMENT
+    end = tl.load(rowptr + row + 1)
     while start < end:
         total = scale * _segment_sum(col, value, x, start, end, width, columns, COLUMNS)
         tl.atomic_add(out + n * width + columns, total, columns < width, sem="relaxed")
@@ -80,9 +88,11 @@ def gather(rowptr, col, value, x, scale, rows, out, width, COLUMNS: tl.constexpr
 @triton.jit
 def scatter(rowptr, col, value, x, scale, rows, out, width, COLUMNS: tl.constexpr):
     """Add each of the batch's rows to its neighbours. ``SPLITS`` programs share a row."""
-    n, columns = tl.program_id(0).to(tl.int64), _columns(COLUMNS)
+    n = tl.program_id(0).to(tl.int64)
+    columns = _columns(COLUMNS)
     row = tl.load(rows + n)
-    start, end = tl.load(rowptr + row) + tl.program_id(2) * EDGES, tl.load(rowptr + row + 1)
+    start = tl.load(rowptr + row) + tl.program_id(2) * EDGES
+    end = tl.load(rowptr + row + 1)
     source = scale * tl.load(x + n * width + columns, columns < width, 0.0)
     while start < end:
         offsets, mask, values = _block(col, value, start, end, width, columns)
@@ -101,7 +111,8 @@ def _hash(bits):
 @triton.jit(do_not_specialize=["seed"])
 def perturb(x, rows, eps, seed, out, width, COLUMNS: tl.constexpr):
     """Add noise to one row, all of which fits in ``COLUMNS``."""
-    n, columns = tl.program_id(0).to(tl.int64), tl.arange(0, COLUMNS)
+    n = tl.program_id(0).to(tl.int64)
+    columns = tl.arange(0, COLUMNS)
     key = _hash(tl.load(rows + n) * _STEP + seed)
     bits = _hash(key + columns.to(tl.uint32) * _STEP)
     r = tl.where(columns < width, (bits >> 9).to(tl.float32) + 0.5, 0.0)

@@ -148,7 +148,9 @@ def _with_session_terms(model: Snapshot, split: Holdout, problem: Problem) -> Sn
     usable = random.permutation(np.flatnonzero(carts.degrees() * rest.degrees()))[:_MOST_SESSIONS]
     if len(usable) < _FEWEST_SESSIONS:
         return model
-    carts, rest, users = carts.take(usable), rest.take(usable), users[usable]
+    carts = carts.take(usable)
+    rest = rest.take(usable)
+    users = users[usable]
     tables = [ItemTable(views[0], name, *views[1:], 0.5) for name in model.tables]
     biases = [term for term in model.terms if isinstance(term, Bias)]
     query = model.folded_in(carts)._replace(users=users)

@@ -91,7 +91,8 @@ class HeldOut:
                 raise TypeError('lists must map names but "model" to frames, as {"ours": frame}.')
             rows[name] = self._lists_of(name, frame)
         first = list_lengths(k)[0]
-        table, ndcg = {}, {}
+        table = {}
+        ndcg = {}
         for name, lists in rows.items():
             metrics = self.evaluate(k, lists, popularity=True, per_user=True)
             ndcg[name] = metrics["per_user"][f"ndcg@{first}"]
@@ -151,7 +152,8 @@ class _BuyAgain(Term):
     """The user's own items, by their count and then by their recency."""
 
     def add_to(self, scores: Array, query: Query, model: Snapshot) -> None:
-        rows, pairs = query.history.targets, query.history.pairs()
+        rows = query.history.targets
+        pairs = query.history.pairs()
         np.add.at(scores, (rows.users(), rows.item), rows.weights())
         scores[pairs.users(), pairs.item] += 1 + 1 / (1 + pairs.recency_ranks())
 

@@ -83,7 +83,8 @@ def _event_weights(history: History, split: Holdout | None) -> dict[str, float]:
         graph = replace(split.train, event_weights=weights).graph
         matrix = user_matrix(graph, count)
         of_source, of_target = walk_scales(item_degrees(graph, count).clip(1))
-        there, back = of_source @ matrix.T, matrix @ of_target
+        there = of_source @ matrix.T
+        back = matrix @ of_target
 
         def walk(some: Array) -> Array:
             return (to_scipy(graph.take(some), count) @ there @ back).toarray()
@@ -98,7 +99,8 @@ def _event_weights(history: History, split: Holdout | None) -> dict[str, float]:
         for value in (1.0, 0.2, 0.0):
             is_better = (found := gain(weights | {event: value})) > best
             if is_better:
-                best, weights[event] = found, value
+                best = found
+                weights[event] = value
             if is_better == (value > _FIRST_WEIGHT):
                 break
     return weights

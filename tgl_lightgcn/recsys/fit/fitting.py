@@ -120,7 +120,8 @@ def _train(
     This gives the records, the model, its settings, and what ``search`` chose before the refit. The
     trainer ends here, because its optimiser is not needed beside the tables.
     """
-    config, history = search.config, search.known.history
+    config = search.config
+    history = search.known.history
     graph = history.graph
     mask = None
     if rows and (is_held := ~rows.train.graph.search(graph)[1]).any():

@@ -168,7 +168,9 @@ def _sequence(graph: Pairs, num_items: int, width: int) -> csr_matrix:
     assert graph.time is not None
     user = graph.users()
     order = np.lexsort((graph.time, user))
-    item, time, weight = graph.item[order], graph.time[order], graph.weights()[order]
+    item = graph.item[order]
+    time = graph.time[order]
+    weight = graph.weights()[order]
     total = csr_matrix((num_items, num_items), dtype=np.float32)
     for gap in range(1, _WINDOW + 1):
         first = np.flatnonzero((user[gap:] == user[:-gap]) & (time[gap:] > time[:-gap]))

@@ -68,7 +68,8 @@ class TermSearch:
     def reserve_time(self) -> None:
         """Under a budget, build the first tables now. Their time foretells that of the last."""
         if self._seconds < math.inf and self.config.neighbours:
-            start, _ = time.monotonic(), self._validation_tables
+            start = time.monotonic()
+            _ = self._validation_tables
             self.training_ends -= 1.2 * (time.monotonic() - start) + _CHOOSING_SHARE * self._seconds
 
     def choose(self, past: Snapshot) -> Record:

@@ -13,7 +13,7 @@ from ...graph.checks import check_finite
 from ...graph.matrix import exponents
 from ...nn import LightGCN, fast_path, propagate
 from ...nn.calling import final_embeddings
-from ...ranking.models import evaluating
+from ...ranking.any_model import evaluating
 from ...training.models import build_model, class_of, popularity_weight, with_score
 from ..logs.pairs import Array, Pairs
 from ..model.arrays import inverse_power, units

@@ -66,7 +66,8 @@ def fit_weights(features: list[Feature], problem: Problem) -> Weights | None:
 
 def _candidates(features: list[Feature], problem: Problem) -> Iterator[list[Array]]:
     """For blocks of users, the items that any feature ranks high, and what is known of them."""
-    held, degrees = problem.held, problem.degrees
+    held = problem.held
+    degrees = problem.degrees
     users = np.random.default_rng(0).permutation(np.flatnonzero(held.degrees()))
     enough = held.degrees()[users].clip(max=8).cumsum().searchsorted(_MOST_PAIRS) + 1
     most = _MOST_USERS if problem.deadline == math.inf else 128  # at least one block runs
@@ -117,12 +118,14 @@ def _maximise(
     degree, length = degree.clamp(min=1).log(), length.clamp(min=1).log()
     rarity = (degree.mean() - degree)[:, None]
     shortness = (length.mean() - length) * by_length
-    leaning, others = values[:, by_degree], values * ~by_degree[:, None]
+    leaning = values[:, by_degree]
+    others = values * ~by_degree[:, None]
     free = first.clone(), torch.zeros(leaning.size(1)), torch.zeros(1)
     weights, powers, length_power = (part.requires_grad_() for part in free)
     optimizer = torch.optim.Adam(free, _RATE, (0.7, 0.9))
     user, place = worth.nonzero().T
-    rivals, worth = listed[user], worth[user, place]
+    rivals = listed[user]
+    worth = worth[user, place]
     for step in range(_STEPS):
         factors = (weights * scales * (length_power * shortness).exp())[:, None]
         leaned = leaning * (powers[:, None] * rarity).exp()

@@ -41,7 +41,8 @@ class Work(NamedTuple):
             cells = items, slice(own_columns.shape[1])
             columns[cells] = own_columns
             values[cells] = own_values
-        columns, values = self.total(columns), self.total(values)
+        columns = self.total(columns)
+        values = self.total(values)
         kept = values != 0
         rowptr = np.append(0, kept.sum(1).cumsum())
         return csr_matrix((values[kept], columns[kept], rowptr), (num_items, num_items))

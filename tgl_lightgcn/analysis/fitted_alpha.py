@@ -8,7 +8,7 @@ from .._counts import check_count
 from ..datasets.edges import test_edges, train_edges
 from ..nn import LightGCN
 from ..nn.calling import graph_arguments
-from ..ranking.models import evaluating
+from ..ranking.any_model import evaluating
 from ..training import Sampler
 
 _TRIPLES = 1 << 16
