@@ -1,6 +1,7 @@
 """The flags that name input files, and the command that shows how a log is read."""
 
 from argparse import BooleanOptionalAction, Namespace
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ def inspect(options: Namespace) -> None:
 
     log, _ = load(options)
     needed = training_bytes(tgl.Config.preset("auto"), log.rows.num_nodes, len(log))
-    facts = {**describe(options, log), "train_mb": -(-needed // 10**6)}
+    facts = {**describe(options, log), "train_mb": ceil(needed / 1e6)}
     show(options, facts, facts_text(facts) + " at least")
 
 

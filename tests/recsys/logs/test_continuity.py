@@ -141,3 +141,20 @@ def test_an_item_has_the_tags_of_all_its_rows():
     content = parse_item_table(pd.DataFrame(table), Vocabulary([]), None)[1]
     assert content.tags == ["red|blue|Acme, Inc.|Home, Garden|Gifts", "Smith, Jones & Sons"]
     assert content.titles == ["Mug", "Tea"] and content.vectors.tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "y"), [("status", "Canceled", "Ended"), ("rating", "1.92", "4.37")]
+)
+def test_a_column_about_the_item_stays_so_in_a_log_too_short_to_show_it(name, x, y):
+    model = model_of(f"user,item,{name} a,x,{x} a,y,{y} b,x,{x} b,y,{y}")
+    day = f"user,item,{name} c,x,{x} c,y,{y}"
+    check_continues(model, log := log_of(day, **model.reading))
+    assert len(log) == 2 and log.unused == [name]
+    with pytest.raises(ValueError, match=rf"'{name}'.*recommender\.reading"):
+        check_continues(model, log_of(day))
+
+
+def test_a_state_that_never_varied_may_undo_a_later_row():
+    model = model_of("user,item,status a,x,ok a,y,ok b,x,ok b,y,ok")
+    assert len(log_of("user,item,status c,x,ok c,y,cancelled", **model.reading)) == 1

@@ -127,6 +127,29 @@ def test_a_file_of_other_rows_beside_the_log_is_refused_unless_it_is_listed(fold
     assert pairs(Interactions.read([root / "latest.csv", root / name])) == BOTH
 
 
+def export(rows):
+    """Ten rows a day, with these numbers."""
+    return "user,item,date\n" + "".join(f"{n % 10},x,2024-01-{n // 10 + 10}\n" for n in rows)
+
+
+@pytest.mark.parametrize("later", [range(50), range(30, 90), range(40, 90)])
+def test_files_that_overlap_are_refused_while_repeats_count(folder, later):
+    root = folder({"a.csv": export(range(50)), "b.csv": export(later), "c.csv": export([99])})
+    for path in (root, sorted(root.iterdir())):
+        with pytest.raises(ValueError, match=r"a\.csv and .*b\.csv overlap.*count_repeats"):
+            Interactions.read(path, count_repeats=True)
+    assert len(Interactions.read(root)) == 10
+
+
+@pytest.mark.parametrize(
+    "parts", [(range(45), range(45, 90)), ([0, *range(0, 90, 2)], [0, *range(1, 90, 2)])]
+)
+def test_a_log_in_parts_counts_as_the_whole_does(folder, read, parts):
+    root = folder({f"part-{n}.csv": export(rows) for n, rows in enumerate(parts)})
+    whole = read(export([*parts[0], *parts[1]]), count_repeats=True)
+    assert pairs(Interactions.read(root, count_repeats=True)) == pairs(whole)
+
+
 def test_nothing_to_read(folder):
     root = folder({"_SUCCESS": ""})
     for path, error in (

@@ -36,3 +36,17 @@ def test_each_row_finds_its_pair(rows):
     rowptr, position = index_rows(*edges, SIZE)
     assert np.array_equal(rowptr, pairs.rowptr)
     assert np.array_equal(pairs.edge_index()[:, position], edges)
+
+
+@given(ROWS, st.lists(st.integers(0, SIZE[0] - 1), max_size=3))
+def test_parts_and_the_transpose_are_those_of_the_dense_matrix(rows, users):
+    def dense(pairs, width=SIZE[1]):
+        matrix = np.zeros((len(pairs), width))
+        matrix[pairs.users(), pairs.item] = pairs.weight
+        return matrix
+
+    pairs = table(rows, False)
+    matrix = dense(pairs)
+    assert np.array_equal(dense(pairs.transpose(SIZE[1]), SIZE[0]), matrix.T)
+    assert np.array_equal(dense(pairs.where(pairs.weight > 4)), matrix * (matrix > 4))
+    assert np.array_equal(dense(pairs.take(np.array(users, int))), matrix[users])

@@ -47,10 +47,12 @@ def select_rows(table: Table, reading: Reading) -> tuple[Rows, dict[str, Rows], 
 
     targets = replace(every, weight=weight).where(likes.liked)
     targets, *others = compact(targets, *map(every.where, likes.events.values()))
+    degrees = targets.to_pairs().degrees()
+    if not reading.count_repeats:
+        likes.left_out["repeated pair"] = len(targets.user) - int(degrees.sum())
     if reading.check_ids and targets.user.size:
-        degrees = targets.to_pairs().degrees()
-        check_ids(targets.users, degrees[:0], names["user"], frame["user"].dtype)
-        check_ids(targets.items, degrees, names["item"], frame["item"].dtype)
+        check_ids(targets.users, names["user"], frame["user"].dtype)
+        check_ids(targets.items, names["item"], frame["item"].dtype, degrees.max() == 1)
         check_guests(targets.users, degrees)
     disliked = compact(every.where(likes.low))[0] if likes.low.any() else None
     return targets, dict(zip(likes.events, others, strict=True)), disliked, likes

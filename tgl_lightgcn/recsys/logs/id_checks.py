@@ -17,15 +17,15 @@ _LIST = re.compile(r"([^\s\d]*\d\S*\s+){2}[^\s\d]*\d|([^,;|^]+[,;|^]){2}|[^,]+,\
 _SAMPLE = 1000
 
 
-def check_ids(ids: Vocabulary, degrees: Any, column: Any, dtype: Any) -> None:
-    """Check the ids of a ``column`` whose cells had this ``dtype``. ``degrees`` are the users'."""
+def check_ids(ids: Vocabulary, column: Any, dtype: Any, one_per_user: bool = False) -> None:
+    """Check the ids of a ``column`` whose cells had this ``dtype``."""
     texts = [one for one in ids.ids.tolist() if type(one) is str]
     # Most ids are letters and digits, and need no closer look.
     odd = [text for text in texts if text.isalpha() or not text.isalnum()]
     sample = [str(one)[:200] for one in ids.ids[:: len(ids) // _SAMPLE + 1]]
     lists = [*filter(_LIST.match, sample)]
     words = " ".join(sample).replace(",", " ").split()
-    are_baskets = degrees.max(initial=0) == 1 and len({*words}) <= len(sample) < len(words) / 2
+    are_baskets = one_per_user and len({*words}) <= len(sample) < len(words) / 2
     are_lists = are_baskets or str(column).endswith("_seq") or len(lists) > len(sample) / 4
     doubts = {
         "are lists or objects. Give each id a row of its own, as DataFrame.explode does, and save "

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import filterfalse
 from numbers import Real
 from typing import Any
 from unicodedata import normalize
@@ -49,15 +50,13 @@ class Vocabulary:
 
     def index(self, one: Any) -> int:
         """The id's position, or -1. The same spelling comes before any other."""
-        found = self.position.get(text := str(_plain(one)), -1)
-        if found < 0:
+        if (text := str(_plain(one))) not in self.position:
             text = _usual_spelling(text)
-            return self.position.get(text, self._respelled.get(text, -1))
-        return found
+        return self.position[text] if text in self.position else self._respelled.get(text, -1)
 
     def find(self, ids: Iterable[Any]) -> Positions:
         """Each id's position, or -1."""
-        return np.array([self.index(one) for one in ids], np.int64)
+        return np.array([*map(self.index, ids)], np.int64)
 
     def extended(self, other: "Vocabulary") -> "Vocabulary":
         """These ids in their places, then those that only ``other`` has, all of one type."""
@@ -92,9 +91,9 @@ def encode(
     return positions[codes], Vocabulary(map(int, in_order) if integers else in_order)
 
 
-def checked_ids(ids: Iterable[Any], count: int, name: str) -> Vocabulary:
-    """The vocabulary of ``count`` ids that a user supplied."""
-    vocabulary = Vocabulary(ids)
+def checked_ids(ids: Iterable[Any] | None, count: int, name: str) -> Vocabulary:
+    """The vocabulary of ``count`` ids that a user supplied, or else of the positions."""
+    vocabulary = Vocabulary(range(count) if ids is None else ids)
     if not len(vocabulary) == len(vocabulary.position) == count:
         raise ValueError(f"{name} must be {count} distinct ids, not {len(vocabulary.position)}.")
     return vocabulary
@@ -106,7 +105,7 @@ def cleaned(text: str) -> str:
 
 
 def _markers_of_no_id(texts: set[str]) -> set[str]:
-    suspects = {*filter(_ANY_NO_ID.fullmatch, texts)}
+    suspects = {*filter(_ANY_NO_ID.fullmatch, filterfalse(str.isdigit, texts))}
     others = texts - suspects or ["text"]
     return {
         text

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
 
+@dataclass(eq=False)
 class Interactions:
     """A log of user-item pairs. Make one with :meth:`read` or a ``from_`` method.
 
@@ -42,17 +43,18 @@ class Interactions:
         [['a', 'y'], ['b', 'z']]
     """
 
-    def __init__(self, rows: Rows) -> None:
-        if not isinstance(rows, Rows):
+    rows: Rows  # the targets
+    events: dict[str, Rows] = field(default_factory=dict)  # evidence, in the vocabularies of rows
+    disliked: Rows | None = None  # the low ratings, in their own vocabularies
+    columns: dict[str, Any] = field(default_factory=dict)
+    unused: list[Any] = field(default_factory=list)
+    left_out: dict[str, int] = field(default_factory=dict)
+    reading: dict[str, Any] = field(default_factory=dict)  # JSON options that read the next log
+    split_by: str | None = None  # the kind of split that this log is a half of
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rows, Rows):
             raise TypeError("Use Interactions.read(path) or Interactions.from_frame(frame).")
-        self.rows = rows  # the targets
-        self.events: dict[str, Rows] = {}  # each other kind of event, in the vocabularies of rows
-        self.disliked: Rows | None = None  # the low ratings, in their own vocabularies
-        self.columns: dict[str, Any] = {}
-        self.unused: list[Any] = []
-        self.left_out: dict[str, int] = {}
-        self.split_by: str | None = None  # the kind of split that this log is a half of
-        self.reading: dict[str, Any] = {}  # the options that read the next log alike, as JSON
 
     @classmethod
     def read(
@@ -173,12 +175,10 @@ class Interactions:
             raise TypeError(f"matrix must be a SciPy sparse matrix, not a {type(matrix).__name__}.")
         coo = matrix.tocsr().tocoo(copy=True)  # by way of CSR, which sums repeated entries
         coo.eliminate_zeros()
-        users = range(coo.shape[0]) if user_ids is None else user_ids
-        items = range(coo.shape[1]) if item_ids is None else item_ids
         if not (coo.data > 0).all():
             raise ValueError("matrix holds negative values or NaN. Keep only what users liked.")
         weight = coo.data if weighted else None
-        return cls._from_pairs(np.stack([coo.row, coo.col]), weight, coo.shape, users, items)
+        return cls._from_pairs((coo.row, coo.col), weight, coo.shape, user_ids, item_ids)
 
     @classmethod
     def from_hetero_data(cls, data: "HeteroData", *, test: bool = False) -> "Interactions":
@@ -254,12 +254,12 @@ class Interactions:
             )
         if by == "time" and (at is None) == (fraction is None):
             raise ValueError("by='time' needs at= or fraction=, and not both.")
-        log = copy(self)
+        log = self
         if time_format is not None:
             log = self._map(
                 lambda x: replace(x, times=x.times and x.times.with_format(time_format))
             )
-            log.reading = {**self.reading, "time_format": time_format}
+            log.reading = self.reading | {"time_format": time_format}
         if by == "time":
             split = splits.by_time(
                 log.rows, at, fraction, until, keep_repeats, log.reading.get("time_format")
@@ -304,23 +304,20 @@ class Interactions:
 
     def compact(self) -> "Interactions":
         """This log without the ids that none of its rows has, as after a split."""
-        log = copy(self)
-        log.rows, *others = compact(self.rows, *self.events.values())
-        log.events = dict(zip(self.events, others, strict=True))
-        return log
+        rows, *others = compact(self.rows, *self.events.values())
+        return replace(self, rows=rows, events=dict(zip(self.events, others, strict=True)))
 
     def _map(self, change: Callable[[Rows], Rows], targets: Rows | None = None) -> "Interactions":
-        log = copy(self)
-        log.rows = targets or change(self.rows)
-        log.events = {kind: change(rows) for kind, rows in self.events.items()}
-        log.disliked = self.disliked and change(self.disliked)
-        return log
+        return replace(
+            self,
+            rows=targets or change(self.rows),
+            events={kind: change(rows) for kind, rows in self.events.items()},
+            disliked=self.disliked and change(self.disliked),
+        )
 
     def _part(self, targets: Mask, others: Callable[[Rows], Mask], by: str) -> "Interactions":
         part = self._map(lambda rows: rows.where(others(rows)), self.rows.where(targets))
-        part.left_out = {}
-        part.split_by = by
-        return part
+        return replace(part, left_out={}, split_by=by)
 
     def _check_test_part(self, test: "Interactions") -> None:
         """Check a split that was made elsewhere."""
@@ -339,16 +336,11 @@ class Interactions:
     @classmethod
     def _from_table(cls, table: Table, reading: Reading) -> "Interactions":
         rows, events, disliked, likes = select_rows(table, reading)
-        log = cls(rows)
-        if not reading.count_repeats:
-            likes.left_out["repeated pair"] = len(rows.user) - len(log)
-        log.events = events
-        log.disliked = disliked
-        log.columns = likes.columns
+        used = likes.columns
         names = dict.fromkeys([*table.names.values(), *table.others])
-        log.unused = [name for name in names if name not in ("", *log.columns.values())]
-        log.left_out = dict(+likes.left_out)
-        log.reading = reading.for_the_next_log(log.columns, likes.findings)
+        unused = [name for name in names if name not in ("", *used.values())]
+        remembered = reading.for_the_next_log(used, likes.findings)
+        log = cls(rows, events, disliked, used, unused, dict(+likes.left_out), remembered)
         if not len(log) and not reading.continues:
             raise ValueError(
                 f"No interactions are left: {log}. If a rule left out rows that are likes, give "
@@ -361,9 +353,9 @@ class Interactions:
         cls, pairs: Any, weight: Any, counts: Sequence[int], users: Any, items: Any
     ) -> "Interactions":
         if weight is not None:
-            weight = weight.astype(np.float64).reshape(-1)
+            weight = weight.astype(float).ravel()
             if not (np.isfinite(weight) & (weight >= 0)).all():
                 raise ValueError("edge_weight must be finite, and not negative.")
         ids = checked_ids(users, counts[0], "user_ids"), checked_ids(items, counts[1], "item_ids")
-        user, item = pairs.astype(np.int64)
+        user, item = np.array(pairs, np.int64)
         return cls(Rows(*ids, user, item, weight))

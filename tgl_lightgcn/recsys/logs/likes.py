@@ -95,7 +95,11 @@ class Likes:
         meanings = {*map(meaning, kinds)} if len(kinds) <= _MOST_KINDS else set()
         if {"train", "test"} <= meanings:
             return "split"
-        if reading.event == "" or not meanings or (None in meanings and self._describes_ids(codes)):
+        if (
+            reading.event == ""
+            or not meanings
+            or self._describes_ids(name, codes, None in meanings)
+        ):
             return None
         # A column called "type" may just as well hold films and series.
         is_named = "event" in usual and (
@@ -177,7 +181,7 @@ class Likes:
         sample = pd.Series(ratings[:: len(ratings) // 1_000_000 + 1])
         shares = sample.value_counts(normalize=True).sort_index()
         values = shares.index
-        if shares.empty or ((sample % 0.5).any() and self._describes_ids(ratings)):
+        if shares.empty or self._describes_ids(name, ratings, (values % 0.5).any()):
             return None
         top = next(top for top in _SCALE_TOPS if values[-1] <= top)
         low = shares[values < top / 2].sum()
@@ -190,10 +194,17 @@ class Likes:
             self._refuse(name, {*values[:6], values[-1]}, problem, _NAME_THE_RATING)
         return top / 2
 
-    def _describes_ids(self, values: Any) -> bool:
-        """Whether each item, or each user, has one value in all of its several rows."""
-        counts = (pd.Series(values).groupby(ids).nunique() for ids in self._ids)
-        return any(own.max() == 1 and len(values) >= 2 * len(own) for own in counts)
+    def _describes_ids(self, name: Any, values: Any, is_likely: bool) -> bool:
+        """Whether each item, or each user, has one value in all of its several rows.
+
+        A day's log is too short to show that, so the first log's answer is remembered.
+        """
+        column = pd.Series(values)
+        counts = (column.groupby(ids).nunique() for ids in self._ids)
+        found = is_likely and any(own.max() == 1 and len(column) >= 2 * len(own) for own in counts)
+        if found and column.nunique() > 1:
+            self.findings.setdefault("about_ids", []).append(str(name))
+        return found or str(name) in (self._reading.earlier("about_ids") or ())
 
     def _refuse(
         self, name: Any, values: Any, problem: str, remedy: str = _NAME_THE_TARGET

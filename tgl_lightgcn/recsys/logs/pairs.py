@@ -63,7 +63,7 @@ class Pairs:
 
     def users(self) -> Array:
         """The user of each pair."""
-        return np.repeat(np.arange(len(self), dtype=np.int64), self.degrees())
+        return np.arange(len(self), dtype=np.int64).repeat(self.degrees())
 
     def edge_index(self) -> Array:
         """The pairs as a new int64 array of shape ``[2, pairs]``."""
@@ -103,16 +103,16 @@ class Pairs:
     def take(self, users: Array) -> "Pairs":
         """The rows of ``users``, in that order."""
         if len(users) == 1:  # the usual request, which needs no copy
-            start, stop = self.rowptr[users[0]], self.rowptr[users[0] + 1]
-            return self._pick(np.array([0, stop - start], np.int64), slice(start, stop))
-        starts, degrees = self.rowptr[users], self.rowptr[users + 1] - self.rowptr[users]
-        rowptr = np.zeros(len(users) + 1, np.int64)
-        np.cumsum(degrees, out=rowptr[1:])
+            bounds = self.rowptr[users[0] :][:2]
+            return self._pick(bounds - bounds[0], slice(*bounds))
+        starts = self.rowptr[users]
+        degrees = self.rowptr[users + 1] - starts
+        rowptr = _sums_before(degrees)
         return self._pick(rowptr, np.repeat(starts - rowptr[:-1], degrees) + np.arange(rowptr[-1]))
 
     def where(self, mask: Array) -> "Pairs":
         """The same users, with only the pairs in ``mask``."""
-        return self._pick(_rowptr(self.users()[mask], len(self)), mask)
+        return self._pick(_sums_before(mask)[self.rowptr], mask)
 
     def subset(self, users: Array, items: Array) -> "Pairs":
         """Subset to the users and items in two masks, and number them from 0 again."""
@@ -120,10 +120,8 @@ class Pairs:
         return replace(part, item=(np.cumsum(items, dtype=np.int32) - 1)[part.item])
 
     def transpose(self, num_items: int) -> "Pairs":
-        """The table in which row ``i`` holds the users of item ``i``."""
-        order = np.argsort(self.item, kind="stable")
-        by_item = self._pick(_rowptr(self.item, num_items), order)
-        return replace(by_item, item=self.users()[order].astype(np.int32))
+        """The table in which row ``i`` holds the users of item ``i``, without times."""
+        return Pairs.from_rows(self.item, self.users(), (num_items, len(self)), self.weight)
 
     def search(self, other: "Pairs") -> tuple[Array, Array]:
         """For each pair of ``other``, its sorted position in this table and whether it is there."""
@@ -152,5 +150,6 @@ class Pairs:
         return Pairs(rowptr, self.item[pairs], *(x if x is None else x[pairs] for x in columns))
 
 
-def _rowptr(users: Array, num_users: int) -> Array:
-    return np.append(0, np.bincount(users, minlength=num_users).cumsum(dtype=np.int64))
+def _sums_before(counts: Array) -> Array:
+    """0, and then the running sum."""
+    return np.concatenate([[0], counts]).cumsum(dtype=np.int64)

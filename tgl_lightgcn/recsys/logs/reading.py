@@ -32,7 +32,7 @@ class Table(NamedTuple):
 
     frame: pd.DataFrame  # its columns have the keys of `names`
     names: dict[str, Any]  # the result of Reading.choose
-    others: list[Any]  # the columns that were not chosen
+    others: list[Any]  # the columns that were not chosen, and perhaps the chosen ones too
     findings: Mapping[str, Any] = {}  # what reading the files has shown of how they are written
     from_files: bool = False
 
@@ -65,9 +65,8 @@ class Reading(NamedTuple):
         """The options among a call's ``arguments``, checked before a large file is read."""
         options = {name: value for name, value in arguments.items() if name in cls._fields}
         for name in ("target", "missing", "columns"):
-            if options[name] is not None:
-                values = options[name] if is_list_like(options[name]) else [options[name]]
-                options[name] = list(map(str, values))
+            if (given := options[name]) is not None:
+                options[name] = [*map(str, given if is_list_like(given) else [given])]
         check_count(arguments["core"], "core")
         return cls(**options)
 
@@ -148,4 +147,4 @@ def frame_table(frame: pd.DataFrame, reading: Reading) -> Table:
         frame = pd.DataFrame(columns=list({*(reading.first_columns or {}).values()} or IDS))
     names = reading.choose(frame.head(HEAD))
     cells = frame[[*names.values()]].set_axis([*names], axis=1).reset_index(drop=True)
-    return Table(cells, names, [x for x in frame if x not in names.values()])
+    return Table(cells, names, list(frame))

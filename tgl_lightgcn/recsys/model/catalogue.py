@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from ..logs.id_checks import check_zeros
 from ..logs.ids import Vocabulary, cleaned, encode
@@ -143,22 +144,19 @@ def _token_table(bags: list[set[str]]) -> tuple[Pairs, list[str]]:
 
 
 def _columns_named(frame: pd.DataFrame, names: str) -> list[pd.Series]:
-    columns = list(frame)
-    return [frame[found] for name in names.split() for found in candidates(columns, "item", name)]
+    return [frame[x] for name in names.split() for x in candidates(list(frame), "item", name)]
 
 
 def _vectors(frame: pd.DataFrame, rows: Array, items: Vocabulary) -> Array:
     """The content vectors, from one column of lists or from the columns ``e0``, ``e1``, ..."""
-    numbered = [name for name in frame.columns if re.fullmatch(r"e\d+", str(name))]
     whole = _columns_named(frame, _VECTORS)
-    cells = whole[0] if whole else frame[numbered].to_numpy()
+    cells = whole[0] if whole else frame.filter(regex=r"^e\d+$").to_numpy()
     vectors = np.zeros((len(items), 0), np.float32)
-    for row, cell in zip(rows, cells if whole or numbered else (), strict=False):
+    for row, cell in zip(rows, cells, strict=True):
         try:
-            vector = np.array(_parts(cell, r"[\s,;|]"), np.float32)
-            if vector.size and not vectors.size:
-                vectors = padded(vectors, vector.size, axis=1)
-            if vector.size:
+            if parts := _parts(cell, r"[\s,;|]"):
+                vectors = vectors if vectors.size else padded(vectors, len(parts), axis=1)
+                vector = np.array(parts, np.float32)
                 check("it", vector, np.float32, vectors.shape[1])
                 vectors[row] = vector
         except ValueError as error:
@@ -168,12 +166,8 @@ def _vectors(frame: pd.DataFrame, rows: Array, items: Vocabulary) -> Array:
 
 def _parts(cell: Any, separator: str) -> list[str]:
     """The entries of a list, or of a list that was saved as text."""
-    cell = cell.tolist() if hasattr(cell, "tolist") else cell
-    if isinstance(cell, (list, tuple, set)):
-        return [str(part) for part in cell if not _is_empty(part)]
-    parts = [] if _is_empty(cell) else re.split(separator, cleaned(str(cell)))
+    if is_list_like(cell):
+        parts = cell.tolist() if hasattr(cell, "tolist") else cell
+        return [str(part) for part in parts if pd.isna(part) is not True]
+    parts = [] if pd.isna(cell) else re.split(separator, cleaned(str(cell)))
     return list(filter(None, (part.strip(" \t[]'\"") for part in parts)))
-
-
-def _is_empty(cell: Any) -> bool:
-    return pd.isna(cell) is True

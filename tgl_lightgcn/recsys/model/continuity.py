@@ -65,7 +65,8 @@ def _check_columns(before: dict[str, Any], log: Interactions, has_evidence: bool
             may_matter = log.unused or (role == "event" and has_evidence)
             is_waived = log.reading.get("every_row") and old not in log.unused
             is_missing = old and new is None and may_matter and not is_waived
-            differs = is_missing or (new and not old and before.get("every_row"))
+            was_ignored = before.get("every_row") or new in before.get("about_ids", ())
+            differs = is_missing or (new and not old and was_ignored)
             remedy = "give every_row=True (--every-row), and each row is a like"
         if differs:
             raise ValueError(

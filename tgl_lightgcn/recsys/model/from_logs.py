@@ -10,7 +10,7 @@ from ..logs.ids import Vocabulary, checked_ids
 from ..logs.interactions import Interactions
 from ..logs.pairs import Array, Pairs
 from ..logs.read.columns import candidates, listed
-from ..logs.rows import Rows
+from ..logs.rows import Rows, compact
 from ..logs.values import factorize, spread, warn
 from .continuity import check_continues
 from .fold_in import fold_in
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _REMEMBERED_LOGS = 1000
 _AGAIN = "To count them all the same, pass again=True (--again)."
+_NO_VECTOR = "It is in the log and has no vector."
 
 
 def as_log(log: "Interactions | HeteroData") -> Interactions:
@@ -44,17 +45,16 @@ def untrained(
 
     Unless ``keep_rows``, the rows of one pair are merged even if their times differ.
     """
-    kinds, times, count_repeats = _kinds(log), _times(log), log.rows.count_repeats
     if not log.rows.user.size:
         raise ValueError("The log has no rows to fit on.")
-    if times is not None:
-        times = plausible(times)
-        times = _filled(times, min(np.nanmin(time, initial=np.inf) for time in times.values()))
+    count_repeats = log.rows.count_repeats
+    times = _times(log)
     events = {}
-    for name, rows in kinds.items():
-        time = None if times is None else times[name]
-        apart = keep_rows and time is not None
-        events[name] = _sorted(rows, time, count_repeats) if apart else rows.to_pairs(time)
+    for name, rows in _kinds(log).items():
+        time = np.nan_to_num(times[name], nan=np.nanmin(_joined(times))) if times else None
+        events[name] = (
+            _sorted(rows, time, count_repeats) if keep_rows and times else rows.to_pairs(time)
+        )
     users, items = log.rows.users, log.rows.items
     return Snapshot(
         users,
@@ -71,13 +71,13 @@ def untrained(
 
 def from_vectors(users: Any, items: Any, seen: Interactions | None) -> Snapshot:
     """A snapshot of vectors that were trained elsewhere."""
-    user_ids, user_vectors = _vectors(users, "users", None if seen is None else seen.rows.users)
-    item_ids, item_vectors = _vectors(items, "items", None if seen is None else seen.rows.items)
+    user_ids, user_vectors = _vectors(users, "users", seen)
+    item_ids, item_vectors = _vectors(items, "items", seen)
     pairs, rules = Pairs.empty(len(user_ids)), Rules()
     if seen is not None:
-        rows, advice = seen.rows, "It is in the log and has no vector."
-        positions(user_ids, rows.users.ids[np.unique(rows.user)], "user", advice)
-        positions(item_ids, rows.items.ids[np.unique(rows.item)], "item", advice)
+        (rows,) = compact(seen.rows)
+        positions(user_ids, rows.users.ids, "user", _NO_VECTOR)
+        positions(item_ids, rows.items.ids, "item", _NO_VECTOR)
         pairs = rows.renumber(user_ids, item_ids).to_pairs()
         rules = rules.with_ratings(rows, seen.disliked)
     history = History({TARGET: pairs}, len(item_ids))
@@ -104,10 +104,10 @@ def add_log(old: Snapshot, log: Interactions, again: bool) -> Snapshot:
     if not (rated_again.size or any(rows.user.size for rows in kinds.values())):
         return old
     users, items = old.users.extended(log.rows.users), old.items.extended(log.rows.items)
-    own_times = _times(log)
+    own_times = _times(log, old.history.latest_time)
     history, times = _common_times(replace(history, count_repeats=count_repeats), kinds, own_times)
     events = {
-        name: _sorted(rows.renumber(users, items), times and times[name], count_repeats)
+        name: _sorted(rows.renumber(users, items), times.get(name), count_repeats)
         for name, rows in kinds.items()
     }
     new = History(events, len(items), count_repeats)
@@ -129,7 +129,7 @@ def untrained_share(snapshot: Snapshot) -> float:
 
 
 def _count_pairs(history: History) -> int:
-    return sum(len(history.pairs(event).item) for event in history.events)
+    return sum(len(pairs.item) for pairs in history.distinct.values())
 
 
 def _kinds(log: Interactions) -> dict[str, Rows]:
@@ -151,30 +151,31 @@ def _without_dislikes(old: Snapshot, disliked: Rows | None) -> tuple[History, Ar
     return replace(history, events=events), targets.users()[gone]
 
 
-def _times(log: Interactions) -> dict[str, Array] | None:
-    """The time of each row, or NaN, by kind of event. None if no row has one."""
+def _times(log: Interactions, before: float = -np.inf) -> dict[str, Array]:
+    """The time of each row by kind of event, or NaN. It is empty if no row has a time.
+
+    ``before`` is the latest time of any earlier log.
+    """
     times = {name: rows.times.seconds() for name, rows in _kinds(log).items() if rows.times}
-    return times if any(np.isfinite(time).any() for time in times.values()) else None
+    return {} if np.isnan(_joined(times)).all() else plausible(times, before)
 
 
-def _filled(times: dict[str, Array], value: float) -> dict[str, Array]:
-    return {name: np.where(np.isnan(time), value, time) for name, time in times.items()}
+def _joined(times: dict[str, Array]) -> Array:
+    return np.concatenate([[np.nan], *times.values()])
 
 
 def _common_times(
-    old: History, kinds: dict[str, Rows], times: dict[str, Array] | None
-) -> tuple[History, dict[str, Array] | None]:
+    old: History, kinds: dict[str, Rows], times: dict[str, Array]
+) -> tuple[History, dict[str, Array]]:
     """Give times to the old rows or to the new ones, if only the others have them."""
-    if times is None and not old.has_times:
-        return old, None
-    times = times and plausible(times, old.latest_time)
-    times = times or {name: np.full(len(rows.user), np.nan) for name, rows in kinds.items()}
-    known = np.concatenate([time[~np.isnan(time)] for time in times.values()])
     if not old.has_times:
-        before = np.nextafter(known.min(), -np.inf)
+        if not times:
+            return old, times
+        before = np.nextafter(np.nanmin(_joined(times)), -np.inf)
         old = old.map(lambda rows: replace(rows, time=np.full(len(rows.item), before)))
-    latest = known.max(initial=old.latest_time)
-    return old, _filled(times, np.nextafter(latest, np.inf))
+    after = np.nextafter(np.nanmax(_joined(times), initial=old.latest_time), np.inf)
+    times = times or {name: np.full(len(rows.user), np.nan) for name, rows in kinds.items()}
+    return old, {name: np.nan_to_num(time, nan=after) for name, time in times.items()}
 
 
 def _refuse_overlap(old: Pairs, new: Pairs) -> None:
@@ -214,16 +215,17 @@ def _friend_pairs(frame: pd.DataFrame, users: Vocabulary) -> Pairs:
     return Pairs.from_rows(ends.ravel(), ends[::-1].ravel(), (len(users), len(users)))
 
 
-def _vectors(table: Any, name: str, of_log: Vocabulary | None) -> tuple[Vocabulary, Array]:
+def _vectors(table: Any, name: str, seen: Interactions | None) -> tuple[Vocabulary, Array]:
     values = table.detach().cpu().float().numpy() if hasattr(table, "detach") else table
     vectors = np.array(values, np.float32, order="C")
     if vectors.ndim != 2 or not vectors.size:
         raise ValueError(f"{name} must be a table with a row for each, not {list(vectors.shape)}.")
     if isinstance(table, pd.DataFrame):
         return checked_ids(table.index, len(table), f"The index of {name}"), vectors
-    if of_log is not None and len(of_log) != len(vectors):
+    ids = Vocabulary(range(len(vectors))) if seen is None else getattr(seen.rows, name)
+    if len(ids) != len(vectors):
         raise ValueError(
-            f"{name} has {len(vectors):,} rows, and the log has {len(of_log):,} {name}. "
+            f"{name} has {len(vectors):,} rows, and the log has {len(ids):,} {name}. "
             "Give a DataFrame with the ids as its index."
         )
-    return Vocabulary(range(len(vectors))) if of_log is None else of_log, vectors
+    return ids, vectors

@@ -41,16 +41,15 @@ class Database(NamedTuple):
 
     def column(self, key: str, kind: str, time_format: str | None) -> tuple[Any, str | None]:
         """A column of this ``kind`` in its most compact form, and any order of day and month."""
-        db = Database(self.connection.cursor(), self.folder)  # for this thread
         name = f'"{key}"'
         if kind != "VARCHAR":
-            return db.connection.sql(f"SELECT {name} FROM log").df()[key], None
+            return self.connection.sql(f"SELECT {name} FROM log").df()[key], None
         # In a date such as 010224, the leading zero matters.
         number = f"if({name} >= '00' AND {name} < '0:', NULL, try_cast({name} AS DOUBLE))"
         is_number = key in ("rating", "weight") or (key == "time" and not time_format)
-        if is_number and (values := db._floats(number, name)) is not None:
+        if is_number and (values := self._floats(number, name)) is not None:
             return values, None
-        return (key == "time" and db._dates(time_format)) or (db._categories(name), None)
+        return (key == "time" and self._dates(time_format)) or (self._categories(name), None)
 
     def _categories(self, column: str) -> Any:
         """A column of text, without a Python string for each row."""
@@ -99,5 +98,5 @@ def scratch_database() -> Iterator[Database]:
         tempfile.TemporaryDirectory() as folder,
         duckdb.connect(config={**_OFFLINE, "temp_directory": folder}) as connection,
     ):
-        connection.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
+        connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         yield Database(connection, Path(folder))

@@ -2,8 +2,6 @@
 
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
-from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +15,7 @@ from .formats import FORMATS, EmptyFile, Source, errors_of, open_source
 from .paths import File, StrPath, as_list, find_files
 
 _HELD_OUT = r"(?<!la)(?<!con)(?<!grea)test|(?<![a-z])(valid|hold_?out|(val|dev|eval)(?![a-z]))"
+_MOST_REPEATS = 0.75  # of the rows at the times that files share
 _LIST_THEM = "Give the path of the one that is the log, or a list of those to join."
 # The Parquet types that need no detour through text, which would cost time and memory.
 _DIRECT = r"U?(TINY|SMALL|BIG)?INT(EGER)?|DOUBLE|FLOAT|DECIMAL\(\d+,[1-9]\d*\)|DATE|TIMESTAMP.*"
@@ -46,16 +45,16 @@ def read_log(paths: list[Path], reading: Reading) -> Table | None:
             return None
         if not all(part.file.requested for part in parts):
             _check_one_log(parts, reading)
-        types = _load(db, parts, reading.encoding)
-        # While NumPy takes in one column, DuckDB can make the next.
-        with errors_of(parts[0].file, reading.encoding), ThreadPoolExecutor(2) as pool:
-            columns = pool.map(db.column, types, types.values(), repeat(reading.time_format))
-            cells, orders = zip(*columns, strict=True)
-    frame = pd.DataFrame(dict(zip(types, cells, strict=True)), copy=False)
-    findings = {"format": reading.format, "time": max(orders, key=bool)}
+        types = _load(db, parts, reading)
+        cells = {}
+        findings = {"format": reading.format, "time": None}
+        with errors_of(parts[0].file, reading.encoding):
+            for key, kind in types.items():
+                cells[key], order = db.column(key, kind, reading.time_format)
+                findings["time"] = findings["time"] or order
     names = {key: name for part in parts[::-1] for key, name in part.chosen.items()}
     others = [name for part in parts for name in part.columns if name not in part.chosen.values()]
-    return Table(frame, names, others, findings, from_files=True)
+    return Table(pd.DataFrame(cells, copy=False), names, others, findings, from_files=True)
 
 
 def read_table(path: StrPath, role: str = "item") -> pd.DataFrame:
@@ -86,8 +85,8 @@ def read_ids(path: StrPath, role: str = "item") -> pd.DataFrame:
     return pd.DataFrame({role: [*names, *frame.iloc[:, 0]]})
 
 
-def _load(db: Database, parts: list[_Part], encoding: str) -> dict[str, str]:
-    """Make the table ``log``, and give its columns' types."""
+def _load(db: Database, parts: list[_Part], reading: Reading) -> dict[str, str]:
+    """Make the table ``log``, and give the types of its chosen columns."""
     types: dict[str, str] = {}
     for part in parts:
         for key, kind in zip(
@@ -99,11 +98,35 @@ def _load(db: Database, parts: list[_Part], encoding: str) -> dict[str, str]:
         db.connection.execute(f"CREATE VIEW log AS {part.query}")
         return types
     definitions = ", ".join(f'"{key}" {kind}' for key, kind in types.items())
-    db.connection.execute(f"CREATE TABLE log ({definitions})")
-    for part in parts:
-        with errors_of(part.file, encoding):
-            db.connection.execute(f"INSERT INTO log BY NAME {part.query}")
+    may_overlap = reading.count_repeats and "time" in types and len(parts) > 1
+    db.connection.execute(
+        f"CREATE TABLE log ({definitions}{', part INTEGER' if may_overlap else ''})"
+    )
+    for number, part in enumerate(parts):
+        fields = f"*, {number} AS part" if may_overlap else "*"
+        with errors_of(part.file, reading.encoding):
+            db.connection.execute(f"INSERT INTO log BY NAME SELECT {fields} FROM ({part.query})")
+    if may_overlap:
+        _refuse_overlap(db, parts)
     return types
+
+
+def _refuse_overlap(db: Database, parts: list[_Part]) -> None:
+    """Refuse files that have nearly the same rows at the times which they share.
+
+    A few equal rows are true repeats, in a log that was cut into parts at random.
+    """
+    shared = "SELECT time FROM log GROUP BY time HAVING min(part) < max(part)"
+    rows = f"(FROM log WHERE time IN ({shared})) GROUP BY ALL"
+    _, first, last = db.select("hash(*COLUMNS(* EXCLUDE part)), min(part), max(part)", rows)
+    twice = first < last
+    if twice.sum() > _MOST_REPEATS * len(twice):
+        both = " and ".join(parts[ends[twice][0]].file.name for ends in (first, last))
+        raise ValueError(
+            f"{both} overlap: {twice.sum():,} rows stand in more than one file, and would count "
+            "again. Remove them, or do without count_repeats= (--count-repeats). If they are true "
+            "repeats, join the files into one."
+        )
 
 
 def _as_text(db: Database, source: Source, limit: object) -> pd.DataFrame:

@@ -165,7 +165,7 @@ def _csv(path: str, marks: set[str], layout: Layout, header: str) -> Source:
     threads = "parallel = false" if marks - {"quote"} else "buffer_size = 32000000"
     query = (
         f"FROM read_csv({path}, {_CSV}, sep = {literal(separator)}, {threads}, "
-        f"{options}) WHERE (c0 IN ('{_END}', '```')) IS NOT TRUE"
+        f"{options}) WHERE c0 IS DISTINCT FROM '{_END}' AND c0 IS DISTINCT FROM '```'"
     )
     if may_be_bare:  # two unrelated quotes may enclose whole rows
         query += (
