@@ -177,8 +177,9 @@ class Interactions:
         coo.eliminate_zeros()
         if not (coo.data > 0).all():
             raise ValueError("matrix holds negative values or NaN. Keep only what users liked.")
-        weight = coo.data if weighted else None
-        return cls._from_pairs((coo.row, coo.col), weight, coo.shape, user_ids, item_ids)
+        return cls._from_pairs(
+            (coo.row, coo.col), coo.data if weighted else None, coo.shape, user_ids, item_ids
+        )
 
     @classmethod
     def from_hetero_data(cls, data: "HeteroData", *, test: bool = False) -> "Interactions":
@@ -206,8 +207,14 @@ class Interactions:
                 self._check_test_part(test)
         pairs = self.rows.to_pairs()
         events = {kind: rows.to_pairs().edge_index() for kind, rows in self.events.items()}
-        ids = users.ids.tolist(), items.ids.tolist()
-        return build_data(*ids, pairs.edge_index(), copy(pairs.weight), held, events)
+        return build_data(
+            users.ids.tolist(),
+            items.ids.tolist(),
+            pairs.edge_index(),
+            copy(pairs.weight),
+            held,
+            events,
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """The distinct pairs, as ``user``, ``item`` and, if there is one, ``weight``."""
@@ -339,8 +346,15 @@ class Interactions:
         used = likes.columns
         names = dict.fromkeys([*table.names.values(), *table.others])
         unused = [name for name in names if name not in ("", *used.values())]
-        remembered = reading.for_the_next_log(used, likes.findings)
-        log = cls(rows, events, disliked, used, unused, dict(+likes.left_out), remembered)
+        log = cls(
+            rows,
+            events,
+            disliked,
+            used,
+            unused,
+            dict(+likes.left_out),
+            reading.for_the_next_log(used, likes.findings),
+        )
         if not len(log) and not reading.continues:
             raise ValueError(
                 f"No interactions are left: {log}. If a rule left out rows that are likes, give "

@@ -152,4 +152,4 @@ class Pairs:
 
 def _sums_before(counts: Array) -> Array:
     """0, and then the running sum."""
-    return np.concatenate([[0], counts]).cumsum(dtype=np.int64)
+    return np.append(0, counts).cumsum(dtype=np.int64)

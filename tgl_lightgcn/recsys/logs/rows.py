@@ -57,8 +57,9 @@ class Rows:
         return self._merge(None)
 
     def _merge(self, time: Floats | None) -> Pairs:
-        shape = self.num_nodes
-        return Pairs.from_rows(self.user, self.item, shape, self.weight, time, self.count_repeats)
+        return Pairs.from_rows(
+            self.user, self.item, self.num_nodes, self.weight, time, self.count_repeats
+        )
 
 
 def compact(*tables: Rows) -> list[Rows]:

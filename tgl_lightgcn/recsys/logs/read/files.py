@@ -51,7 +51,8 @@ def read_log(paths: list[Path], reading: Reading) -> Table | None:
         with errors_of(parts[0].file, reading.encoding):
             for key, kind in types.items():
                 cells[key], order = db.column(key, kind, reading.time_format)
-                findings["time"] = findings["time"] or order
+                if order:
+                    findings["time"] = order
     names = {key: name for part in parts[::-1] for key, name in part.chosen.items()}
     others = [name for part in parts for name in part.columns if name not in part.chosen.values()]
     return Table(pd.DataFrame(cells, copy=False), names, others, findings, from_files=True)

@@ -95,8 +95,9 @@ def open_text(path: Path, encoding: str, **options: str) -> IO[str]:
     """The decompressed text, without a byte order mark."""
     encoding = "utf-8-sig" if bare_name(encoding) == "utf8" else encoding
     compression = fsspec.utils.infer_compression(path.name)
-    disk = fsspec.filesystem("file")
-    return disk.open(str(path), "rt", compression=compression, encoding=encoding, **options)
+    return fsspec.filesystem("file").open(
+        str(path), "rt", compression=compression, encoding=encoding, **options
+    )
 
 
 @contextmanager
