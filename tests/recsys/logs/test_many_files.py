@@ -186,3 +186,14 @@ def test_a_table_of_items(folder):
 )
 def test_a_list_of_ids(folder, text):
     assert read_ids(folder({"ids.txt": text}) / "ids.txt")["item"].tolist() == ["007", "a b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "like", "other"), [("clicked", "1", "0"), ("event", "purchase", "view")]
+)
+def test_a_file_without_the_column_that_tells_likes_loses_no_row(folder, name, like, other):
+    first = f"user,item,{name}\n1,x,{like}\n1,y,{other}\n"
+    paths = sorted(folder({"day-1.csv": first, "day-2.csv": "user,item\n2,y\n"}).iterdir())
+    with pytest.raises(ValueError, match=f"{name}.*some of the files lack it"):
+        Interactions.read(paths)
+    assert len(Interactions.read(paths, every_row=True)) == 3

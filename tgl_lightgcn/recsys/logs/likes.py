@@ -83,7 +83,8 @@ class Likes:
 
     def _role_of(self, key: str, name: Any, codes: Positions, kinds: set[str]) -> str | None:
         """The rule that fits a column, if any does."""
-        reading, usual = self._reading, usual_roles(name)
+        reading = self._reading
+        usual = usual_roles(name)
         if key == "event" and (reading.event or reading.target):
             return key
         for role in RULES:
@@ -118,6 +119,8 @@ class Likes:
         kinds = sorted({*words} - {""})
         if role == "event" and role in self.columns:
             role = "state"  # one column has the targets, and another can only undo a row
+        if role in ("label", "event") and name in self._table.lacking:
+            self._refuse(name, kinds, "and some of the files lack it", "Add {!r} to them")
         if role == "label" and role in self.columns:
             self._refuse(name, kinds, f"and {self.columns[role]!r} may be the label too")
         if role == "label" and not all(re.fullmatch(_BINARY, kind) for kind in kinds):
@@ -162,7 +165,8 @@ class Likes:
         return purchases or done
 
     def _apply_ratings(self, name: Any) -> None:
-        least, column = self._reading.min_rating, self._table.frame["rating"]
+        least = self._reading.min_rating
+        column = self._table.frame["rating"]
         is_text = least is None and column.dtype.kind == "O"
         if is_text and not filled_texts(column)[1].str.match(rf"(?i)\W?\d|(?:{_BINARY})$").any():
             return  # such as a film's PG-13

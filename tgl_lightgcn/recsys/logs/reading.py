@@ -35,6 +35,7 @@ class Table(NamedTuple):
     others: list[Any]  # the columns that were not chosen, and perhaps the chosen ones too
     findings: Mapping[str, Any] = {}  # what reading the files has shown of how they are written
     from_files: bool = False
+    lacking: Sequence[Any] = ()  # the names of the columns that some of its files do not have
 
 
 class Reading(NamedTuple):

@@ -55,7 +55,8 @@ def read_log(paths: list[Path], reading: Reading) -> Table | None:
                     findings["time"] = order
     names = {key: name for part in parts[::-1] for key, name in part.chosen.items()}
     others = [name for part in parts for name in part.columns if name not in part.chosen.values()]
-    return Table(pd.DataFrame(cells, copy=False), names, others, findings, from_files=True)
+    lacking = [names[key] for part in parts for key in names.keys() - part.chosen]
+    return Table(pd.DataFrame(cells, copy=False), names, others, findings, True, lacking)
 
 
 def read_table(path: StrPath, role: str = "item") -> pd.DataFrame:
