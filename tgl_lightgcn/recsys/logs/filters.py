@@ -16,7 +16,8 @@ from .values import Floats, Mask, only, refuse, warn
 
 def select_rows(table: Table, reading: Reading) -> tuple[Rows, dict[str, Rows], Rows | None, Likes]:
     """The targets, the evidence by kind, the dislikes, and the account of how they were chosen."""
-    frame, names = table.frame, table.names
+    frame = table.frame
+    names = table.names
     user, users = encode(frame["user"], table.from_files, reading.missing)
     item, items = encode(frame["item"], table.from_files, reading.missing)
     likes = Likes(table, reading, user, item)
@@ -64,7 +65,7 @@ def _weights(likes: Likes, table: Table) -> Floats:
         "is negative or not finite, and cannot be a weight. Leave such rows out with rating= and "
         "min_rating= (--rating-column, --min-rating), or do without weight=."
     )
-    wrong = (weight < 0) | (weight > np.finfo(np.float32).max)
+    wrong = (weight < 0) | (weight > np.finfo("float32").max)
     refuse(table.frame["weight"], wrong, table.names["weight"], problem)
     likes.leave_out("no weight", np.isnan(weight))
     likes.leave_out("weight of 0", weight == 0)
@@ -79,7 +80,7 @@ def _keep_latest_rating(every: Rows, likes: Likes, is_weight: bool) -> None:
     # Few pairs are rated twice. Sorting 32 bits of each pair's number finds them quickly.
     keys = every.user * np.int32(len(every.items)) + every.item
     in_order = np.sort(keys)
-    twice = in_order[1:][in_order[1:] == in_order[:-1]]
+    twice = in_order[1:][np.diff(in_order) == 0]
     rows = np.flatnonzero(pd.Index(keys).isin(twice) & (likes.liked | likes.low))
     if every.times and rows.size:
         rows = rows[np.nan_to_num(every.times.seconds()[rows]).argsort(kind="stable")]
@@ -102,4 +103,5 @@ def _in_core(rows: Rows, kept: Mask, least: int) -> Mask:
         inside = users[user] & items[item]
         if inside.all():
             return users[rows.user] & items[rows.item]
-        user, item = user[inside], item[inside]
+        user = user[inside]
+        item = item[inside]

@@ -121,7 +121,8 @@ class Interactions:
         """
         from .read.files import read_log  # noqa: PLC0415
 
-        reading, paths = Reading.of(locals()), as_list(path)
+        reading = Reading.of(locals())
+        paths = as_list(path)
         table = read_log(paths, reading) or frame_table(pd.DataFrame(), reading)
         try:
             return cls._from_table(table, reading)
@@ -198,10 +199,12 @@ class Interactions:
         """
         from ...datasets.hetero_data import build_data  # noqa: PLC0415
 
-        users, items = self.rows.users, self.rows.items
+        users = self.rows.users
+        items = self.rows.items
         held = None
         if test is not None:
-            users, items = users.extended(test.rows.users), items.extended(test.rows.items)
+            users = users.extended(test.rows.users)
+            items = items.extended(test.rows.items)
             held = test.rows.renumber(users, items).to_pairs().edge_index()
             if test.rows.users is not self.rows.users:
                 self._check_test_part(test)
@@ -221,7 +224,7 @@ class Interactions:
         pairs = self.rows.to_pairs()
         user, item = pairs.edge_index()
         frame = pd.DataFrame({"user": self.rows.users.ids[user], "item": self.rows.items.ids[item]})
-        return frame if pairs.weight is None else frame.assign(weight=pairs.weight.copy())
+        return frame if pairs.weight is None else frame.assign(weight=pairs.weight)
 
     def split(
         self,
@@ -275,7 +278,7 @@ class Interactions:
             split = splits.by_last(log.rows, seed, keep_repeats)
         else:
             split = splits.at_random(log.rows, 0.2 if fraction is None else fraction, seed)
-        if not split.train.any() or not split.test.any():
+        if not (split.train.any() and split.test.any()):
             raise ValueError("This split would hold out all or none of the pairs.")
         train = log._part(split.train, split.other_train, by)
         test = log._part(split.test, split.other_test, by)

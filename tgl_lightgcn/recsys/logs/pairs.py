@@ -59,7 +59,7 @@ class Pairs:
 
     def degrees(self) -> Array:
         """The number of items of each user."""
-        return self.rowptr[1:] - self.rowptr[:-1]
+        return np.diff(self.rowptr)
 
     def users(self) -> Array:
         """The user of each pair."""
@@ -75,11 +75,11 @@ class Pairs:
 
     def weights(self) -> Array:
         """The weight of each pair, which is 1 if the table has no weights."""
-        return np.ones(len(self.item), np.float32) if self.weight is None else self.weight
+        return np.ones_like(self.item, np.float32) if self.weight is None else self.weight
 
     def recency_ranks(self) -> Array:
         """``n`` for each pair that is its user's n-th latest. Equal times share the least ``n``."""
-        ranks = np.ones(len(self.item), np.float32)
+        ranks = np.ones_like(self.item, np.float32)
         if self.time is not None:
             for row in self.row_slices():
                 age = -self.time[row]

@@ -29,7 +29,7 @@ class Rows:
 
     def seconds(self) -> Floats | None:
         """Each row's time in seconds since 1970, or NaN. Unclear times raise a ValueError."""
-        return None if self.times is None else self.times.seconds()
+        return self.times and self.times.seconds()
 
     def to_pairs(self, time: Floats | None = None) -> Pairs:
         """The distinct pairs, with the latest ``time`` of each."""
@@ -48,7 +48,8 @@ class Rows:
         """The rows in other vocabularies. A row is dropped if they lack its user or its item."""
         if users is self.users and items is self.items:
             return self
-        user, item = users.find(self.users.ids)[self.user], items.find(self.items.ids)[self.item]
+        user = users.find(self.users.ids)[self.user]
+        item = items.find(self.items.ids)[self.item]
         rows = replace(self, users=users, items=items, user=user, item=item)
         return rows.where((user >= 0) & (item >= 0))
 
@@ -64,9 +65,10 @@ class Rows:
 
 def compact(*tables: Rows) -> list[Rows]:
     """Drop the ids that none of ``tables`` uses. They share their vocabularies."""
-    users, new_user = _used_ids(tables[0].users, [rows.user for rows in tables])
-    items, new_item = _used_ids(tables[0].items, [rows.item for rows in tables])
-    if users is tables[0].users and items is tables[0].items:
+    first = tables[0]
+    users, new_user = _used_ids(first.users, [rows.user for rows in tables])
+    items, new_item = _used_ids(first.items, [rows.item for rows in tables])
+    if users is first.users and items is first.items:
         return list(tables)
     return [
         replace(rows, users=users, items=items, user=new_user[rows.user], item=new_item[rows.item])

@@ -65,7 +65,8 @@ def by_time(
     else:
         check_fraction(fraction)
         start = pd.Series(time[time < end]).quantile(1 - fraction, "higher")
-    train, later = time < start, (time >= start) & (time < end)
+    train = time < start
+    later = (time >= start) & (time < end)
     if not (train.any() and later.any()):
         first, last = np.quantile(time, [0, 1]).astype("datetime64[s]")
         raise ValueError(
@@ -92,9 +93,9 @@ def _before(other: Rows, held: Rows, by_pair: bool) -> Array:
     """
     user = held.users.find(other.users.ids)[other.user]
     item = held.items.find(other.items.ids)[other.item]
-    keys, held_keys = user, held.user
-    if by_pair:  # an id that `held` lacks is -1, and gives a negative key
-        keys, held_keys = user << 32 | item, held.user.astype(np.int64) << 32 | held.item
+    # An id that `held` lacks is -1, and gives a negative key.
+    keys = user << 32 | item if by_pair else user
+    held_keys = held.user.astype(np.int64) << 32 | held.item if by_pair else held.user
     first = pd.Series(_known_times(held)).fillna(-np.inf).groupby(held_keys).min()
     limit = first.reindex(keys).to_numpy()
     return np.isnan(limit) | (_known_times(other) < limit)
@@ -102,7 +103,7 @@ def _before(other: Rows, held: Rows, by_pair: bool) -> Array:
 
 def _known_times(rows: Rows) -> Array:
     """Each row's time, or NaN where it is missing or unclear."""
-    return rows.times.values if rows.times else np.full(len(rows.user), np.nan)
+    return rows.times.values if rows.times else np.full(rows.user.shape, np.nan)
 
 
 def _every_time(rows: Rows) -> Array:

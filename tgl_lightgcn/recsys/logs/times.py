@@ -6,17 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from .values import Codes, Floats, filled_texts, refuse, spread
 
 DAY = 86_400
-CALENDAR = (-8.5e9, 7.2e9)  # about 1700 to 2200. Dates beyond, such as 9999-12-31, are placeholders
 CLOCK = r"\d\d?:\d\d(?::[\d.]+)?\s*(?:[aApP][mM])?"
 ORDERS = ("month first", "day first")
 _UNITS = {"nanoseconds": 1e9, "microseconds": 1e6, "milliseconds": 1e3, "seconds": 1}  # in a second
+# Dates outside these years, such as 9999-12-31, are placeholders.
+_YEAR_1700 = -8.5e9
+_YEAR_2200 = 7.2e9
 _EARLIEST_DATE = 1e8  # smaller numbers only count
-_SERIALS = (32_874, 58_440)  # 1990 to 2060, as a spreadsheet counts days
+# Days as a spreadsheet counts them.
 _SERIAL_OF_1970 = 25_569
+_SERIAL_OF_1990 = 32_874
+_SERIAL_OF_2060 = 58_440
 _DAY_AND_MONTH = r"^(?:\D+\s)?(\d{1,2})([./-])(\d{1,2})\2(\d+)"
 # pandas would read these by adding today's date, or by swapping the day and the month.
 _NO_DATE = rf"(?i)now$|today$|{CLOCK}$|\d{{4}}[./-](?:1[3-9]|[23]\d)[./-]"
@@ -81,7 +86,8 @@ def parse_moment(at: Any, times: Floats, time_format: str | None, name: str = "a
 def _seconds(
     column: pd.Series, name: Any, time_format: str | None, earlier: str | None
 ) -> tuple[Floats, str | None]:
-    numeric, style = pd.api.types.is_numeric_dtype(column), None
+    numeric = is_numeric_dtype(column)
+    style = None
     if numeric and time_format is None:
         return _from_numbers(column, name, earlier)
     if column.dtype.kind == "M":
@@ -99,7 +105,7 @@ def _seconds(
         problem = "is not a time. Correct it, or give time_format= (--time-format)."
         refuse(column, spread(np.isnan(values) & (texts != ""), codes, False), name, problem)
         times = spread(values, codes)
-    times[(times < CALENDAR[0]) | (times > CALENDAR[1])] = np.nan
+    times[(times < _YEAR_1700) | (times > _YEAR_2200)] = np.nan
     return times, style
 
 
@@ -108,8 +114,9 @@ def _from_numbers(column: pd.Series, name: Any, earlier: str | None) -> tuple[Fl
     refuse(column, np.isinf(values), name, "is not a time. Correct it.")
     if np.isnan(values).all():
         return values, None
-    least, most = np.nanmin(values), np.nanmax(values)
-    if _SERIALS[0] <= least and most <= _SERIALS[1] and earlier != "counts":
+    least = np.nanmin(values)
+    most = np.nanmax(values)
+    if _SERIAL_OF_1990 <= least <= most <= _SERIAL_OF_2060 and earlier != "counts":
         return (values - _SERIAL_OF_1970) * DAY, "a spreadsheet's days"
     if (times := _from_digits(column, values, least, most, name)) is not None:
         return times, "digits of dates"
@@ -117,8 +124,8 @@ def _from_numbers(column: pd.Series, name: Any, earlier: str | None) -> tuple[Fl
         problem = "is a placeholder, or in a smaller unit than other rows. Use one unit."
         refuse(column, values > 50 * smallest, name, problem)
     # No log reaches the year 5000: larger numbers are in a smaller unit.
-    size = max(most, -least)
-    unit = next((unit for unit in _UNITS if size > _UNITS[unit] * _EARLIEST_DATE), "counts")
+    size = max(most, -least) / _EARLIEST_DATE
+    unit = next((unit for unit in _UNITS if size > _UNITS[unit]), "counts")
     if unit == "counts" or (unit, earlier) == ("seconds", "counts"):
         return values, "counts"
     return values / _UNITS[unit], unit
@@ -133,7 +140,7 @@ def _from_digits(column: pd.Series, values: Floats, least: float, most: float, n
     codes, texts = filled_texts(pd.Series(dates, dtype="Int64"))
     days = spread(_with_format(texts, "%Y%m%d"), codes)
     hour, rest = np.divmod(clock, 10_000)
-    wrong = ~np.isnan(values) & ~((days < CALENDAR[1]) & (hour < 24) & (rest < 6000))
+    wrong = ~np.isnan(values) & ~((days < _YEAR_2200) & (hour < 24) & (rest < 6000))
     if wrong.mean() > 0.5 or (wrong.any() and clock_digits in (2, 4)):  # as long as epochs are
         return None
     refuse(column, wrong, name, "is not a date, as the other rows are. Correct it.")
@@ -160,7 +167,8 @@ def _order(texts: pd.Series, name: Any, earlier: str | None) -> str | None:
     first, second, third = (parts[n].astype(int) for n in (0, 2, 3))
     if (first == second).all():
         return None
-    days_first, months_first = (first > 12).any(), (second > 12).any()
+    days_first = first.max() > 12
+    months_first = second.max() > 12
     # Read from the wrong end, the days of a month become 30 years.
     years_first = third.max() <= 31 and not months_first and np.ptp(first) < np.ptp(third)
     order = earlier if earlier in ORDERS else "day first" if (parts[1] == ".").all() else None

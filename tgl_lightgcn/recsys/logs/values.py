@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import is_numeric_dtype
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -27,7 +28,7 @@ _THOUSANDS = r"[+-]?[1-9]\d{0,2}(?:,\d{3})+"
 
 def numbers(column: pd.Series, name: Any) -> Floats:
     """The column as floats, with NaN for no value. A decimal comma is a point, and "yes" is 1."""
-    if pd.api.types.is_numeric_dtype(column):
+    if is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
     codes, texts = filled_texts(column)
     grouped = texts.str.fullmatch(_THOUSANDS)
@@ -85,7 +86,7 @@ def warn(message: str) -> None:
 def refuse(column: pd.Series, wrong: Mask, name: Any, problem: str) -> None:
     """Name the first ``wrong`` cell, if there is one. The column's index counts the data rows."""
     if wrong.any():
-        row = int(wrong.argmax())
+        row = wrong.argmax()
         cell = str(column.iloc[row])[:40].removesuffix(".0")
         raise ValueError(
             f"In the column {name!r}, data row {column.index[row] + 1:,}: {cell!r} {problem}"

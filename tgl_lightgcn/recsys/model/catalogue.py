@@ -41,12 +41,15 @@ class Catalogue:
         return Catalogue(self.titles + more, self.tags + more, *arrays)
 
     def subset(self, items: Array) -> "Catalogue":
-        titles, tags = list(compress(self.titles, items)), list(compress(self.tags, items))
+        titles = list(compress(self.titles, items))
+        tags = list(compress(self.tags, items))
         return Catalogue(titles, tags, self.vectors[items], self.placed[items])
 
     def overlaid(self, rows: Array, new: "Catalogue") -> "Catalogue":
         """Replace the content of the items at ``rows`` with the cells that ``new`` fills."""
-        titles, tags, vectors = list(self.titles), list(self.tags), self.vectors
+        titles = list(self.titles)
+        tags = list(self.tags)
+        vectors = self.vectors
         for row, title, own_tags in zip(rows.tolist(), new.titles, new.tags, strict=True):
             titles[row], tags[row] = title or titles[row], own_tags or tags[row]
         if (given := new.vectors.any(1)).any():
@@ -97,8 +100,10 @@ def parse_item_table(
     if frame.index.name is not None and frame.index.name not in frame:
         frame = frame.reset_index()
     rows, items = _key(frame, known, reading or {})
-    frame, rows = frame[rows >= 0], rows[rows >= 0]
-    title_columns, tag_columns = _columns_named(frame, _TITLES)[:1], _columns_named(frame, _TAGS)
+    frame = frame[rows >= 0]
+    rows = rows[rows >= 0]
+    title_columns = _columns_named(frame, _TITLES)[:1]
+    tag_columns = _columns_named(frame, _TAGS)
     vectors = _vectors(frame, rows, items)
     if not (title_columns or tag_columns or vectors.size):
         raise ValueError(

@@ -27,7 +27,8 @@ def check_continues(model: Snapshot, log: Interactions) -> None:
     evidence = {*model.history.events} - {TARGET}
     _check_columns(before, log, bool(evidence))
     for name in ("min_rating", "time"):
-        old, new = before.get(name), now.get(name)
+        old = before.get(name)
+        new = now.get(name)
         # Dates may be text in one log and numbers in the next, if both are clear.
         if None not in (old, new) and old != new and (old in ORDERS) == (new in ORDERS):
             raise ValueError(
@@ -51,12 +52,14 @@ def check_continues(model: Snapshot, log: Interactions) -> None:
 def _check_columns(before: dict[str, Any], log: Interactions, has_evidence: bool) -> None:
     columns = before.get("first_columns", {})
     for role in (*IDS, "weight", *RULES):
-        old, new = columns.get(role), log.columns.get(role)
+        old = columns.get(role)
+        new = log.columns.get(role)
         if role == "rating" and "min_rating" not in before:  # an older model did not use them
             old = None
         if role in IDS:
             is_alike = role in log.reading or bare_name(new) in (role, bare_name(old))
-            differs, remedy = old and not is_alike, f"name it with {role}= (--{role}-column)"
+            differs = old and not is_alike
+            remedy = f"name it with {role}= (--{role}-column)"
         elif role == "weight":
             differs = old and new is None and role not in log.reading
             remedy = "give weight='' (--weight-column ''), and each row weighs 1"

@@ -55,7 +55,8 @@ def untrained(
         events[name] = (
             _sorted(rows, time, count_repeats) if keep_rows and times else rows.to_pairs(time)
         )
-    users, items = log.rows.users, log.rows.items
+    users = log.rows.users
+    items = log.rows.items
     return Snapshot(
         users,
         items,
@@ -73,7 +74,8 @@ def from_vectors(users: Any, items: Any, seen: Interactions | None) -> Snapshot:
     """A snapshot of vectors that were trained elsewhere."""
     user_ids, user_vectors = _vectors(users, "users", seen)
     item_ids, item_vectors = _vectors(items, "items", seen)
-    pairs, rules = Pairs.empty(len(user_ids)), Rules()
+    pairs = Pairs.empty(len(user_ids))
+    rules = Rules()
     if seen is not None:
         (rows,) = compact(seen.rows)
         positions(user_ids, rows.users.ids, "user", _NO_VECTOR)
@@ -87,7 +89,8 @@ def from_vectors(users: Any, items: Any, seen: Interactions | None) -> Snapshot:
 def add_log(old: Snapshot, log: Interactions, again: bool) -> Snapshot:
     """``old`` with the rows of ``log``, folded in with no training."""
     old.require_layers("be updated")
-    log, counted = log.compact(), old.counted_logs
+    log = log.compact()
+    counted = old.counted_logs
     check_continues(old, log)
     # A file of version 1 does not say how its log was read.
     count_repeats = old.reading["count_repeats"] if old.reading else log.rows.count_repeats
@@ -103,7 +106,8 @@ def add_log(old: Snapshot, log: Interactions, again: bool) -> Snapshot:
     kinds = _kinds(log)
     if not (rated_again.size or any(rows.user.size for rows in kinds.values())):
         return old
-    users, items = old.users.extended(log.rows.users), old.items.extended(log.rows.items)
+    users = old.users.extended(log.rows.users)
+    items = old.items.extended(log.rows.items)
     own_times = _times(log, old.history.latest_time)
     history, times = _common_times(replace(history, count_repeats=count_repeats), kinds, own_times)
     events = {

@@ -84,7 +84,8 @@ def open_source(db: Database, file: File, reading: Reading, role: str | None = N
     head = start.split("\n")[:HEAD]
     lists = (format or reading.earlier("format")) == "lists"
     layout = table_layout(head, role) if role else log_layout(name, head, reading, lists)
-    above, rows = head[: layout.first_row], head[layout.first_row :]
+    above = head[: layout.first_row]
+    rows = head[layout.first_row :]
     if not layout.columns:
         return _lists(_copy(db, file, reading, above)[0], rows, reading)
     end = _END + layout.separator * (len(layout.columns) - 1)
