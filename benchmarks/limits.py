@@ -19,9 +19,8 @@ from .timing import race
 
 
 @Threaded
-def _only_gather(start: int, stop: int, lanes: Any, args: Any) -> None:
+def _only_gather(start: int, stop: int, lanes: Any, col: Any, x: Any, sink: Any) -> None:
     """Read the rows that a product reads, in its order, with no weight, row bound or output."""
-    col, x, sink = args
     total, span = zeros(lanes), (0, 32)
     for edge in range(start, stop):
         prefetch(x, col[min(edge + 32, len(col) - 1)], span, total)
@@ -32,7 +31,7 @@ def _only_gather(start: int, stop: int, lanes: Any, args: Any) -> None:
 def limits(options: Namespace) -> dict[str, Any]:
     """Gigabytes of rows gathered a second, and billions of operations a second."""
     a, x, out = operands(options.datasets[0], options.root, "cpu", 64)
-    edges, arrays = len(a.col), (a.col.numpy().view(np.uint32), x.numpy(), out.numpy())
+    edges = len(a.col)
     users, items = x.split(sizes(load(options.datasets[0], options.root)))
     square = torch.randn(2, *[128 if options.quick else 2048] * 2)
 
@@ -42,7 +41,7 @@ def limits(options: Namespace) -> dict[str, Any]:
     work_and_calls = {
         "gather GB/s": (
             256 * edges,
-            partial(_only_gather, edges, 64 * edges, lanes_for(64), arrays, chunks),
+            partial(_only_gather, edges, 64 * edges, lanes_for(x), a.col, x, out, split=chunks),
         ),
         "our product GB/s": (
             256 * edges,

@@ -47,9 +47,8 @@ def pool(request, monkeypatch):
 
 
 @Threaded
-def _meet(start, stop, lanes, args):
+def _meet(start, stop, begun, go, size):
     """Mark the chunk as begun, wait for the test's word, and allocate ``size`` values."""
-    begun, go, size = args
     for n in range(start, stop):
         begun[n] += 1
     while not go[0]:
@@ -60,12 +59,12 @@ def _meet(start, stop, lanes, args):
 def test_chunks_run_at_once_and_a_failure_is_raised(pool, threads):
     threads(3)
     begun, go = np.zeros(9), np.ones(2, np.int64)
-    _meet(9, 10**9, (0,), (begun, go, 1))
+    _meet(9, 10**9, begun, go, 1)
     with pytest.raises(MemoryError):
-        _meet(9, 10**9, (0,), (begun, go, 2**58))
+        _meet(9, 10**9, begun, go, 2**58)
     begun, go = np.zeros(9), np.zeros(2, np.int64)
     with ThreadPoolExecutor(1) as caller:
-        caller.submit(_meet, 9, 10**9, (0,), (begun, go, 1))
+        caller.submit(_meet, 9, 10**9, begun, go, 1)
         deadline = time.monotonic() + 60
         while not begun.all() and time.monotonic() < deadline:
             time.sleep(0.001)

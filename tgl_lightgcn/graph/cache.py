@@ -72,4 +72,4 @@ def _cached_graph(adjacency: Adj, weight: OptTensor, num_nodes: NumNodes) -> Gra
 def _same(index: Tensor, copy: Tensor) -> bool:
     if index.shape != copy.shape or index.device != copy.device or index.dtype not in INTEGERS:
         return False
-    return backend(copy.new_empty(0, dtype=torch.float32)).same(index, copy)
+    return backend(copy, torch.float32).same(index, copy)

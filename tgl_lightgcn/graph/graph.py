@@ -329,7 +329,7 @@ class Graph:
     @_kept_in("of_edges")
     def distinct_targets(self) -> Csr:
         """Each source's targets, sorted and free of repeats, with no values."""
-        kernels = backend(torch.empty(0, dtype=torch.float32, device=self.index.device))
+        kernels = backend(self.index, torch.float32)
         return kernels.distinct_entries(self.index[0], self.index[1], sides(self.num_nodes))
 
     def seen(self) -> "Graph":
@@ -399,7 +399,7 @@ class Graph:
     @_kept_in("_of_weights")
     def _fixed_degrees(self, flip: bool, dtype: torch.dtype) -> Degrees:
         weight = None if self.weight is None else self.weight.to(dtype)
-        sums = backend(self.index.new_empty(0, dtype=dtype)).sums
+        sums = backend(self.index, dtype).sums
         if isinstance(self.num_nodes, int):
             of_targets = sums(self.index[0 if flip else 1], weight, self.num_nodes, dtype)
             return of_targets, of_targets

@@ -14,10 +14,10 @@ _VARIABLE = "TGL_LIGHTGCN_BACKEND"
 _CACHE_BYTES = 4 << 20  # a few times one core's own cache
 
 
-def backend(like: Tensor) -> Backend:
-    """The kernels for tables of this device and dtype."""
+def backend(like: Tensor, dtype: torch.dtype | None = None) -> Backend:
+    """The kernels for tables on the device of ``like``, and by default of its dtype."""
     chosen = _chosen("cpu" if like.is_cpu else like.device.type)
-    return chosen if like.dtype in chosen.dtypes else reference.BACKEND
+    return chosen if (dtype or like.dtype) in chosen.dtypes else reference.BACKEND
 
 
 def _chosen(device: str) -> Backend:

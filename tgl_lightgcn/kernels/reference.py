@@ -100,7 +100,7 @@ class Backend:
     def product(
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, out: Tensor
     ) -> Tensor:
-        """``out = scale * a @ x + add_scale * addend``."""
+        """``out = scale * a @ x + add_scale * addend``. With no addend, its scale is 0."""
         dtype = a.value.dtype
         total = out if out.dtype == dtype else self.empty(len(out), out, dtype)
         if addend is None:

@@ -2,18 +2,22 @@
 
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..._hold_out import group_rows
 from ..csr import Adam, Csr, Rows, Scaling, Seed, index_dtype
 from ..reference import Backend, best_first
 from . import edge_lists, noise, sparse
+from .arrays import for_loops
 from .simd import lanes_for
 from .softmax import softmax
-from .table_rows import VIEWS, converts_float16
+from .table_rows import converts_float16
+from .threads import Threaded
 from .top_k import BLOCK, GROUP, PANEL, top_k
 
 _ROW_COST = 6  # reading and writing a row's own values costs about as much as this many edges
@@ -26,7 +30,7 @@ _MOST_NEGATIVES = 1 << 14  # each part has its own gradient for them, so more wo
 _SAMPLED_ROWS = 256
 _MOST_PARTS = 16
 _WORTH_SCANNING = 1 << 18  # values of a table, from which its rows of zeros are looked for
-_NO_VALUES = np.empty(0, np.float32)
+_NO_VALUES = torch.from_numpy(np.empty(0, np.float32))
 _NO_ROWS = np.empty(0, np.int64)
 _NO_COPY = np.empty((0, 0), np.uint16)
 
@@ -51,65 +55,57 @@ class NumbaBackend(Backend):
     def sort(
         self, row: Tensor, col: Tensor, size: tuple[int, int], mirror: int | None, weighted: bool
     ) -> Csr:
-        rows = _unsigned(row)
-        cols = _unsigned(col)
+        rows = for_loops(row.int())
+        cols = for_loops(col.int())
         count = len(row)
         halves = [(rows, cols, 0, size[0], 0)]
         if mirror is not None:
             halves = [(rows, cols, 0, mirror, mirror), (cols, rows, mirror, size[0], 0)]
         rowptr = np.zeros(size[0] + 1, np.int64)
         out_col = np.empty(len(halves) * count, np.uint32)
-        edge_of_entry = torch.empty(len(out_col) * weighted, dtype=index_dtype(count), device="cpu")
-        edges = edge_of_entry.numpy()
+        edges = row.new_empty(len(out_col) * weighted, dtype=index_dtype(count))
+        counter = np.uint32 if len(out_col) < 2**32 else np.int64
         for own, other, first, last, first_col in halves:
             # Each part has a counter for every row, so a very sparse graph gets fewer parts.
             parts = min(torch.get_num_threads(), 1 + count // (2 * (last - first) + 1))
-            places = np.zeros(
-                (parts, last - first), np.uint32 if len(out_col) < 2**32 else np.int64
-            )
-            args = own, other, first_col, places
-            edge_lists.place_edges(parts, 4 * count, (0,), (*args, out_col[:0], edges[:0]))
+            places = np.zeros((parts, last - first), counter)
+            place = partial(edge_lists.place_edges, parts, 4 * count, own, other, first_col, places)
+            place(out_col[:0], edges)
             edge_lists.counts_to_places(places, rowptr[first:])
-            edge_lists.place_edges(parts, 4 * count, (0,), (*args, out_col, edges))
+            place(out_col, edges)
         indices = torch.from_numpy(rowptr), torch.from_numpy(out_col.view(np.int32))
-        return Csr(*indices, torch.from_numpy(_NO_VALUES), size[1], edges=edge_of_entry)
+        return Csr(*indices, _NO_VALUES, size[1], edges=edges)
 
     def fill(self, places: Csr, weight: Tensor | None, left: Tensor, right: Tensor) -> Csr:
-        assert places.edges is not None
         if weight is None and len(places.col) > _MOST_VALUES:
             return replace(places, value=right, row_factor=left, edges=None)
         value = left.new_empty(len(places.col))
-        weights = _NO_VALUES if weight is None else _array(weight)
-        factors = weights, _array(left), _array(right)
-        args = *_arrays(places)[:2], _array(places.edges), *factors, value.numpy()
-        edge_lists.fill(places.num_rows, 4 * len(value), (0,), args, partial(_split, places))
+        _by_rows(edge_lists.fill, 4, places, places.edges, weight, left, right, value)
         return Csr(places.rowptr, places.col, value, places.num_cols, memo=places.memo)
 
     def distinct_entries(self, row: Tensor, col: Tensor, size: tuple[int, int]) -> Csr:
-        a = self.sort(row, col, size, None, False)
-        edge_lists.drop_repeats(*_arrays(a)[:2])
-        return Csr(a.rowptr, a.col[: a.rowptr[-1]], a.value, size[1])
+        rowptr, columns, *_ = group_rows(row.numpy(), col.numpy(), size, need_order=False)
+        return Csr(torch.from_numpy(rowptr), torch.from_numpy(columns), _NO_VALUES, size[1])
 
     def sums(self, index: Tensor, weight: Tensor | None, count: int, dtype: torch.dtype) -> Tensor:
         kind = np.int64 if weight is None else np.float32
         sums = np.zeros((_parts(len(index), count), count), kind)
-        args = _unsigned(index), _NO_VALUES if weight is None else _array(weight), sums
-        edge_lists.add_at(len(sums), 4 * len(index), (0,), args)
+        edge_lists.add_at(len(sums), 4 * len(index), index.int(), weight, sums)
         return torch.from_numpy(sums.sum(0)).to(dtype)
 
     def same(self, one: Tensor, other: Tensor) -> bool:
         differs = np.zeros(1, bool)
-        args = _array(one).ravel(), _array(other).ravel(), differs
-        edge_lists.compare(one.numel(), 2 * one.numel(), (0,), args)
+        flat = for_loops(one).ravel()
+        edge_lists.compare(len(flat), 2 * len(flat), flat, for_loops(other).ravel(), differs)
         return not differs[0]
 
     def nonzero_rows(self, x: Tensor) -> Tensor | None:
         if x.dtype != torch.float32 or x.numel() < _WORTH_SCANNING:
             return None
-        bits = _array(x).view(np.int32)
+        bits = for_loops(x).view(np.uint32)
         for step in (-(-len(x) // _SAMPLED_ROWS), 1):  # a sample first
             marks = np.empty(len(x) // step, bool)
-            sparse.mark_nonzero(len(marks), len(marks) * x.size(1), (0,), (bits, step, marks))
+            sparse.mark_nonzero(len(marks), x.numel() // step, bits, step, marks)
             if 5 * np.count_nonzero(marks) > len(marks):
                 return None
         return torch.from_numpy(np.flatnonzero(marks))
@@ -119,94 +115,116 @@ class NumbaBackend(Backend):
         count = len(a.col)
         by_entry = np.zeros(count, np.float32)
         by_edge = np.zeros(count, np.float32)
-        args = _arrays(a), _array(x), _array(y), _shares(x.size(1)), _array(out), by_entry
-        sparse.product_and_dots(a.num_rows, _work(a, x), _lanes(x), args, partial(_split, a))
+        _multiply(sparse.product_and_dots, a, x, y, _shares(x.size(1)), out, by_entry)
         # Reading them in the edges' order afterwards is quicker than writing them at random.
-        edge_lists.add_taken(count, 2 * count, (0,), (_entry_of_edge(places), by_entry, by_edge))
+        edge_lists.add_taken(count, 2 * count, _entry_of_edge(places), by_entry, by_edge)
         return out, torch.from_numpy(by_edge)
 
     def weight_gradient(self, gradient: Tensor, scaling: Scaling) -> Tensor:
         row, col, weight, left, right, powers, slopes, first_col = scaling
         count = len(gradient)
-        rows = _unsigned(row)
-        cols = _unsigned(col)
         out = np.empty(count, np.float32)
         sums = np.zeros((_parts(count, len(slopes)), len(slopes)), np.float32)
-        factors = *map(_array, (weight, left, right)), *map(np.float32, powers)
-        args = _array(gradient), rows, cols, *factors, first_col, sums, out
-        edge_lists.through_factors(len(sums), 8 * count, (0,), args)
-        by_degree = sums.sum(0) * _array(slopes)
-        edge_lists.add_taken(count, 2 * count, (0,), (rows, by_degree, out))
+        factors = weight, left, right, np.array(powers, np.float32)
+        edge_lists.through_factors(
+            len(sums), 8 * count, gradient, row, col, *factors, first_col, sums, out
+        )
+        by_degree = sums.sum(0) * slopes.numpy()
+        edge_lists.add_taken(count, 2 * count, row, by_degree, out)
         if first_col:
-            edge_lists.add_taken(count, 2 * count, (0,), (cols, by_degree[first_col:], out))
+            edge_lists.add_taken(count, 2 * count, col, by_degree[first_col:], out)
         return torch.from_numpy(out)
 
     def product(
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, out: Tensor
     ) -> Tensor:
-        args = (_arrays(a), *_operands(x, scale, addend, add_scale), _array(out))
-        sparse.product(a.num_rows, _work(a, x), _lanes(x), args, partial(_split, a))
+        addend = x if addend is None else addend
+        _multiply(sparse.product, a, x, float(scale), addend, float(add_scale), out)
         return out
 
     def gather(
         self, a: Csr, x: Tensor, scale: float, addend: Tensor | None, add_scale: float, rows: Tensor
     ) -> Tensor:
-        count = rows.numel()
-        out = self.empty(rows.numel(), x, torch.float32)
-        args = (_arrays(a), *_operands(x, scale, addend, add_scale), _array(rows), _array(out))
-        work = _work(a, x) * count // max(1, a.num_rows)
-        step = 128 + count // 256
-        sparse.gather(count, work, _lanes(x), args, lambda _: _every(step, count), True)
+        count = len(rows)
+        out = self.empty(count, x, torch.float32)
+        work = _cost(a) * x.size(1) * count // max(1, a.num_rows)
+        terms = float(scale), x if addend is None else addend, float(add_scale)
+        sparse.gather(
+            count,
+            work,
+            a,
+            x,
+            lanes_for(x),
+            *terms,
+            rows,
+            out,
+            split=lambda _: _every(128 + count // 256, count),
+            has_scratch=True,
+        )
         return out
 
     def scatter(self, a: Csr, a_t: Csr, x: Rows, scale: float, out: Tensor) -> Tensor:
-        args = (_arrays(a_t), *self._by_slot(x, a.num_rows), float(scale), _array(out))
-        sparse.scatter(a_t.num_rows, _work(a, out), _lanes(out), args, partial(_split, a_t), True)
+        _multiply(
+            sparse.scatter, a_t, *self._by_slot(x, a.num_rows), float(scale), out, has_scratch=True
+        )
         return out
 
     def add_rows(self, table: Tensor, x: Rows, scale: float) -> Tensor:
-        args = (_array(x.at), _array(x.value.float()), float(scale), _array(table))
-        sparse.add_rows(table.size(0), x.value.numel(), _lanes(table), args)
+        values = x.value.float()
+        sparse.add_rows(
+            len(table), values.numel(), x.at, values, lanes_for(table), float(scale), table
+        )
         return table
 
     def perturb(
         self, x: Tensor, rows: Tensor | None, eps: float, seed: Seed, out: Tensor
     ) -> Tensor:
-        numbers = _NO_ROWS if rows is None else _array(rows)
-        args = _array(x), numbers, float(eps), int(seed), _array(out)
-        noise.perturb(len(x), 4 * x.numel(), _lanes(x), args)
+        numbers = np.arange(len(x)) if rows is None else rows
+        noise.perturb(len(x), 4 * x.numel(), x, lanes_for(x), numbers, float(eps), int(seed), out)
         return out
 
     def drop_entries(self, a: Csr, rate: float, seed: Seed, out: Tensor) -> None:
         words = np.empty(a.num_rows, np.uint32)
-        noise.node_words(int(seed), words)
-        args = _arrays(a), words, np.uint32(rate * 2**32), np.float32(1 / (1 - rate)), _array(out)
-        noise.drop_entries(a.num_rows, 8 * len(out), (0,), args, partial(_split, a))
+        noise.node_words(len(words), len(words), int(seed), words)
+        _by_rows(
+            noise.drop_entries,
+            8,
+            a,
+            words,
+            np.uint32(rate * 2**32),
+            np.float32(1 / (1 - rate)),
+            out,
+        )
 
     def adam_step(self, a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
-        state = map(_array, (adam.table, adam.exp_avg, adam.exp_avg_sq))
-        rounded = _NO_COPY if adam.rounded is None else _array(adam.rounded)
-        gradient = _arrays(a), _array(x), *self._by_slot(addend, a.num_rows)
-        args = (*gradient, *state, rounded, *adam.step_size.tolist())
-        sparse.adam_step(a.num_rows, _work(a, x), _lanes(x), args, partial(_split, a))
+        *state, step_size, rounded = adam
+        rounded = _NO_COPY if rounded is None else rounded
+        _multiply(
+            sparse.adam_step,
+            a,
+            x,
+            *self._by_slot(addend, a.num_rows),
+            *state,
+            rounded,
+            *step_size.tolist(),
+        )
 
     def distinct(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        kept = np.empty(rows.numel() + 1, np.int64)
-        place = np.empty(rows.numel(), np.int64)
-        size = sparse.distinct(_array(rows), np.zeros(count, np.int32), kept, place)
-        return torch.from_numpy(kept[:size]), torch.from_numpy(place)
+        is_kept = np.zeros(count, bool)
+        is_kept[rows.numpy()] = True
+        kept = np.flatnonzero(is_kept)
+        return torch.from_numpy(kept), torch.from_numpy(_slots(kept, count)).take(rows).long()
 
     def nth_absent(self, a: Csr, rows: Tensor, nth: Tensor) -> Tensor:
-        out = nth.clone(memory_format=torch.contiguous_format)
-        sparse.nth_absent(*_arrays(a)[:2], _array(rows), out.numpy())
+        out = nth.new_empty(nth.shape)
+        sparse.nth_absent(len(rows), 16 * nth.numel(), a, rows, nth, out)
         return out
 
     def pair_dots(self, x: Tensor, y: Tensor, i: Tensor, j: Tensor) -> Tensor:
         if not x.dtype == y.dtype == torch.float32:
             return super().pair_dots(x, y, i, j)
-        out = x.new_empty(i.numel())
-        args = _array(x), _array(y), _unsigned(i), _unsigned(j), _array(out)
-        sparse.pair_dots(i.numel(), i.numel() * x.size(1), (0,), args)
+        out = x.new_empty(len(i))
+        sparse.pair_dots(len(i), len(i) * x.size(1), x, y, i.int(), j.int(), out)
         return out
 
     def top_k(
@@ -217,21 +235,28 @@ class NumbaBackend(Backend):
         if few or not queries.dtype == keys.dtype == torch.float32:
             return super().top_k(queries, keys, k, exclude, rows)
         if exclude is None:
-            rowptr = np.zeros(2, np.int64)
-            col = np.empty(0, np.uint32)
             rows = torch.zeros_like(rows)
-        else:
-            rowptr, col, *_ = _arrays(exclude)
+            exclude = Csr(rows[:2], rows[:0].int(), _NO_VALUES, len(keys))
         # Long keys score high, so meeting them first leaves few later ones to enter a heap.
         order = keys.norm(dim=1).argsort(descending=True, stable=True)
-        panels = _padded(keys[order], -2, PANEL).view(-1, PANEL, width).mT
+        panels = _padded(keys[order], -2, PANEL).view(-1, PANEL, width).mT.reshape(-1, PANEL)
         queries = _padded(queries, -2, GROUP)
-        best = queries.new_full((queries.size(0), k), -torch.inf)
+        best = queries.new_full((len(queries), k), -torch.inf)
         best[count:] = torch.inf  # so that no key enters the padding rows
         found = torch.full_like(best, -1, dtype=torch.long)
-        packed = map(_array, (queries, panels.reshape(-1, PANEL), order))
-        args = (*packed, rowptr, col, _array(rows), best.numpy(), found.numpy())
-        top_k(-(-count // BLOCK), count * keys.numel(), _panel_lanes(), args)
+        work = count * keys.numel()
+        top_k(
+            -(-count // BLOCK),
+            work,
+            _panel_lanes(),
+            queries,
+            panels,
+            order,
+            exclude,
+            rows,
+            best,
+            found,
+        )
         return best_first(best[:count], found[:count])
 
     def softmax_loss(
@@ -242,54 +267,56 @@ class NumbaBackend(Backend):
         temperature: float,
         skipped: Tensor | None,
     ) -> tuple[Tensor, ...]:
-        (groups, run, width) = user.shape
+        groups, run, width = user.shape
         count = negative.size(1)
         if count > _MOST_NEGATIVES:
             return super().softmax_loss(user, positive, negative, temperature, skipped)
-        inputs = [_array(_padded(part, -1, PANEL)) for part in (user, positive, negative)]
+        inputs = [_padded(part, -1, PANEL) for part in (user, positive, negative)]
         # The parts do not depend on the thread count, and so neither does their sum.
         parts = min(-(-run // _PART), -(-_TASKS // groups))
+        tasks = groups * parts
         shapes = inputs[0].shape, inputs[1].shape, (parts, *inputs[2].shape)
         outs = [np.empty(shape, np.float32) for shape in shapes]
-        each = np.empty(groups * parts)
-        left_out = _NO_ROWS if skipped is None else _array(skipped)
-        args = (*inputs, temperature, left_out, each, *outs)
-        tasks = len(each)
-        work = 3 * groups * run * count * width
-        softmax(tasks, work, _panel_lanes(), args, lambda n: _every(-(-parts // n), tasks))
+        losses = np.empty(tasks)
+        args = *inputs, temperature, _NO_ROWS if skipped is None else skipped, losses, *outs
+        work = 3 * count * user.numel()
+        softmax(tasks, work, _panel_lanes(), *args, split=lambda n: _every(-(-parts // n), tasks))
         for_user, for_positive, shares = (torch.from_numpy(out)[..., :width] for out in outs)
         for_negative = shares[0] if parts == 1 else shares.sum(0)
-        return user.new_tensor(each.sum()), for_user, for_positive, for_negative
+        return user.new_tensor(losses.sum()), for_user, for_positive, for_negative
 
-    def _by_slot(self, x: Rows, count: int) -> tuple[Any, Any]:
-        """For each of ``count`` rows a place or -1, and the summed values at those places."""
-        slot = np.full(count, -1, np.int32)
+    def _by_slot(self, x: Rows, count: int) -> tuple[Tensor, Any]:
+        """The values summed by row, and for each of ``count`` rows its place among them or -1."""
+        slots = _slots(x.at.numpy(), count)
         values = x.value.float()
-        if sparse.slots(_array(x.at), slot):
-            places = torch.from_numpy(slot[_array(x.at)]).long()
+        if np.count_nonzero(slots >= 0) < len(values):  # a row is repeated
+            places = torch.from_numpy(slots).take(x.at).long()
             values = self.add_rows(self.empty(len(values), values).zero_(), Rows(places, values), 1)
-        return slot, _array(values)
+        return values, slots
 
 
 BACKEND = NumbaBackend()
 
 
-def _array(tensor: Tensor) -> Any:
-    tensor = tensor.contiguous()
-    if tensor.dtype in VIEWS:
-        tensor = tensor.detach().view(VIEWS[tensor.dtype])
-    return tensor.numpy(force=True)
+def _multiply(kernel: Threaded, a: Csr, x: Tensor, *args: Any, **options: bool) -> None:
+    """Run a kernel that takes the rows of ``a @ x``."""
+    _by_rows(kernel, x.size(1), a, x, lanes_for(x), *args, **options)
 
 
-def _unsigned(index: Tensor) -> Any:
-    """Unsigned indices spare Numba's test for negative ones."""
-    return _array(index.int()).view(np.uint32)
+def _by_rows(kernel: Threaded, work_of_entry: int, a: Csr, *args: Any, **options: bool) -> None:
+    kernel(a.num_rows, _cost(a) * work_of_entry, a, *args, split=partial(_split, a), **options)
+
+
+def _slots(rows: Any, count: int) -> Any:
+    """For each of ``count`` rows, a place that it has in ``rows``, or -1."""
+    slots = np.full(count, -1, np.int32)
+    slots[rows] = np.arange(len(rows), dtype=np.int32)
+    return slots
 
 
 def _entry_of_edge(places: Csr) -> Any:
     if "entry of edge" not in places.memo:
-        assert places.edges is not None
-        edges = _array(places.edges)
+        edges = for_loops(places.edges)
         entries = places.memo["entry of edge"] = np.empty(len(edges), f"u{edges.itemsize}")
         entries[edges] = np.arange(len(edges), dtype=entries.dtype)
     return places.memo["entry of edge"]
@@ -304,38 +331,18 @@ def _parts(edges: int, nodes: int) -> int:
 def _shares(width: int) -> Any:
     """``[1, width]``: for each column, one over the number of lanes that hold it."""
     row = np.zeros((1, width), np.float32)
-    lanes = lanes_for(width)
-    count = -(-width // (2 * len(lanes)))
-    for tile in range(count):  # as in sparse.span_of
-        row[0, tile * width // count :][: len(lanes)] += 1
-        row[0, : (tile + 1) * width // count][-len(lanes) :] += 1
+    lanes = lanes_for(row)
+    for first in chain(*sparse.spans(row, lanes)):
+        row[0, first : first + len(lanes)] += 1
     return 1 / row
-
-
-def _arrays(a: Csr) -> tuple[Any, ...]:
-    """The matrix as the loops take it."""
-    if "arrays" not in a.memo:
-        a.memo["arrays"] = _array(a.rowptr), _unsigned(a.col)
-    factor = _NO_VALUES if a.row_factor is None else _array(a.row_factor)
-    return *a.memo["arrays"], _array(a.value), factor
-
-
-def _operands(x: Tensor, scale: float, addend: Tensor | None, add_scale: float) -> tuple[Any, ...]:
-    source = _array(x)
-    folded = (source, 0.0) if addend is None else (_array(addend), float(add_scale))
-    return source, float(scale), *folded
-
-
-def _lanes(table: Tensor) -> tuple[int, ...]:
-    return lanes_for(table.size(1))
 
 
 def _panel_lanes() -> tuple[int, ...]:
     return (0,) * (PANEL // 2)
 
 
-def _work(a: Csr, x: Tensor) -> int:
-    return (a.col.numel() + _ROW_COST * a.num_rows) * x.size(1)
+def _cost(a: Csr) -> int:
+    return a.col.numel() + _ROW_COST * a.num_rows
 
 
 def _every(step: int, count: int) -> Any:
@@ -347,7 +354,7 @@ def _split(a: Csr, threads: int) -> Any:
     """Bounds that cut the rows into chunks of equal cost."""
     key = f"split for {threads}"
     if key not in a.memo:
-        cost = _arrays(a)[0] + _ROW_COST * np.arange(a.num_rows + 1, dtype=np.int64)
+        cost = a.rowptr.numpy() + _ROW_COST * np.arange(a.num_rows + 1, dtype=np.int64)
         a.memo[key] = np.searchsorted(cost, np.linspace(0, cost[-1], _CHUNKS * threads + 1))
     return a.memo[key]
 

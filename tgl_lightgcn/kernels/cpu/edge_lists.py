@@ -15,12 +15,20 @@ def _part(part: int, parts: int, count: int) -> Any:
 
 
 @Threaded
-def place_edges(start: int, stop: int, lanes: Any, args: Any) -> None:
+def place_edges(
+    start: int,
+    stop: int,
+    row: Any,
+    col: Any,
+    first_col: int,
+    places: Any,
+    out_col: Any,
+    out_edge: Any,
+) -> None:
     """A pass of a stable counting sort, in which each part of the edges has its row of ``places``.
 
     With an empty ``out_col`` it only counts. An empty ``out_edge`` is left alone.
     """
-    row, col, first_col, places, out_col, out_edge = args
     for part in range(start, stop):
         own = places[part]
         for edge in _part(part, len(places), len(row)):
@@ -28,8 +36,8 @@ def place_edges(start: int, stop: int, lanes: Any, args: Any) -> None:
             own[row[edge]] += 1
             if len(out_col):
                 out_col[place] = first_col + col[edge]
-            if len(out_edge):
-                out_edge[place] = edge
+                if len(out_edge):
+                    out_edge[place] = edge
 
 
 @compiled
@@ -43,35 +51,20 @@ def counts_to_places(places: Any, rowptr: Any) -> None:
 
 
 @Threaded
-def fill(start: int, stop: int, lanes: Any, args: Any) -> None:
+def fill(
+    start: int, stop: int, places: Any, edges: Any, weight: Any, left: Any, right: Any, out: Any
+) -> None:
     """An empty ``weight`` stands for ones."""
-    rowptr, col, edges, weight, left, right, out = args
+    rowptr, col, _, _ = places
     for row in range(start, stop):
         for entry in range(np.uint64(rowptr[row]), np.uint64(rowptr[row + 1])):
             scale = left[row] * right[col[entry]]
             out[entry] = scale * weight[np.uint64(edges[entry])] if len(weight) else scale
 
 
-@compiled
-def drop_repeats(rowptr: Any, col: Any) -> None:
-    """Sort each row, and move its distinct columns to the front, in place."""
-    start = 0
-    for row in range(len(rowptr) - 1):
-        own = col[start : rowptr[row + 1]]
-        end = rowptr[row]
-        own.sort()
-        for column in own:
-            if end == rowptr[row] or column != col[end - 1]:
-                col[end] = column
-                end += 1
-        start = rowptr[row + 1]
-        rowptr[row + 1] = end
-
-
 @Threaded
-def add_at(start: int, stop: int, lanes: Any, args: Any) -> None:
+def add_at(start: int, stop: int, index: Any, weight: Any, sums: Any) -> None:
     """Each part of the edges has its row of ``sums``. An empty ``weight`` stands for ones."""
-    index, weight, sums = args
     for part in range(start, stop):
         own = sums[part]
         for edge in _part(part, len(sums), len(index)):
@@ -82,8 +75,7 @@ def add_at(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 
 @Threaded
-def compare(start: int, stop: int, lanes: Any, args: Any) -> None:
-    one, other, differs = args
+def compare(start: int, stop: int, one: Any, other: Any, differs: Any) -> None:
     found = False
     for n in range(np.uint64(start), np.uint64(stop)):
         found |= one[n] != other[n]
@@ -92,9 +84,21 @@ def compare(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 
 @Threaded
-def through_factors(start: int, stop: int, lanes: Any, args: Any) -> None:
+def through_factors(
+    start: int,
+    stop: int,
+    gradient: Any,
+    row: Any,
+    col: Any,
+    weight: Any,
+    left: Any,
+    right: Any,
+    powers: Any,
+    first_col: int,
+    sums: Any,
+    out: Any,
+) -> None:
     """The weights' gradient apart from the degrees, and each degree's sum of the rest."""
-    gradient, row, col, weight, left, right, row_power, col_power, first_col, sums, out = args
     for part in range(start, stop):
         by_row = sums[part]
         by_col = sums[part, first_col:]
@@ -103,13 +107,12 @@ def through_factors(start: int, stop: int, lanes: Any, args: Any) -> None:
             j = col[edge]
             out[edge] = direct = gradient[edge] * left[i] * right[j]
             share = direct * weight[edge]
-            by_row[i] += row_power * share
-            by_col[j] += col_power * share
+            by_row[i] += powers[0] * share
+            by_col[j] += powers[1] * share
 
 
 @Threaded
-def add_taken(start: int, stop: int, lanes: Any, args: Any) -> None:
+def add_taken(start: int, stop: int, index: Any, values: Any, out: Any) -> None:
     """``out += values[index]``."""
-    index, values, out = args
     for edge in range(np.uint64(start), np.uint64(stop)):
         out[edge] += values[index[edge]]

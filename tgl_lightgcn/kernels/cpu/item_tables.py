@@ -15,14 +15,14 @@ _WORK_OF_ROW = 1 << 12  # a guess, by which a few rows stay on one thread
 
 def add_product(a: Any, b: Any, out: Any) -> Any:
     """``out += a @ b`` for sparse ``a`` and ``b``."""
-    _add_product(len(out), len(out) * _WORK_OF_ROW, (0,), (a, b, out))
+    _add_product(len(out), len(out) * _WORK_OF_ROW, a, b, out)
     return out
 
 
 def largest_of_product(a: Any, b: Any, rows: Any, scale: Any, width: int) -> tuple[Any, Any]:
     """:func:`largest_of_rows` for these int64 ``rows`` of ``a @ b``, without its diagonal."""
     out = np.zeros((len(rows), width), np.int32), np.zeros((len(rows), width), np.float32)
-    _largest_of_product(len(rows), len(rows) * _WORK_OF_ROW, (0,), (a, b, rows, scale, out))
+    _largest_of_product(len(rows), len(rows) * _WORK_OF_ROW, a, b, rows, scale, *out)
     return out
 
 
@@ -32,7 +32,7 @@ def largest_of_rows(table: Any, scale: Any, width: int) -> tuple[Any, Any]:
     Entries compare by their magnitude times their column's ``scale``.
     """
     out = np.zeros((len(table), width), np.int32), np.zeros((len(table), width), np.float32)
-    _largest_of_rows(len(table), 16 * table.size, (0,), (table, scale, out))
+    _largest_of_rows(len(table), 16 * table.size, table, scale, *out)
     return out
 
 
@@ -42,8 +42,7 @@ def _entries(matrix: Any, row: int) -> Any:
 
 
 @Threaded
-def _add_product(start: int, stop: int, lanes: Any, args: Any) -> None:
-    a, b, out = args
+def _add_product(start: int, stop: int, a: Any, b: Any, out: Any) -> None:
     for row in range(start, stop):
         for first in _entries(a, row):
             factor = a[2][first]
@@ -52,9 +51,10 @@ def _add_product(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 
 @Threaded
-def _largest_of_product(start: int, stop: int, lanes: Any, args: Any) -> None:
+def _largest_of_product(
+    start: int, stop: int, a: Any, b: Any, rows: Any, scale: Any, columns: Any, values: Any
+) -> None:
     """A row is summed in a dense vector, of which only the columns in use are read and cleared."""
-    a, b, rows, scale, (columns, values) = args
     sums = np.zeros(len(scale), np.float32)
     is_used = np.zeros(len(scale), np.bool_)
     used = np.empty(len(scale) + 1, np.uint32)
@@ -80,8 +80,9 @@ def _largest_of_product(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 
 @Threaded
-def _largest_of_rows(start: int, stop: int, lanes: Any, args: Any) -> None:
-    table, scale, (columns, values) = args
+def _largest_of_rows(
+    start: int, stop: int, table: Any, scale: Any, columns: Any, values: Any
+) -> None:
     sizes = np.empty(len(scale), np.float32)
     for n in range(start, stop):
         for place in range(len(scale)):

@@ -36,13 +36,14 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-def lanes_for(width: int) -> tuple[int, ...]:
+def lanes_for(table: Any) -> tuple[int, ...]:
     """What :func:`zeros` takes for the shortest vector that covers a row, or 64 columns of it.
 
     A tuple's length and the type of its elements are part of its type, so each gets machine code
     of its own. The length is the lanes in a half. Bools say that the vector is the whole row, whose
     size is then a constant.
     """
+    width = table.shape[1]
     half = min(32, 1 << max(0, (width - 1).bit_length() - 1))
     return (True if width == 2 * half else 0,) * half
 
@@ -51,7 +52,7 @@ def lanes_for(width: int) -> tuple[int, ...]:
 def zeros(_: Any, lanes: Any) -> Any:
     """Zeros in the vector that ``lanes`` describes. See :func:`lanes_for`."""
     vector = Vector(len(lanes), lanes.dtype == types.boolean)
-    return vector(lanes), lambda *_: ir.Constant(vector.llvm, None)
+    return vector(lanes), lambda *_: vector.llvm(None)
 
 
 @intrinsic
@@ -125,22 +126,6 @@ def sum_lanes(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def dot_lanes(_: Any, first: Any, second: Any) -> Any:
-    """The sum of the products of the lanes, in two chains of multiply-adds."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        count = first.llvm.count
-        size = max(1, min(16, count // 2))
-        total = ir.Constant(ir.VectorType(FLOAT, size), [-0.0] * size)
-        for at in range(0, count, size):
-            parts = (shuffle(builder, arg, arg, range(at, at + size)) for arg in args)
-            total = _call(builder, "fmuladd", *parts, total)
-        return _fold(builder, total, ir.IRBuilder.fadd)
-
-    return types.float32(first, second), generate
-
-
-@intrinsic
 def any_reaches(_: Any, vector: Any, limit: Any) -> Any:
     """Whether some lane is at least the scalar ``limit``."""
 
@@ -166,17 +151,21 @@ def opaque(_: Any, number: Any) -> Any:
 
 def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     """The given lanes of two LLVM vectors, counted through both."""
-    mask = ir.Constant(ir.VectorType(INT, len(lanes)), list(lanes))
+    mask = ir.VectorType(INT, len(lanes))(list(lanes))
     return builder.shuffle_vector(first, second, mask)
+
+
+def in_every_lane(builder: Any, scalar: Any, llvm: Any) -> Any:
+    """An LLVM vector of the type ``llvm`` that repeats ``scalar``."""
+    one = builder.insert_element(llvm(None), scalar, INT(0))
+    return shuffle(builder, one, one, [0] * llvm.count)
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
     """``value`` as a vector: itself, or a scalar in every lane."""
     if isinstance(kind, Vector):
         return value
-    scalar = context.cast(builder, value, kind, types.float32)
-    one = builder.insert_element(ir.Constant(vector.llvm, None), scalar, INT(0))
-    return shuffle(builder, one, one, [0] * vector.llvm.count)
+    return in_every_lane(builder, context.cast(builder, value, kind, types.float32), vector.llvm)
 
 
 def _call(builder: Any, name: str, *args: Any) -> Any:

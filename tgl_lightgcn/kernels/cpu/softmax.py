@@ -28,11 +28,6 @@ def _columns(count: int, lanes: Any) -> Any:
     return range(0, count, 2 * len(lanes))
 
 
-@inlined
-def _span(column: int, lanes: Any) -> tuple[int, int]:
-    return column, column + len(lanes)
-
-
 @compiled
 def _table(rows: int, columns: int) -> Any:
     """Zeros that start on a cache line."""
@@ -49,35 +44,34 @@ def _multiply(a: Any, b: Any, out: Any, shape: Any, add: bool, lanes: Any) -> No
     have room for a multiple of four.
     """
     rows, terms, columns = shape
-    zero, one, two, three = zeros(lanes), np.uint64(1), np.uint64(2), np.uint64(3)
+    zero = zeros(lanes)
+    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
     for first in range(0, terms, _BLOCK):
         for column in _columns(columns, lanes):
-            span = _span(column, lanes)
             for row in range(np.uint64(0), np.uint64(rows), np.uint64(4)):
                 s0 = s1 = s2 = s3 = zero
                 if add or first:
-                    s0 = load(out, row, span, zero)
-                    s1 = load(out, row + one, span, zero)
-                    s2 = load(out, row + two, span, zero)
-                    s3 = load(out, row + three, span, zero)
+                    s0 = load(out, row, column, zero)
+                    s1 = load(out, row + one, column, zero)
+                    s2 = load(out, row + two, column, zero)
+                    s3 = load(out, row + three, column, zero)
                 for term in range(np.uint64(first), np.uint64(min(first + _BLOCK, terms))):
-                    vector = load(b, term, span, zero)
+                    vector = load(b, term, column, zero)
                     s0 = fma(a[row, term], vector, s0)
                     s1 = fma(a[row + one, term], vector, s1)
                     s2 = fma(a[row + two, term], vector, s2)
                     s3 = fma(a[row + three, term], vector, s3)
-                store(out, row, span, s0)
-                store(out, row + one, span, s1)
-                store(out, row + two, span, s2)
-                store(out, row + three, span, s3)
+                store(out, row, column, s0)
+                store(out, row + one, column, s1)
+                store(out, row + two, column, s2)
+                store(out, row + three, column, s3)
 
 
 @inlined
 def _dot(x: Any, y: Any, row: int, lanes: Any) -> float:
     total = zero = zeros(lanes)
     for column in _columns(x.shape[1], lanes):
-        span = _span(column, lanes)
-        total = fma(load(x, row, span, zero), load(y, row, span, zero), total)
+        total = fma(load(x, row, column, zero), load(y, row, column, zero), total)
     return sum_lanes(total)
 
 
@@ -85,8 +79,7 @@ def _dot(x: Any, y: Any, row: int, lanes: Any) -> float:
 def _scale(out: Any, a: float, x: Any, row: int, lanes: Any) -> None:
     """``out = a * x`` in one row."""
     for column in _columns(x.shape[1], lanes):
-        span = _span(column, lanes)
-        store(out, row, span, load(x, row, span, zeros(lanes)) * a)
+        store(out, row, column, load(x, row, column, zeros(lanes)) * a)
 
 
 @inlined
@@ -94,8 +87,7 @@ def _blend(out: Any, a: float, x: Any, b: float, y: Any, row: int, lanes: Any) -
     """``out = a * x + b * y`` in one row."""
     zero = zeros(lanes)
     for column in _columns(x.shape[1], lanes):
-        span = _span(column, lanes)
-        store(out, row, span, fma(a, load(x, row, span, zero), load(y, row, span, zero) * b))
+        store(out, row, column, fma(a, load(x, row, column, zero), load(y, row, column, zero) * b))
 
 
 @compiled
@@ -134,9 +126,21 @@ def _keys(x: Any, scale: float, lanes: Any) -> Any:
 
 
 @Threaded
-def softmax(start: int, stop: int, lanes: Any, args: Any) -> None:
+def softmax(
+    start: int,
+    stop: int,
+    lanes: Any,
+    user: Any,
+    positive: Any,
+    negative: Any,
+    temperature: float,
+    skipped: Any,
+    losses: Any,
+    for_user: Any,
+    for_positive: Any,
+    shares: Any,
+) -> None:
     """A task is one part of one run, and has its own share of the negatives' gradient."""
-    user, positive, negative, temperature, skipped, losses, for_user, for_positive, shares = args
     (groups, run, width) = user.shape
     count = negative.shape[1]
     parts = len(shares)
@@ -190,10 +194,10 @@ def _exponentiate(logits: Any, row: int, count: int, least: float, lanes: Any) -
     total = zero = zeros(lanes)
     tops = zero + least
     for column in _columns(count, lanes):
-        tops = maximum(load(logits, row, _span(column, lanes), zero), tops)
+        tops = maximum(load(logits, row, column, zero), tops)
     top = max_lane(tops)
     for column in _columns(count, lanes):
-        power = exp2(load(logits, row, _span(column, lanes), zero) + -top)
-        store(logits, row, _span(column, lanes), power)
+        power = exp2(load(logits, row, column, zero) + -top)
+        store(logits, row, column, power)
         total = total + power
     return top, sum_lanes(total)

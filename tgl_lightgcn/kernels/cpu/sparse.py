@@ -6,7 +6,7 @@ import numpy as np
 
 from ..csr import BETA1, BETA2, EPSILON
 from .jit import compiled, inlined, summing
-from .simd import dot_lanes, fma, opaque, sqrt, zeros
+from .simd import fma, opaque, sqrt, sum_lanes, zeros
 from .table_rows import in_order, load, prefetch, prefetch_value, store, zeros_for
 from .threads import Threaded
 
@@ -14,18 +14,12 @@ _AHEAD = 32  # edges between asking for a row and reading it
 _ONE = np.uint64(1)  # adding a plain 1 would make an unsigned index signed
 
 
-@inlined
-def tiles(x: Any, lanes: Any) -> int:
-    """How many vectors cover a row of ``x``."""
-    return -(-x.shape[1] // (2 * len(lanes)))
-
-
-@inlined
-def span_of(tile: int, x: Any, lanes: Any) -> tuple[int, int]:
-    """Where the two halves of a tile start, with a row of ``x`` cut into even tiles."""
+@compiled
+def spans(x: Any, lanes: Any) -> list[tuple[int, int]]:
+    """Where the two halves of each vector start, with a row of ``x`` cut into even tiles."""
     width = x.shape[1]
-    count = tiles(x, lanes)
-    return tile * width // count, (tile + 1) * width // count - len(lanes)
+    count = -(-width // (2 * len(lanes)))
+    return [(n * width // count, (n + 1) * width // count - len(lanes)) for n in range(count)]
 
 
 @inlined
@@ -59,11 +53,19 @@ def _row_sum(a: Any, row: int, x: Any, span: Any, zero: Any) -> Any:
 
 
 @Threaded
-def product(start: int, stop: int, lanes: Any, args: Any) -> None:
-    a, x, scale, addend, add_scale, out = args
+def product(
+    start: int,
+    stop: int,
+    a: Any,
+    x: Any,
+    lanes: Any,
+    scale: float,
+    addend: Any,
+    add_scale: float,
+    out: Any,
+) -> None:
     zero = zeros_for(x, zeros(lanes))
-    for tile in range(tiles(x, lanes)):
-        span = span_of(tile, x, lanes)
+    for span in spans(x, lanes):
         for row in range(start, stop):
             total = _row_sum(a, row, x, span, zero) * scale
             if add_scale != 0:
@@ -72,12 +74,13 @@ def product(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 
 @Threaded
-def product_and_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
+def product_and_dots(
+    start: int, stop: int, a: Any, x: Any, lanes: Any, y: Any, share: Any, out: Any, dots: Any
+) -> None:
     """Each row of ``x`` is read once, for both. ``share`` is 1/2 in columns that lanes repeat."""
-    (rowptr, col, value, _), x, y, share, out, dots = args
+    rowptr, col, value, _ = a
     zero = zeros(lanes)
-    for tile in range(tiles(x, lanes)):
-        span = span_of(tile, x, lanes)
+    for span in spans(x, lanes):
         for row in range(start, stop):
             own = load(y, row, span, zero) * load(share, 0, span, zero)
             entry = np.uint64(rowptr[row])
@@ -88,26 +91,35 @@ def product_and_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
                 prefetch(x, col[entry + ahead], span, zero)
                 other = load(x, col[entry], span, zero)
                 total = fma(value[entry], other, total)
-                dots[entry] += dot_lanes(own, other)
+                dots[entry] += sum_lanes(own * other)
                 entry = opaque(entry + _ONE)
             store(out, row, span, total)
 
 
 @Threaded
-def mark_nonzero(start: int, stop: int, lanes: Any, args: Any) -> None:
+def mark_nonzero(start: int, stop: int, bits: Any, step: int, marks: Any) -> None:
     """Marks those of every ``step``-th row that hold more than zeros."""
-    bits, step, marks = args
     for n in range(start, stop):
-        joined = np.int32(0)
+        joined = np.uint32(0)
         for column in range(np.uint64(bits.shape[1])):
-            joined = np.int32(joined | bits[np.uint64(n * step), column])
+            joined = np.uint32(joined | bits[np.uint64(n * step), column])
         marks[n] = joined != 0
 
 
 @Threaded
-def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
+def gather(
+    start: int,
+    stop: int,
+    a: Any,
+    x: Any,
+    lanes: Any,
+    scale: float,
+    addend: Any,
+    add_scale: float,
+    rows: Any,
+    out: Any,
+) -> None:
     """The rows' entries are first copied together, so that prefetching runs on from row to row."""
-    a, x, scale, addend, add_scale, rows, out = args
     rowptr, col, _, row_factor = a
     zero = zeros_for(x, zeros(lanes))
     ends = np.empty(stop - start + 1, np.int64)
@@ -123,8 +135,7 @@ def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
             cols[target + entry] = col[source + entry]
             values[target + entry] = value_of(a, np.uint64(rows[start + n]), source + entry)
     copied = ends, cols, values, row_factor[:0]
-    for tile in range(tiles(x, lanes)):
-        span = span_of(tile, x, lanes)
+    for span in spans(x, lanes):
         for n in range(start, stop):
             prefetch(addend, rows[n], span, zero)
             total = _row_sum(copied, n - start, x, span, zero) * scale
@@ -134,9 +145,11 @@ def gather(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 
 @Threaded
-def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
+def scatter(
+    start: int, stop: int, a: Any, x: Any, lanes: Any, slot: Any, scale: float, out: Any
+) -> None:
     """The product of the entries whose column has a ``slot`` in ``x``: no row is written twice."""
-    (rowptr, col, value, row_factor), slot, x, scale, out = args
+    rowptr, col, value, row_factor = a
     first = np.uint64(rowptr[start])
     last = np.uint64(rowptr[stop])
     zero = zeros(lanes)
@@ -152,8 +165,7 @@ def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
         column = np.uint64(col[kept[entry]])
         places[entry] = slot[column]
         values[entry] = value[column if len(row_factor) else kept[entry]]
-    for tile in range(tiles(x, lanes)):
-        span = span_of(tile, x, lanes)
+    for span in spans(x, lanes):
         n = np.uint64(0)
         for row in range(start, stop):
             total = zero
@@ -167,11 +179,11 @@ def scatter(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 
 @Threaded
-def add_rows(start: int, stop: int, lanes: Any, args: Any) -> None:
-    rows, x, scale, table = args
+def add_rows(
+    start: int, stop: int, rows: Any, x: Any, lanes: Any, scale: float, table: Any
+) -> None:
     zero = zeros(lanes)
-    for tile in range(tiles(x, lanes)):
-        span = span_of(tile, x, lanes)
+    for span in spans(x, lanes):
         for n, row in enumerate(rows):
             if start <= row < stop:
                 total = fma(scale, load(x, n, span, zero), load(table, row, span, zero))
@@ -179,12 +191,24 @@ def add_rows(start: int, stop: int, lanes: Any, args: Any) -> None:
 
 
 @Threaded
-def adam_step(start: int, stop: int, lanes: Any, args: Any) -> None:
+def adam_step(
+    start: int,
+    stop: int,
+    a: Any,
+    x: Any,
+    lanes: Any,
+    addend: Any,
+    slot: Any,
+    table: Any,
+    exp_avg: Any,
+    exp_avg_sq: Any,
+    rounded: Any,
+    rate: float,
+    debias: float,
+) -> None:
     """The gradient of a row goes from registers into Adam, and is never stored."""
-    a, x, slot, addend, table, exp_avg, exp_avg_sq, rounded, rate, debias = args
     zero = zeros(lanes)
-    for tile in range(tiles(x, lanes)):
-        span = span_of(tile, x, lanes)
+    for span in spans(x, lanes):
         for row in range(start, stop):
             gradient = in_order(_row_sum(a, row, x, span, zeros_for(x, zero)))
             if slot[row] >= 0:
@@ -211,50 +235,23 @@ def dot(x: Any, i: Any, y: Any, j: Any) -> Any:
 
 
 @Threaded
-def pair_dots(start: int, stop: int, lanes: Any, args: Any) -> None:
-    x, y, i, j, out = args
+def pair_dots(start: int, stop: int, x: Any, y: Any, i: Any, j: Any, out: Any) -> None:
     for pair in range(start, stop):
         out[pair] = dot(x, i[pair], y, j[pair])
 
 
-@compiled
-def nth_absent(rowptr: Any, col: Any, rows: Any, nth: Any) -> None:
-    """Overwrites ``nth`` with the columns."""
-    for n, row in enumerate(rows):
-        start = rowptr[row]
-        for m in range(nth.shape[1]):
+@Threaded
+def nth_absent(start: int, stop: int, a: Any, rows: Any, nth: Any, out: Any) -> None:
+    rowptr, col, _, _ = a
+    for n in range(start, stop):
+        own = col[rowptr[rows[n]] : rowptr[rows[n] + 1]]
+        for m, wanted in enumerate(nth[n]):
             low = 0
-            high = rowptr[row + 1] - start
+            high = len(own)
             while low < high:
                 middle = (low + high) // 2
-                if col[start + middle] - middle <= nth[n, m]:
+                if own[middle] - middle <= wanted:
                     low = middle + 1
                 else:
                     high = middle
-            nth[n, m] += low
-
-
-@compiled
-def slots(rows: Any, slot: Any) -> bool:
-    """Note in ``slot``, which is all -1, a place of each row, and return whether any repeats."""
-    repeats = False
-    for n, row in enumerate(rows):
-        repeats |= slot[row] >= 0
-        slot[row] = n
-    return repeats
-
-
-@compiled
-def distinct(rows: Any, slot: Any, kept: Any, place: Any) -> int:
-    """Fill ``kept`` with the sorted distinct rows, and return how many there are."""
-    for row in rows:
-        slot[row] = 1
-    count = 0
-    for row in range(len(slot)):
-        present = slot[row]
-        kept[count] = row  # written always and kept only if present: no branch to mispredict
-        slot[row] = count
-        count += present
-    for n in range(len(rows)):
-        place[n] = slot[rows[n]]
-    return count
+            out[n, m] = wanted + low

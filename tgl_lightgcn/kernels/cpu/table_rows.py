@@ -2,14 +2,14 @@
 
 A vector is two halves of equal length, read from two places in one row, which a ``span`` names.
 The halves may overlap, so 32 + 32 lanes cover any 33 to 64 columns with no mask and no loop for the
-remainder. Lanes that overlap compute the same value, so storing both is harmless.
+remainder. Lanes that overlap compute the same value, so storing both is harmless. A span that is
+one column stands for two halves that follow each other from there.
 
 Numba has no 16-bit floats, so a bfloat16 table arrives as uint16, and a float16 table as int16.
 """
 
 from typing import Any
 
-import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -18,7 +18,6 @@ from numba.extending import intrinsic
 
 from .simd import FLOAT, INT, Vector, shuffle
 
-VIEWS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}
 _BFLOAT16 = types.uint16
 _FLOAT16 = types.int16
 _SHORT = ir.IntType(16)
@@ -40,7 +39,7 @@ def zeros_for(_: Any, table: Any, like: Any) -> Any:
     Two bfloat16 share a word, so a shift gives the even columns and a mask the odd ones.
     """
     vector = Vector(like.half, like.whole, table.dtype == _BFLOAT16)
-    return vector(table, like), lambda *_: ir.Constant(vector.llvm, None)
+    return vector(table, like), lambda *_: vector.llvm(None)
 
 
 @intrinsic
@@ -141,7 +140,12 @@ def _halves(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
         width, *columns = map(cgutils.intp_t, (2 * vector.half, 0, vector.half))
     else:
         width = builder.extract_value(table.shape, 1)
-        columns = cgutils.unpack_tuple(builder, args[2])
+        is_pair = isinstance(signature.args[2], types.BaseTuple)
+        columns = (
+            cgutils.unpack_tuple(builder, args[2])
+            if is_pair
+            else (args[2], builder.add(args[2], cgutils.intp_t(vector.half)))
+        )
     start = builder.gep(table.data, [builder.mul(row, width)])
     element = context.get_data_type(signature.args[0].dtype)
     pointer = ir.VectorType(element, vector.half).as_pointer()

@@ -23,6 +23,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from .arrays import for_loops
 from .jit import compiled
 
 _SERIAL_WORK = 200_000  # below this many multiply-adds, waking a thread costs more than it saves
@@ -31,7 +32,7 @@ _FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 
 
 class Threaded:
-    """Decorates ``kernel(start, stop, lanes, args)``, whose ranges write to separate places.
+    """Decorates ``kernel(start, stop, *args)``, whose ranges write to separate places.
 
     Each output is summed by one thread in one order, so no result depends on the thread count.
     """
@@ -48,30 +49,31 @@ class Threaded:
         self,
         count: int,
         work: int,
-        lanes: tuple[Any, ...],
-        args: tuple[Any, ...],
+        *args: Any,
         split: Callable[[int], Any] | None = None,
         has_scratch: bool = False,
     ) -> None:
         """Cover ``range(count)``, which takes about ``work`` multiply-adds.
 
-        ``split(threads)`` gives the int64 bounds of the chunks. By default each thread has one.
-        A kernel that ``has_scratch`` space that grows with its range gets chunks on one thread too.
+        The kernel gets ``args`` as :func:`for_loops` gives them. ``split(threads)`` gives the int64
+        bounds of the chunks. By default each thread has one. A kernel that ``has_scratch`` space
+        that grows with its range gets chunks on one thread too.
         """
+        args = tuple(map(for_loops, args))
         threads = torch.get_num_threads()
         if threads == 1 or work < _SERIAL_WORK:
             in_chunks = has_scratch and work >= _SERIAL_WORK
             for start, stop in pairwise(split(2) if split and in_chunks else (0, count)):
-                self._kernel(start, stop, lanes, args)
+                self._kernel(start, stop, *args)
             return
         bounds = split(threads) if split else np.arange(threads + 1, dtype="i8") * count // threads
         if openmp := _openmp(os.getpid()):
-            if self._team(openmp, threads, (bounds, lanes, args)):
+            if self._team(openmp, threads, (bounds, *args)):
                 raise MemoryError("A kernel could not allocate its scratch space.")
             return
 
         def run(chunk: int) -> None:
-            self._kernel(bounds[chunk], bounds[chunk + 1], lanes, args)
+            self._kernel(bounds[chunk], bounds[chunk + 1], *args)
 
         list(_pool(os.getpid(), threads).map(run, range(len(bounds) - 1)))
 

@@ -39,13 +39,26 @@ def _offer(best: Any, found: Any, query: int, score: float, key: int) -> None:
 
 
 @Threaded
-def top_k(start: int, stop: int, lanes: Any, args: Any) -> None:
+def top_k(
+    start: int,
+    stop: int,
+    lanes: Any,
+    queries: Any,
+    panels: Any,
+    order: Any,
+    exclude: Any,
+    rows: Any,
+    best: Any,
+    found: Any,
+) -> None:
     """Fill the heaps ``best`` and ``found`` of blocks ``start`` to ``stop`` of the queries.
 
     ``panels[p * width + c]`` is column ``c`` of the keys ``order[p * size:(p + 1) * size]``.
     """
-    queries, panels, order, rowptr, col, rows, best, found = args
-    width, zero, size, span = queries.shape[1], zeros(lanes), 2 * len(lanes), (0, len(lanes))
+    rowptr, col, _, _ = exclude
+    width = queries.shape[1]
+    zero = zeros(lanes)
+    size = 2 * len(lanes)
     tile = np.empty((GROUP, size), np.float32)
     excluded = np.zeros((BLOCK, len(order) // 8 + 1), np.uint8)  # one bit for each key
     for first in range(start * BLOCK, stop * BLOCK, BLOCK):
@@ -57,7 +70,7 @@ def top_k(start: int, stop: int, lanes: Any, args: Any) -> None:
             for q in range(np.uint64(first), np.uint64(last), np.uint64(GROUP)):
                 s0 = s1 = s2 = s3 = s4 = s5 = zero
                 for c in range(np.uint64(width)):
-                    keys = load(panels, panel * width + np.int64(c), span, zero)
+                    keys = load(panels, panel * width + np.int64(c), 0, zero)
                     s0 = fma(queries[q, c], keys, s0)
                     s1 = fma(queries[q + np.uint64(1), c], keys, s1)
                     s2 = fma(queries[q + np.uint64(2), c], keys, s2)
@@ -66,7 +79,7 @@ def top_k(start: int, stop: int, lanes: Any, args: Any) -> None:
                     s5 = fma(queries[q + np.uint64(5), c], keys, s5)
                 hits = 0
                 for n, scores in enumerate((s0, s1, s2, s3, s4, s5)):
-                    store(tile, n, span, scores)
+                    store(tile, n, 0, scores)
                     hits |= any_reaches(scores, best[np.int64(q) + n, 0]) << n
                 if hits == 0:
                     continue
