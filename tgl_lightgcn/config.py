@@ -2,37 +2,25 @@
 
 import dataclasses
 import difflib
-import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import InitVar, asdict, dataclass, fields
 from types import NoneType
-from typing import Annotated, Any, NamedTuple, get_args
+from typing import Annotated, Any, get_args
 
+from . import _checks
+from ._checks import Rule, one_of
 from .presets import DATASETS, METHODS, PRESETS, Settings
 
 
-class Rule(NamedTuple):
-    """The values that a setting may take, in words and as a test."""
-
-    words: str
-    allows: Callable[[Any], object]
-
-    def __repr__(self) -> str:
-        return self.words
-
-
-def _number(words: str, allows: Callable[[float], bool]) -> Rule:
-    return Rule(words, lambda v: type(v) in (int, float) and allows(v))
+def _number(rule: Rule) -> Rule:
+    """``rule`` for a setting, which is stored and so must be a plain number."""
+    return Rule(rule.words, lambda v: type(v) in (int, float) and rule.allows(v))
 
 
 def _whole(least: int, most: int) -> Rule:
     words = f"a whole number from {least} to {most}"
     return Rule(words, lambda v: type(v) is int and least <= v <= most)
-
-
-def _one_of(*names: str) -> Rule:
-    return Rule(" or ".join(map(repr, names)), lambda value: value in names)
 
 
 def _text(words: str, pattern: str) -> Rule:
@@ -45,12 +33,12 @@ def _are_finite(values: object) -> bool:
 
 COUNT = _whole(1, 2**31 - 1)
 SEED = _whole(0, 2**63 - 1)
-POSITIVE = _number("a number above 0 and below 1e30", lambda v: 0 < v < 1e30)
-NOT_NEGATIVE = _number("a number from 0 on", lambda v: 0 <= v < math.inf)
-SHARE = _number("from 0 to below 1", lambda v: 0 <= v < 1)
-FACTOR = _number("in (0, 1]", lambda v: 0 < v <= 1)
-WEIGHT = _number("from 0 to 1", lambda v: 0 <= v <= 1)
-FINITE = _number("a finite number", lambda v: abs(v) < 3.4e38)  # in float32
+POSITIVE = _number(_checks.POSITIVE)
+NOT_NEGATIVE = _number(_checks.NOT_NEGATIVE)
+SHARE = _number(_checks.SHARE)
+WEIGHT = _number(_checks.WEIGHT)
+FINITE = _number(_checks.FINITE)
+FACTOR = _number(Rule("in (0, 1]", lambda v: 0 < v <= 1))
 FLAG = Rule("True or False", lambda value: isinstance(value, bool))
 ALPHAS = ("single", "learned", "per-node")
 ALPHA = Rule(
@@ -79,7 +67,7 @@ class Config:
     4
     """
 
-    model: Annotated[str, _one_of("lightgcn", *METHODS), "run"] = "lightgcn"
+    model: Annotated[str, one_of("lightgcn", *METHODS), "run"] = "lightgcn"
     """The model that the settings are for. Give any but "lightgcn" to Trainer as ``model``."""
     embedding_dim: Annotated[int, COUNT, "shape"] = 64
     """The width of the embeddings."""
@@ -91,16 +79,16 @@ class Config:
     """The normalisation, as :class:`LGConv` takes it."""
     edge_dropout: Annotated[float, SHARE, "shape"] = 0.0
     """The share of the edges that each step leaves out."""
-    init: Annotated[str, _one_of("normal", "smooth", "xavier"), "init"] = "normal"
+    init: Annotated[str, one_of("normal", "smooth", "xavier"), "init"] = "normal"
     """The first table. "smooth" is noise averaged over the graph, so neighbours start close."""
     init_scale: Annotated[float, POSITIVE, "init"] = 0.1
     """The root mean square of the first table, unless it is Xavier's."""
 
-    loss: Annotated[str, _one_of("bpr", "softmax"), "objective"] = "bpr"
+    loss: Annotated[str, one_of("bpr", "softmax"), "objective"] = "bpr"
     """The ranking loss. The group of the same name has its settings."""
     l2: Annotated[float, NOT_NEGATIVE, "objective"] = 1e-4
     """The weight of the L2 term on the batch's layer-0 embeddings."""
-    sample_by: Annotated[str, _one_of("user", "edge", "weight"), "objective"] = "user"
+    sample_by: Annotated[str, one_of("user", "edge", "weight"), "objective"] = "user"
     """Draw positives by "user", visit every "edge" once an epoch, or draw edges by "weight"."""
     candidates: Annotated[int, COUNT, "bpr"] = 1
     """The negative is the highest-scoring of this many unseen items."""
@@ -110,7 +98,7 @@ class Config:
     """Negatives are drawn by their degree to this power."""
     temperature: Annotated[float | None, POSITIVE, "softmax"] = 0.1
     """Divides the cosines, also in a contrastive method. None is lower for more items."""
-    scoring: Annotated[str, _one_of("inner", "cosine"), "objective"] = "inner"
+    scoring: Annotated[str, one_of("inner", "cosine"), "objective"] = "inner"
     """Rank by inner product, or by cosine + temperature * negative_power * log(item degree)."""
 
     lr: Annotated[float, POSITIVE, "schedule"] = 1e-3
@@ -161,7 +149,7 @@ class Config:
 
     seed: Annotated[int, SEED, "run"] = 0
     """Fixes the first table and every sample."""
-    precision: Annotated[str, _one_of("float32", "mixed"), "run"] = "float32"
+    precision: Annotated[str, one_of("float32", "mixed"), "run"] = "float32"
     """With "mixed", products read 16-bit rows and sum in float32."""
     device: Annotated[str | None, DEVICE, "run"] = None
     """Where to train. None is CUDA where present."""
@@ -173,8 +161,8 @@ class Config:
         vars(self)["origin"] = origin or {}
         for name, (kind, rule, _) in _DECLARED.items():
             value = vars(self)[name] = _to_plain(getattr(self, name))
-            if not (rule.allows(value) or (value is None and NoneType in get_args(kind))):
-                raise ValueError(f"{name} must be {rule}, not {value!r}.")
+            if value is not None or NoneType not in get_args(kind):
+                rule.check(value, name)
         if isinstance(self.alpha, tuple) and len(self.alpha) != self.num_layers + 1:
             raise ValueError(
                 f"alpha has {len(self.alpha)} weights, and {self.num_layers} layers need "
@@ -192,14 +180,13 @@ class Config:
 
     @classmethod
     def preset(cls, name: str, dataset: str | None = None, **changes: Any) -> "Config":
-        """``"auto"``, ``"paper"``, ``"fast"``, ``"best"`` or a method's, with any ``changes``.
+        """A preset with any ``changes``: ``"auto"``, ``"links"``, ``"paper"``, ``"fast"``,
+        ``"best"`` or a method's name.
 
         ``dataset`` (``"gowalla"``, ``"yelp2018"`` or ``"amazon-book"``) adds those chosen for it.
         """
-        if name not in PRESETS:
-            raise ValueError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
-        if dataset not in (None, *DATASETS):
-            raise ValueError(f"dataset must be one of {', '.join(DATASETS)}, not {dataset!r}.")
+        one_of(*PRESETS).check(name, "The preset")
+        one_of(*DATASETS, None).check(dataset, "dataset")
         for key in changes.keys() - _DECLARED:
             near = difflib.get_close_matches(key, _DECLARED) or _DECLARED
             raise ValueError(f"There is no setting {key!r}. Did you mean {' or '.join(near)}?")

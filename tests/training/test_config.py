@@ -44,7 +44,7 @@ def test_every_field_is_checked(field, value):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"name": "quick"}, "paper, fast, best"),
+        ({"name": "quick"}, "'paper', 'fast', 'best'"),
         ({"name": "fast", "dataset": "ml"}, "gowalla"),
         ({"name": "fast", "epoch": 3}, "Did you mean epochs"),
         ({"name": "fast", "candidates": 3}, "cannot apply"),

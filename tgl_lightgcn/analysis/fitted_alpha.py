@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from .._counts import check_count
+from .._checks import check_count
 from ..datasets.edges import test_edges, train_edges
 from ..nn import LightGCN
 from ..nn.calling import graph_arguments

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from .._counts import check_count
+from .._checks import check_count
 from ..datasets.edges import train_edges
 from ..graph.autograd import propagate
-from ..graph.checks import check_finite, index_vector
+from ..graph.checks import check_finite, check_shape, index_vector
 from ..graph.matrix import Matrix
 
 
@@ -46,8 +46,7 @@ def smoothness(embeddings: Tensor, data: HeteroData) -> dict[str, float]:
     """
     to_items = _to_items(data)
     counts = [len(to_items.right), len(to_items.left)]
-    if embeddings.dim() != 2 or len(embeddings) != sum(counts):
-        raise ValueError(f"embeddings must be [{sum(counts)}, F], not {list(embeddings.shape)}.")
+    check_shape(embeddings, "embeddings", sum(counts), "F")
     check_finite(embeddings, "embeddings")
     units = torch.nn.functional.normalize(embeddings.detach().to(to_items.left))
     users, items = units.split(counts)

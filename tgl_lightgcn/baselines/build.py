@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch_geometric.data import HeteroData
 
+from .._checks import one_of
 from ..config import Config, given_settings
 from ..datasets.edges import Edges, train_edges
 from ..nn import LightGCN
@@ -94,6 +95,5 @@ def settings_of(name: str) -> dict[str, Any]:
 
 
 def _maker(name: str) -> Callable[..., Any]:
-    if name not in MODELS:
-        raise ValueError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
+    one_of(*MODELS).check(name, "The model")
     return _MAKERS[name]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from .._checks import NOT_NEGATIVE
 from ..graph.autograd import take
 from ..graph.cache import prepare
 from ..graph.checks import checked_index
@@ -39,9 +40,7 @@ class GRMF(TableModel):
         normalize: bool = False,
     ) -> None:
         super().__init__(num_nodes, embedding_dim)
-        if not strength >= 0:
-            raise ValueError(f"strength must be from 0 on, not {strength}.")
-        self.strength = strength
+        self.strength = NOT_NEGATIVE.check(strength, "strength")
         self.normalize = normalize
 
     def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:

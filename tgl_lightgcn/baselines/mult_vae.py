@@ -9,7 +9,7 @@ from torch.nn import Dropout, Linear, Sequential, Tanh
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
-from .._counts import check_count
+from .._checks import check_count
 from ..graph.cache import prepare
 from ..graph.checks import check_sides, index_vector
 from ..graph.graph import Adjacency

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import Dropout, Identity, LeakyReLU, Linear, ModuleList
 from torch_geometric.typing import OptTensor
 
-from .._counts import check_count
+from .._checks import check_count, one_of
 from ..graph.cache import prepare
 from ..graph.graph import Adjacency
 from ..nn import LGConv
@@ -100,9 +100,7 @@ class NGCF(TableModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(num_nodes, embedding_dim)
-        if combine not in ("concat", "sum"):
-            raise ValueError(f"combine must be 'concat' or 'sum', not {combine!r}.")
-        self.combine = combine
+        self.combine = one_of("concat", "sum").check(combine, "combine")
         self.convs = ModuleList(
             NGCFConv(embedding_dim, message_dropout=message_dropout, **kwargs)
             for _ in range(check_count(num_layers, "num_layers", 1))

@@ -3,7 +3,7 @@
 import torch
 from torch.nn import Embedding
 
-from .._counts import check_count
+from .._checks import check_count
 from ..graph.checks import check_sides
 
 

@@ -10,6 +10,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 
+from .._checks import check_type
 from ..graph.checks import NumNodes, check_index, check_pairs, sides
 from ..nn.node_types import NODE
 
@@ -54,11 +55,13 @@ def as_hetero(data: Data | HeteroData) -> HeteroData:
     """``data`` itself, or a ``Data`` as one node type and one edge type, with no copies."""
     if isinstance(data, HeteroData):
         return data
-    if not isinstance(data, Data):
-        raise TypeError(
-            f"data must be a Data or a HeteroData, not a {type(data).__name__}. "
-            "Use dataset[0] or Interactions.to_hetero_data()."
-        )
+    check_type(
+        data,
+        "data",
+        Data,
+        "a Data or a HeteroData",
+        "Use dataset[0] or Interactions.to_hetero_data().",
+    )
     nodes = {"num_nodes": data.num_nodes, "x": data.x}
     edges = {name: data[name] for name in (*_OF_EDGES, *_LABELS) if name in data}
     return HeteroData({NODE: nodes, LINKS: edges})

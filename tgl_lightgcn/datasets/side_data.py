@@ -12,7 +12,7 @@ from torch_geometric.typing import EdgeType
 
 from ..graph import Graph
 from ..graph.blocks import first_rows
-from ..graph.checks import check_finite, first_target
+from ..graph.checks import check_finite, check_shape, first_target
 from ..nn.blend import Ranked
 from ..nn.node_types import Layout, Source, reads
 from .edges import Edges, edges_of_type
@@ -119,10 +119,8 @@ def _feature_types(data: HeteroData) -> list[str]:
 
 def _features(data: HeteroData, kind: str) -> Tensor:
     x = data[kind].x.detach()
-    count = data[kind].num_nodes
     name = f"data[{kind!r}].x"
-    if x.dim() != 2 or len(x) != count:
-        raise ValueError(f"{name} must have shape [{count}, F], not {list(x.shape)}.")
+    check_shape(x, name, data[kind].num_nodes, "F")
     check_finite(stored_values(x), name)
     return x
 

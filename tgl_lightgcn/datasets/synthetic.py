@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch_geometric.data import HeteroData, InMemoryDataset
 
-from .._counts import check_count
+from .._checks import check_count
 from .edges import Edges
 from .hetero_data import build_data
 

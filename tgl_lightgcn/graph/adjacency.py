@@ -8,6 +8,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 from torch_geometric.utils import is_sparse, to_edge_index
 
+from .._checks import check_type
 from .checks import NumNodes, check_device, check_tensor, sides
 
 
@@ -50,11 +51,12 @@ def stored_parts(adjacency: Adj) -> tuple[list[Tensor], OptTensor]:
 
 def stated_size(adjacency: Any) -> tuple[int, int] | None:
     """The ``(sources, targets)`` of a sparse matrix, and None for a list of edges."""
-    if not isinstance(adjacency, (Tensor, SparseTensor)):
-        raise TypeError(
-            "edge_index must be a [2, edges] tensor, a sparse matrix or a Graph, "
-            f"not a {type(adjacency).__name__}."
-        )
+    check_type(
+        adjacency,
+        "edge_index",
+        (Tensor, SparseTensor),
+        "a [2, edges] tensor, a sparse matrix or a Graph",
+    )
     if isinstance(adjacency, Tensor) and adjacency.layout == torch.strided:
         return None
     if adjacency.dim() != 2:

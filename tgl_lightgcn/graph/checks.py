@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._counts import check_count
+from .._checks import check_count, check_type
 
 NumNodes = int | tuple[int, int]
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -84,16 +84,21 @@ def first_target(num_nodes: NumNodes) -> int:
 
 def check_tensor(value: Any, name: str) -> None:
     """Require a tensor."""
-    if not isinstance(value, Tensor):
-        raise TypeError(
-            f"{name} must be a tensor, not a {type(value).__name__}. Use torch.as_tensor()."
-        )
+    check_type(value, name, Tensor, "a tensor", "Use torch.as_tensor().")
+
+
+def check_shape(value: Any, name: str, *shape: int | str) -> None:
+    """Require a tensor of this shape, in which a word stands for any length."""
+    check_tensor(value, name)
+    lengths = zip(shape, value.shape, strict=False)
+    if value.dim() != len(shape) or any(type(n) is not str and n != own for n, own in lengths):
+        wanted = ", ".join(map(str, shape))
+        raise ValueError(f"{name} must have shape [{wanted}], not {list(value.shape)}.")
 
 
 def check_pairs(index: Any, name: str) -> None:
     """Require an integer tensor of shape ``[2, n]``."""
-    if not isinstance(index, Tensor):
-        raise TypeError(f"{name} must be a [2, n] tensor, not a {type(index).__name__}.")
+    check_type(index, name, Tensor, "a [2, n] tensor")
     if index.dtype not in INTEGERS:
         raise ValueError(f"{name} must have an integer dtype, not {index.dtype}. Use .long().")
     if index.dim() != 2 or index.size(0) != 2:

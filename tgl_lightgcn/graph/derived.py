@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._counts import check_count
+from .._checks import check_count
 from .checks import NumNodes, checked_index, is_eager
 
 Sides = tuple[int, int]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch_geometric.typing import Adj, EdgeType, OptTensor
 
-from .._counts import check_count
+from .._checks import check_count
 from ..kernels import Csr, backend, dropout_factors, to_torch
 from . import derived
 from .adjacency import both_degrees, edge_vector, inferred_nodes, per_edge, stated_size, to_edges

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from .._counts import check_count
+from .._checks import WEIGHT, check_count, one_of
 from ..graph.checks import check_finite
 
 Alpha = float | str | Sequence[float] | Tensor | None
@@ -26,8 +26,7 @@ def layer_weights(alpha: Alpha, num_layers: int, num_nodes: int) -> Tensor:
     if alpha is None:
         return uniform
     if isinstance(alpha, str):
-        if alpha not in NAMES:
-            raise ValueError(f"alpha must be numbers or one of {', '.join(NAMES)}, not {alpha!r}.")
+        one_of(*NAMES).check(alpha, "alpha, unless it is numbers,")
         if alpha == "single":
             return torch.eye(num_layers + 1)[-1].clone()
         per_node = alpha == "per-node"
@@ -54,8 +53,6 @@ def sgcn_alpha(num_layers: int) -> list[float]:
 
 def appnp_alpha(num_layers: int, teleport: float) -> list[float]:
     r"""The alpha that gives APPNP: :math:`b (1-b)^k` for :math:`k < K`, then :math:`(1-b)^K`."""
-    if not 0 <= teleport <= 1:
-        raise ValueError(f"teleport is a probability, from 0 to 1, not {teleport}.")
-    stay = 1 - teleport
+    stay = 1 - WEIGHT.check(teleport, "teleport")
     num_layers = check_layers(num_layers)
     return [*(teleport * stay**k for k in range(num_layers)), stay**num_layers]

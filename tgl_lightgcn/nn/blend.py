@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from .._checks import WEIGHT
 from ..graph.cache import prepare
 from ..graph.checks import NumNodes, index_vector, sides
 from ..graph.graph import Adjacency, edge_list
@@ -59,8 +60,7 @@ class Blend(Ranked):
     """
 
     def __init__(self, model: torch.nn.Module, graph_filter: GraphFilter, weight: float) -> None:
-        if not 0 <= weight <= 1:
-            raise ValueError(f"weight must be from 0 to 1, not {weight}.")
+        WEIGHT.check(weight, "weight")
         popularity = getattr(model, "ranks_by", Score()).popularity
         super().__init__(model, graph_filter.num_nodes, Score(popularity, graph_filter, weight))
 

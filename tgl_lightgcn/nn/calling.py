@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..graph import Graph
-from ..graph.checks import total_nodes
+from ..graph.checks import check_shape, total_nodes
 from . import fast_path
 from .node_types import NODE, joined_ends
 
@@ -52,9 +52,7 @@ def embedder(model: Any, graph: Graph) -> Callable[[], Tensor]:
         out = call()
         if isinstance(out, Mapping) and graph.blocks:
             out = joined_ends(out, next(iter(graph.blocks)))
-        if not isinstance(out, Tensor) or out.dim() != 2 or len(out) != count:
-            found = list(out.shape) if isinstance(out, Tensor) else f"a {type(out).__name__}"
-            raise ValueError(f"get_embedding must give [{count}, F], not {found}.")
+        check_shape(out, "The result of get_embedding", count, "F")
         return out
 
     return embed

@@ -1,6 +1,5 @@
 """Recommendation with no training: a low-pass filter on a user's own item row."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,9 +9,10 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
+from .._checks import FINITE, POSITIVE
 from ..graph.autograd import propagate
 from ..graph.cache import prepare
-from ..graph.checks import check_finite, check_sides, check_tensor, index_vector
+from ..graph.checks import check_finite, check_shape, check_sides, index_vector
 from ..graph.graph import Adjacency, Graph
 from ..graph.matrix import inverse_power
 from . import fast_path
@@ -55,10 +55,9 @@ class GraphFilter(torch.nn.Module):
         self, num_nodes: tuple[int, int], order: int = 8, flatness: float = 1.5, beta: float = 0.4
     ) -> None:
         super().__init__()
-        if not (0 < flatness < math.inf and math.isfinite(beta)):
-            raise ValueError(f"flatness must be above 0 and beta finite, not {flatness}, {beta}.")
+        POSITIVE.check(flatness, "flatness")
         self.num_nodes = check_sides(num_nodes)
-        self.beta = beta
+        self.beta = FINITE.check(beta, "beta")
         x = chebyshev.chebpts1(check_layers(order, "order", 1) + 1).round(12)  # the middle is 0
         curve = 0.5 - 0.5 * np.sign(x) * abs(x) ** flatness
         self._coefficients: list[float] = chebyshev.chebfit(x, curve, order).tolist()
@@ -66,9 +65,7 @@ class GraphFilter(torch.nn.Module):
     @torch.compiler.disable
     def forward(self, rows: Tensor, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """Score every item for each row."""
-        check_tensor(rows, "rows")
-        if rows.dim() != 2 or rows.size(1) != self.num_nodes[1]:
-            raise ValueError(f"rows must be [B, {self.num_nodes[1]}], not {list(rows.shape)}.")
+        check_shape(rows, "rows", "B", self.num_nodes[1])
         check_finite(rows, "rows")
         graph = prepare(edge_index, edge_weight, self.num_nodes, rows.device)
         if (weight := graph.weight) is not None:  # the polynomial is fitted to their spectrum

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch_geometric.typing import EdgeType, OptTensor
 
-from .._counts import check_count
+from .._checks import check_count, check_type
 from ..graph import Graph
 from . import fast_path
 from .lightgcn import LightGCN
@@ -74,8 +74,7 @@ class HeteroLightGCN(LightGCN):
         mirror: bool = False,
         **kwargs: Any,
     ) -> None:
-        if not isinstance(num_nodes, Mapping):
-            raise TypeError(f"num_nodes must be a dict by node type, not {num_nodes!r}.")
+        check_type(num_nodes, "num_nodes", Mapping, "a dict by node type")
         if kwargs.get("flow", "source_to_target") != "source_to_target":
             raise ValueError(NO_FLOW)
         counts = {kind: check_count(n, f"num_nodes[{kind!r}]") for kind, n in num_nodes.items()}

@@ -9,7 +9,7 @@ from torch.nn import Embedding, ModuleList, Parameter
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
-from .._counts import check_count
+from .._checks import SHARE, check_count
 from ..graph.checks import (
     NumNodes,
     check_finite,
@@ -88,9 +88,7 @@ class LightGCN(torch.nn.Module):
         self.num_nodes: Any = check_nodes(num_nodes) if layout is None else layout.num_nodes
         self.embedding_dim = check_count(embedding_dim, "embedding_dim", 1)
         self.num_layers = check_layers(num_layers)
-        if not 0 <= edge_dropout < 1:
-            raise ValueError(f"edge_dropout must be from 0 to below 1, not {edge_dropout}.")
-        self.edge_dropout = edge_dropout
+        self.edge_dropout = SHARE.check(edge_dropout, "edge_dropout")
         count = check_count(total_nodes(self.num_nodes), "The number of users and items")
         shape = (count, self.embedding_dim)
         weights = layer_weights(alpha, self.num_layers, shape[0])

@@ -1,6 +1,5 @@
 """Losses: PyG's on scores, and the papers' on embeddings."""
 
-import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -10,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..graph.checks import batch_rows, check_tensor
+from .._checks import POSITIVE
+from ..graph.checks import batch_rows, check_shape, check_tensor
 from ..kernels import backend, cosine_losses
 
 
@@ -133,8 +133,8 @@ def info_nce(
     _check_views(a, b)
     counted = None
     if ids is not None:
-        if (ids := torch.as_tensor(ids, device=a.device)).shape != a.shape[:1]:
-            raise ValueError(f"ids must have shape [{len(a)}], not {list(ids.shape)}.")
+        ids = torch.as_tensor(ids, device=a.device)
+        check_shape(ids, "ids", len(a))
         ordered, order = ids.sort(stable=True)
         counted = F.pad(ordered[1:] != ordered[:-1], (1, 0), value=True)
         if a.is_cpu:  # a GPU masks the repeats, because a new length would be a wait for the host
@@ -212,8 +212,7 @@ def _softmax(
 ) -> Tensor:
     if isinstance(temperature, Tensor) and temperature.requires_grad:
         raise ValueError("temperature gets no gradient here. Pass it as a number.")
-    if not 0 < temperature < math.inf:
-        raise ValueError(f"temperature must be above 0, not {temperature}.")
+    POSITIVE.check(temperature, "temperature")
     runs = (part.unflatten(0, (len(negative), -1)) for part in (user, positive))
     parts = _in_one_dtype(*runs, negative)
     kernel = backend(parts[0]).softmax_loss

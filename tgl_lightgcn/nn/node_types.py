@@ -15,12 +15,12 @@ from torch import Tensor
 from torch.nn import Linear, ModuleDict, Parameter, ParameterDict
 from torch_geometric.typing import EdgeType
 
-from .._counts import check_count
+from .._checks import check_count, check_type
 from ..graph import Graph
 from ..graph.autograd import propagate
 from ..graph.blocks import Block, block_nodes, first_rows, with_reverses
 from ..graph.cache import prepare
-from ..graph.checks import check_device, check_tensor, is_eager
+from ..graph.checks import check_device, check_shape, is_eager
 from . import fast_path
 
 NODE = "node"
@@ -108,11 +108,9 @@ def typed_graph(
     given = {**(values or {}), **(x_dict or {}), **(edge_weight_dict or {})}
     if isinstance(edges, Graph) and edges.blocks and not given:
         return edges
-    if not isinstance(edges, Mapping):
-        raise TypeError(
-            f"edge_index_dict must be a dict by edge type, not a {type(edges).__name__}. "
-            "Use data.edge_index_dict."
-        )
+    check_type(
+        edges, "edge_index_dict", Mapping, "a dict by edge type", "Use data.edge_index_dict."
+    )
     features = {kind: x for kind, x in given.items() if isinstance(kind, str)}
     if unknown := [kind for kind in given if kind not in edges and kind not in features]:
         raise ValueError(f"edge_weight_dict names {unknown}, which edge_index_dict lacks.")
@@ -166,8 +164,7 @@ def with_features(
 def by_type(table: Tensor, counts: dict[str, int]) -> dict[str, Tensor]:
     """Each node type's rows of ``table``."""
     sizes = list(counts.values())
-    if table.dim() != 2 or table.size(0) != sum(sizes):
-        raise ValueError(f"The table must have shape [{sum(sizes)}, F], not {list(table.shape)}.")
+    check_shape(table, "The table", sum(sizes), "F")
     return dict(zip(counts, table.split(sizes), strict=True))
 
 
@@ -178,14 +175,11 @@ def joined_ends(tables: Mapping[str, Tensor], edge_type: EdgeType) -> Tensor:
 
 
 def _projected(projection: Any, x: Tensor, like: Tensor, name: str) -> Tensor:
-    check_tensor(x, name)
+    check_shape(x, name, like.size(0), getattr(projection, "in_features", "F"))
     check_device(x, like.device, name)
-    shape = (like.size(0), getattr(projection, "in_features", x.size(-1)))
-    if x.shape != shape:
-        raise ValueError(f"{name} must have shape {list(shape)}, not {list(x.shape)}.")
     on_kernels = is_eager() and like.itemsize >= 4 and fast_path.fits_kernels(like)
     if x.layout != torch.strided and on_kernels and fast_path.is_plain_linear(projection):
-        matrix = prepare(x, None, (shape[1], shape[0]), x.device).matrix(None, False, like.dtype)
+        matrix = prepare(x, None, (x.size(1), x.size(0)), x.device).matrix(None, False, like.dtype)
         return propagate(matrix, projection.weight.T)
     return projection(x.to(like.dtype))
 

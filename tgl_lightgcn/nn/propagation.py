@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import kernels
-from .._counts import check_count
+from .._checks import check_count, check_type, one_of
 from ..graph import autograd
 from ..graph.cache import prepare
 from ..graph.checks import batch_rows, check_tensor, is_eager, total_nodes
@@ -25,6 +25,7 @@ from .scores import rows_of
 
 RowIndex = Tensor | Sequence[int] | None
 Noise = float | Sequence[float]
+_PRECISION = one_of("float32", "mixed")
 Step = Callable[[Tensor], Tensor]  # from one layer to the next
 
 
@@ -99,13 +100,11 @@ class Request(NamedTuple):
     def checked(
         cls, x: Tensor, depth: int, rows: RowIndex, layers: Any, noise: Any, precision: str
     ) -> "Request":
-        if precision not in ("float32", "mixed"):
-            raise ValueError(f"precision must be 'float32' or 'mixed', not {precision!r}.")
+        _PRECISION.check(precision, "precision")
         strengths = _numbers([noise] if isinstance(noise, Real) else noise)
         if not strengths or min(strengths) < 0:
             raise ValueError(f"noise must be a number from 0 on, or a list of them, not {noise!r}.")
-        if not isinstance(layers, Sequence):
-            raise TypeError(f"layers must be a list of numbers, such as [1], not {layers!r}.")
+        check_type(layers, "layers", Sequence, "a list of numbers, such as [1]")
         inner_dtype = kernels.read_dtype(x, precision)
         return cls(
             None if rows is None else batch_rows(rows, len(x), "rows", x.device),

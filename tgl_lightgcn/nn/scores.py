@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from .. import kernels
-from .._counts import check_count
+from .._checks import check_count
 from ..graph import Graph
 from ..graph.autograd import pair_dots, take
 from ..graph.cache import prepare

@@ -11,12 +11,12 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 
-from .._counts import check_count
+from .._checks import check_count, check_type
 from ..datasets.edges import Edges, among, train_edges
 from ..datasets.hetero_data import as_hetero, find_edge_type, read_labels
 from ..datasets.side_data import SideData, layout_of
 from ..graph import Graph
-from ..graph.checks import check_finite, sides
+from ..graph.checks import check_finite, check_shape, sides
 from ..nn.calling import final_embeddings, graph_arguments
 from ..nn.scores import Final, Ranker, Score, ranker_of, scores_of_pairs
 from .any_model import Scores, check_num_nodes, evaluating, implements
@@ -68,11 +68,8 @@ def evaluate(
         ``recall@k``, ``ndcg@k``, ``precision@k``, ``hit_rate@k``, ``map@k`` and ``mrr@k``. Where
         ``data`` has sampled non-edges, also ``auc`` and ``ap``, the average precision.
     """
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(
-            f"model must be a torch module, not a {type(model).__name__}. A baseline comes from "
-            "baselines.build(name, ...), and a Recommender has an evaluate method of its own."
-        )
+    remedy = "Make a baseline with baselines.build(name, ...). A Recommender has its own evaluate."
+    check_type(model, "model", torch.nn.Module, "a torch module", remedy)
     lengths = list_lengths(k)
     data = as_hetero(data)
     edge_type = find_edge_type(data, edge_type)
@@ -168,9 +165,7 @@ def scoring(
 
     def checked(users: Tensor) -> Tensor:
         scores = own(users)
-        shape = (len(users), sides(graph.num_nodes)[1])
-        if scores.shape != shape:
-            raise ValueError(f"scorer must give {list(shape)} scores, not {list(scores.shape)}.")
+        check_shape(scores, "The result of scorer", len(users), sides(graph.num_nodes)[1])
         check_finite(scores, "The model's scores")
         return scores.clone()
 

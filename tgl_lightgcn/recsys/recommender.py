@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import pandas as pd
 
-from .._counts import check_count
+from .._checks import WEIGHT, check_count, check_type
 from .._storage import StrPath
 from ..config import Config, adjust, restore
 from .fit.devices import has_torch, on_device, require_torch
@@ -104,10 +104,7 @@ class Recommender:
             seconds: A time budget. Training and the item tables are cut short to keep to it.
         """
         config = config or Config.preset("auto" if model is None else "fast")
-        if not isinstance(config, Config):
-            raise TypeError(
-                f"config must be a Config, such as Config.preset('auto'), not {config!r}."
-            )
+        check_type(config, "config", Config, "a Config, such as Config.preset('auto')")
         if seconds is not None and not seconds > 0:
             raise ValueError(f"seconds must be above 0, not {seconds!r}.")
         device = require_torch("Training", config.device)
@@ -370,8 +367,8 @@ class Recommender:
             progress: Whether training shows its progress.
         """
         epochs = None if epochs is None else check_count(epochs, "epochs")
-        if refit_after is not None and not 0 <= refit_after <= 1:
-            raise ValueError(f"refit_after must be from 0 to 1, or None, not {refit_after!r}.")
+        if refit_after is not None:
+            WEIGHT.check(refit_after, "refit_after")
         records: list[Record] = []
         with self._changing() as old:
             new = from_logs.add_log(old, from_logs.as_log(log), again)

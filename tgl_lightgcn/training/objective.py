@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from .._checks import check_type
 from ..config import Config
 from ..nn import bpr_loss, softmax_loss
 from ..ranking.any_model import implements
@@ -41,11 +42,8 @@ def choose_loss(config: Config, model: object, loss: Loss | None) -> tuple[Loss,
     if loss is None and not implements(model, ComputesBatchLoss):
         return named_loss(config)
     negatives = getattr(model if loss is None else loss, "negatives", Negatives(config.candidates))
-    if not isinstance(negatives, Negatives):
-        raise TypeError(
-            f"The attribute negatives must be a training.Negatives, not {negatives!r}. "
-            "Use Negatives(count, shared=...), or rename the attribute."
-        )
+    remedy = "Use Negatives(count, shared=...), or rename the attribute."
+    check_type(negatives, "The attribute negatives", Negatives, "a training.Negatives", remedy)
     return named_loss(config)[0] if loss is None else loss, negatives
 
 

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._counts import check_count
+from .._checks import NOT_NEGATIVE, check_count, one_of
 from ..datasets.edges import Edges
 from ..graph.cache import prepare
 from ..graph.checks import NumNodes, check_finite, check_nodes, sides
@@ -115,15 +115,12 @@ class Sampler:
     ) -> None:
         self.num_nodes = num_nodes = check_nodes(num_nodes)
         self.shared = shared_by is not None
-        if by not in ("user", "edge"):
-            raise ValueError(f"by must be 'user' or 'edge', not {by!r}.")
         if power and not self.shared:
             raise ValueError("power applies to shared negatives only. Set shared_by.")
         if edge_weight is not None and by != "edge":
             raise ValueError("edge_weight cannot apply to by='user'. Set by='edge'.")
-        if not 0 <= power < math.inf:
-            raise ValueError(f"power must be a number from 0 on, not {power}.")
-        self._by = by
+        NOT_NEGATIVE.check(power, "power")
+        self._by = one_of("user", "edge").check(by, "by")
         self._num_items = sides(num_nodes)[1]
         self._next_epoch = 0
         self._seed = check_count(seed, "seed", 0, 2**63 - 1)

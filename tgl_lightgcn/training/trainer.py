@@ -16,6 +16,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 from tqdm import tqdm
 
+from .._checks import check_type
 from .._storage import StrPath
 from ..config import Config
 from ..datasets.edges import Edges, train_edges
@@ -73,9 +74,9 @@ class Trainer:
             ``RandomLinkSplit``. That part's ``edge_index`` holds the split's message edges and its
             supervision edges, so those are trained on. Its own labels never are.
         edge_type: The edges to predict, if ``data`` has several kinds.
-        side: What else of ``data`` to use: ``"all"``, a list
-            of edge types and of node types with ``x``, or a dict of those to their weights.
-            Weights that are not given are chosen on validation edges.
+        side: What else of ``data`` to use: ``"all"``, a list of edge types and of node types with
+            ``x``, or a dict of those to their weights. Weights that are not given are chosen on
+            validation edges.
         optimizer: A class or a function that makes an optimizer from the parameters, in place of
             Adam. Unless it sets a rate, it gets ``config.lr``.
         scheduler: Likewise from the optimizer. It steps after each epoch, and takes the place of
@@ -436,8 +437,7 @@ class Trainer:
 
 
 def _check_arguments(config: Config, model: object, *factories: object) -> None:
-    if not isinstance(config, Config):
-        raise TypeError(f"config must be a Config, such as Config.preset('fast'), not {config!r}.")
+    check_type(config, "config", Config, "a Config, such as Config.preset('fast')")
     if model is None and config.model != "lightgcn":
         raise ValueError(
             f"These settings are for {config.model}. "

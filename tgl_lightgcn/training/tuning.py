@@ -1,7 +1,6 @@
 """A small search for settings, on validation edges."""
 
 import copy
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from operator import itemgetter
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 from torch_geometric.data import Data, HeteroData
 
+from .._checks import POSITIVE
 from ..config import Config, adjust
 from ..datasets.edges import Edges, train_edges
 from ..presets import Settings
@@ -62,8 +62,7 @@ def tune(
     """
     import optuna  # noqa: PLC0415
 
-    if not 0 < seconds < math.inf:
-        raise ValueError(f"seconds must be above 0, not {seconds}.")
+    POSITIVE.check(seconds, "seconds")
     edges = train_edges(data, options.get("edge_type"))
     config = with_temperature(config or default_config(edges), edges)
     config = adjust(config, validation=config.validation or 0.1, refit=False)

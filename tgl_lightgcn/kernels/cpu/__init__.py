@@ -198,14 +198,14 @@ class NumbaBackend(Backend):
 
     def adam_step(self, a: Csr, x: Tensor, addend: Rows, adam: Adam) -> None:
         *state, step_size, rounded = adam
-        rounded = _NO_COPY if rounded is None else rounded
+        copy = _NO_COPY if rounded is None else rounded
         _multiply(
             sparse.adam_step,
             a,
             x,
             *self._by_slot(addend, a.num_rows),
             *state,
-            rounded,
+            copy,
             *step_size.tolist(),
         )
 

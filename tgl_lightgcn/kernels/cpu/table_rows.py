@@ -140,12 +140,10 @@ def _halves(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
         width, *columns = map(cgutils.intp_t, (2 * vector.half, 0, vector.half))
     else:
         width = builder.extract_value(table.shape, 1)
-        is_pair = isinstance(signature.args[2], types.BaseTuple)
-        columns = (
-            cgutils.unpack_tuple(builder, args[2])
-            if is_pair
-            else (args[2], builder.add(args[2], cgutils.intp_t(vector.half)))
-        )
+        if isinstance(signature.args[2], types.BaseTuple):
+            columns = cgutils.unpack_tuple(builder, args[2])
+        else:
+            columns = [args[2], builder.add(args[2], cgutils.intp_t(vector.half))]
     start = builder.gep(table.data, [builder.mul(row, width)])
     element = context.get_data_type(signature.args[0].dtype)
     pointer = ir.VectorType(element, vector.half).as_pointer()

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..._checks import check_type
 from ...ranking.evaluation import list_lengths, measure_lists
 from ...training.sharding import choose_device
 from ..logs.ids import Vocabulary
@@ -45,8 +46,7 @@ class HeldOut:
         cls, model: Snapshot, log: Interactions, exclude_seen: bool, group: Any
     ) -> "HeldOut":
         """The pairs of known users in ``log``; with ``exclude_seen``, only their new ones."""
-        if not isinstance(log, Interactions):
-            raise TypeError(f"test must be Interactions, not a {type(log).__name__}.")
+        check_type(log, "test", Interactions, "Interactions")
         items = model.items.extended(log.rows.items)
         known = log.rows.renumber(model.users, items).to_pairs()
         held = without(known, model.history.targets) if exclude_seen else known

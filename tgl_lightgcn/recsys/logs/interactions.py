@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..._checks import check_type, one_of
 from . import splits
 from .filters import select_rows
 from .id_checks import check_zeros
@@ -157,8 +158,7 @@ class Interactions:
 
         ``columns`` and ``encoding`` change nothing. ``Recommender.reading`` may hold them.
         """
-        if not isinstance(frame, pd.DataFrame):
-            raise TypeError(f"frame must be a pandas DataFrame, not a {type(frame).__name__}.")
+        check_type(frame, "frame", pd.DataFrame, "a pandas DataFrame")
         reading = Reading.of(locals())
         return cls._from_table(frame_table(frame, reading), reading)
 
@@ -254,8 +254,7 @@ class Interactions:
                 when a customer buys again. ``"last"`` then holds out each user's latest row.
             until: For ``"time"``, leave out everything from this time on.
         """
-        if by not in ("random", "last", "time"):
-            raise ValueError(f"by must be 'random', 'last' or 'time', not {by!r}.")
+        one_of("random", "last", "time").check(by, "by")
         if by != "time" and (at, until) != (None, None):
             raise ValueError("A split with at= or until= needs by='time'.")
         if (by == "last" and fraction is not None) or (by == "random" and keep_repeats):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from ..._counts import check_count
+from ..._checks import check_count
 from .read.columns import (
     IDS,
     WrongTable,

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
+from ..._checks import check_type
 from ..logs.id_checks import check_zeros
 from ..logs.ids import Vocabulary, cleaned, encode
 from ..logs.pairs import Array, Pairs
@@ -95,8 +96,7 @@ def parse_item_table(
 
     An item with several rows has the tags of all of them, and the last title and vector.
     """
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"items must be a pandas DataFrame, not a {type(frame).__name__}.")
+    check_type(frame, "items", pd.DataFrame, "a pandas DataFrame")
     if frame.index.name is not None and frame.index.name not in frame:
         frame = frame.reset_index()
     rows, items = _key(frame, known, reading or {})

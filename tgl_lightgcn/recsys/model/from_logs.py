@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..._checks import check_type
 from ..logs.ids import Vocabulary, checked_ids
 from ..logs.interactions import Interactions
 from ..logs.pairs import Array, Pairs
@@ -204,8 +205,7 @@ def _fingerprint(rows: Rows) -> str:
 
 def _friend_pairs(frame: pd.DataFrame, users: Vocabulary) -> Pairs:
     """``[users, users]``, in which each friendship goes both ways."""
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"friends must be a pandas DataFrame, not a {type(frame).__name__}.")
+    check_type(frame, "friends", pd.DataFrame, "a pandas DataFrame")
     names = columns = list(frame.columns)
     if len(columns) != 2:
         names = candidates(columns, "user") + candidates(columns, "user", "friend")

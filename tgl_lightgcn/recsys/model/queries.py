@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._counts import check_count
+from ..._checks import check_count, check_type, one_of
 from ..logs.id_checks import check_zeros
 from ..logs.ids import Vocabulary
 from ..logs.pairs import Array, Pairs
@@ -101,8 +101,7 @@ def similar_users(model: Snapshot, users: Ids, k: int) -> pd.DataFrame:
 
 
 def score(model: Snapshot, pairs: pd.DataFrame, unknown: str) -> pd.DataFrame:
-    if not isinstance(pairs, pd.DataFrame):
-        raise TypeError(f"pairs must be a pandas DataFrame, not a {type(pairs).__name__}.")
+    check_type(pairs, "pairs", pd.DataFrame, "a pandas DataFrame")
 
     def rows_of(role: str, vocabulary: Vocabulary) -> Array:
         codes, ids = pd.factorize(role_column(pairs, role), use_na_sentinel=False)
@@ -148,8 +147,7 @@ def seen(model: Snapshot, users: Ids) -> pd.DataFrame:
 
 
 def embeddings(model: Snapshot, of: str) -> pd.DataFrame:
-    if of not in ("item", "user"):
-        raise ValueError(f"of must be 'item' or 'user', not {of!r}.")
+    one_of("item", "user").check(of, "of")
     known, table = (
         (model.users, model.user_vectors) if of == "user" else (model.items, model.item_vectors)
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..._checks import one_of
 from ..logs.ids import Vocabulary
 from ..logs.pairs import Array, Pairs
 from ..logs.read.columns import bare_name, candidates, listed
@@ -58,8 +59,7 @@ def advice_for(unknown: str, *choices: str) -> str | None:
     """What to advise for an unknown id, or None if the option ``unknown`` passes over it."""
     if unknown == "error":
         return f"Leave it out, or pass unknown={choices[0]!r} (--unknown {choices[0]})."
-    if unknown not in choices:
-        raise ValueError(f"unknown must be one of {listed(['error', *choices])}, not {unknown!r}.")
+    one_of("error", *choices).check(unknown, "unknown")
     return None
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ...._checks import one_of
 from ..reading import HEAD, ROLES, Reading, Table
 from ..values import warn
 from .columns import IDS, WrongTable, candidates, listed, meaning
@@ -38,8 +39,7 @@ class _Part(NamedTuple):
 
 def read_log(paths: list[Path], reading: Reading) -> Table | None:
     """The rows of every log among ``paths``. None if all are empty and the log may be so."""
-    if reading.format not in (None, *FORMATS):
-        raise ValueError(f"format must be one of {FORMATS}, not {reading.format!r}.")
+    one_of(*FORMATS, None).check(reading.format, "format")
     with scratch_database() as db:
         if not (parts := _logs_among(db, find_files(paths, db.folder, reading.continues), reading)):
             return None
