@@ -109,8 +109,25 @@ def test_an_event_counts_as_far_as_it_predicts():
     events = rec.terms["events"]
     assert events["view"]["graph"] > events["advert"]["graph"]
     assert share_in_own_group(rec.recommend(k=5)) > 0.9
-    with pytest.warns(UserWarning, match="Only the preset 'auto'"):
+    with pytest.warns(UserWarning, match="do not learn from the events"):
         Recommender.fit(log, BRIEF.preset("fast", epochs=1), progress=False)
+
+
+@pytest.mark.filterwarnings("error:These settings")
+def test_without_tables_the_embeddings_give_the_served_score_after_any_change():
+    rows = {"buy": groups(count=3), "view": draws(count=6, items=30)}
+    frame = pd.concat([part.assign(event=event) for event, part in rows.items()])
+    log = Interactions.from_frame(frame[frame.user < 390])
+    rec = Recommender.fit(log, BRIEF.replace(neighbours=0), progress=False)
+    later = Interactions.from_frame(frame[frame.user >= 390])
+    for change in (
+        lambda: rec,
+        lambda: rec.update(later, refit_after=None),
+        lambda: rec.forget(users=range(50), items=[3]),
+        lambda: rec.add_items(pd.DataFrame({"item": [0, 999], "title": "same"})),
+    ):
+        products = change().embeddings("user") @ rec.embeddings("item").T
+        np.testing.assert_allclose(products, all_scores(rec), atol=1e-5)
 
 
 @pytest.mark.parametrize("scale", [1, 1000])

@@ -67,9 +67,14 @@ def fit(
     if not isinstance(model, torch.nn.Module):  # one that is built already has all the ids
         known = known.subset(*known.history.used_nodes())
         known = _without_lone_items(known) if config.neighbours else known
-    if not config.neighbours and (known.friends or len(known.history.events) > 1):
-        warnings.warn("Only the preset 'auto' learns from events and friends.", stacklevel=3)
     history, rows = to_learn_from(known.history, config, _was_validated_by_trainer(checkpoint))
+    lacks_events = len(history.events) > 1 and not history.event_weights
+    if lacks_events or (known.friends and not config.neighbours):
+        warnings.warn(
+            f"These settings do not learn from the {'events' if lacks_events else 'friends'}. "
+            "The preset 'auto' does, with its item tables.",
+            stacklevel=3,
+        )
     search = TermSearch(replace(known, history=history), rows, content, config, seconds)
     records, trained, config, chosen = _train(search, rows, model, checkpoint, callback, progress)
     own = config if model is None else config_of_model(config, trained)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,7 @@ from .requests import (
 )
 from .selection import Filter, Ranked, blocks
 from .snapshot import Snapshot
-from .terms import Rests
-from .trends import POPULARITY, item_signal
+from .terms import Bias, Rests
 
 Group = tuple[Array, Callable[[Array], Ranked]]  # a mask of a request's rows, and their lists
 _ADVICE = "Check the id, or add it with update()."
@@ -154,9 +153,9 @@ def embeddings(model: Snapshot, of: str) -> pd.DataFrame:
     if of == "user" and model.chosen.get("norm_power"):
         table = units(table)
     if weight := model.chosen.get("embedding_popularity"):
-        history = model.history.with_targets(model.history.graph)
-        last = 1 if of == "user" else weight * item_signal(history, POPULARITY)
-        table = np.insert(table, table.shape[1], last, 1)
+        # With no item table, the served score has no other bias, so an index ranks as we do.
+        bias: Any = Bias([weight]).refresh(model) if model.tables else model.terms[-1]
+        table = np.insert(table, table.shape[1], 1 if of == "user" else bias.values, 1)
     frame = pd.DataFrame(table, pd.Index(known.ids, name=of), copy=True).add_prefix("e")
     return frame if of == "user" else frame[model.unblocked]
 
