@@ -1,4 +1,9 @@
-"""SGL, DirectAU, SimGCL and XSimGCL: a step's time, or the accuracy of a run."""
+"""SGL, DirectAU, SimGCL and XSimGCL: a step's time, or the accuracy of a run.
+
+"train" chooses the epoch on 1% of the training edges, does not refit, and resumes from its
+checkpoints. "score" ranks the test edges with the best epoch so far, on all the training edges.
+"own_loss" times BPR as it is built in, as a function and as a module.
+"""
 
 import json
 from argparse import ArgumentParser, Namespace

@@ -1,4 +1,4 @@
-"""A new loss and a new method, each beside plain LightGCN. The data is synthetic."""
+"""Two new losses and a new method, each beside plain LightGCN. The data is synthetic."""
 
 from typing import Any
 
@@ -9,13 +9,32 @@ from torch import Tensor
 from tgl_lightgcn import Config, Graph, LightGCN, Trainer, evaluate
 from tgl_lightgcn.datasets import Synthetic
 from tgl_lightgcn.nn import bpr_loss, info_nce
-from tgl_lightgcn.training import Batch
+from tgl_lightgcn.training import Batch, Negatives
 
 
 def hinge(user: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
     """A margin on cosines. Each argument is [batch, width]."""
     margin = F.cosine_similarity(user, positive) - F.cosine_similarity(user, negative)
     return (0.5 - margin).relu().mean()
+
+
+class CorrectedSoftmax(torch.nn.Module):
+    """A softmax that corrects for how its negatives are drawn, and learns its temperature."""
+
+    negatives = Negatives(64, shared=True, power=0.75)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.tensor(5.0))
+
+    def forward(
+        self, user: Tensor, positive: Tensor, negative: Tensor, batch: Batch, log_q: Tensor
+    ) -> Tensor:
+        user, positive, negative = (F.normalize(x, dim=-1) for x in (user, positive, negative))
+        own = self.scale * (user * positive).sum(1) - log_q[batch.positive]
+        runs = user.unflatten(0, (len(negative), -1))  # each run shares a row of negatives
+        others = self.scale * runs @ negative.mT - log_q[batch.negative][:, None]
+        return F.softplus(others.logsumexp(2).flatten() - own).mean()
 
 
 class TwoHopContrast(LightGCN):
@@ -37,6 +56,7 @@ config = Config.preset("paper", epochs=6, lr=0.02, batch_size=1024)
 trainers = {
     "LightGCN": Trainer(data, config),
     "a new loss": Trainer(data, config, loss=hinge),
+    "a loss with parameters": Trainer(data, config, loss=CorrectedSoftmax()),
     "a new method": Trainer(data, config, TwoHopContrast),
 }
 for name, trainer in trainers.items():

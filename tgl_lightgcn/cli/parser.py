@@ -104,7 +104,7 @@ class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
 
-    def _parse_optional(self, word: str) -> Any:
+    def _parse_optional(self, word: str) -> Any:  # argparse has no public hook for this
         """An id may begin with a dash, so of the words with one dash only -h and -k are flags."""
         return super()._parse_optional(word) if re.match(r"--|-h$|-k=?\d*$", word) else None
 

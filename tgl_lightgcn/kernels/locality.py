@@ -20,6 +20,7 @@ def community_order(a: Csr, boundary: int) -> Tensor:
 
     Noise that is smoothed over the graph is nearly constant within a community. Each column of it
     gives a node one bit, for being above the median, and nodes are sorted by these bits.
+    Ordering by degree, by reverse Cuthill-McKee or by a k-d tree is no better.
     """
     noise = torch.rand(a.num_rows, _BITS + 1, generator=torch.Generator().manual_seed(0))
     noise[:, 0] = 1  # dividing by this column takes out the effect of the degrees

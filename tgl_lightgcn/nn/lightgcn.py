@@ -175,7 +175,10 @@ class LightGCN(torch.nn.Module):
     ) -> Tensor:
         """:func:`propagate` with the model's own layer 0, ``alpha``, ``norm`` and edge dropout.
 
-        ``rows`` count along the table: in the pair form, item ``i`` is row ``users + i``.
+        ``rows`` count along the table: in the pair form, item ``i`` is row ``users + i``. On a GPU
+        they are checked there, so one out of range ends in a device-side assertion, as in
+        ``table[rows]``. With ``model.precision = "mixed"``, products read bfloat16 copies of the
+        tables while the model trains.
         """
         stack = stack_of(self, graph, **inputs)
         precision = self.precision if self.training else "float32"

@@ -54,7 +54,8 @@ class Recommender:
 
     Methods take one id or several, and match ids as text. Lists come best first, with ranks from 1,
     and are shorter than ``k`` where too few items are left. An unknown id is a ``KeyError``.
-    Any number of threads may call any method. A method that changes the model returns it.
+    Any number of threads may call any method. A method that changes the model returns it. A forked
+    worker's changes are its own, and if its parent had loaded torch, it trains on one CPU thread.
 
     Attributes:
         history: What ``Trainer.fit`` returned. A loaded recommender has none.
@@ -209,9 +210,10 @@ class Recommender:
     ) -> pd.DataFrame:
         """The best items for someone new who has ``items``: ``item``, ``score``, ``rank``.
 
-        Give the items oldest first, as a list or as a dict of their weights. Nothing is trained.
-        ``unknown="ignore"`` passes over unknown items, so long as one is known. ``"trending"``
-        gives the trending items if none is. The other arguments are those of :meth:`recommend`.
+        Give the items oldest first, as a list or as a dict of their weights, which are any finite
+        numbers from 0 on. Nothing is trained. ``unknown="ignore"`` passes over unknown items, so
+        long as one is known. ``"trending"`` gives the trending items if none is. The other
+        arguments are those of :meth:`recommend`.
         """
         options = Options(k, allow, deny, tags, max_per_tag, unknown)
         return queries.recommend_for(self.snapshot, items, exclude_seen, options)
@@ -397,7 +399,8 @@ class Recommender:
         """Describe items, and add those that nobody has used yet.
 
         A new item is placed among the used items whose content is most like its own, so describe
-        those too. It scores low until it has users: name it in ``allow`` to rank it.
+        those too. It scores low until it has users: name it in ``allow`` to rank it. A refit keeps
+        every item that is described.
 
         Args:
             items: A column ``item``, and any of ``title``, ``tags`` (a list, or joined by ``|``)

@@ -1,6 +1,9 @@
 """The table's columns, split between the processes of a ``torch.distributed`` group.
 
 Propagation never mixes columns, so only the loss needs the other processes' part of a batch's rows.
+With ``P`` processes, width ``d`` and ``R`` distinct rows, each sends ``4 R (d / P) (P - 1)`` bytes
+a step. When one dies, the others stop with an error.
+
 Outside a process group there is one shard, and nothing is sent.
 """
 

@@ -58,6 +58,13 @@ class Trainer:
     ``torch.distributed`` process group, each process trains its own columns of the table, and all
     must make the same calls.
 
+    A model's class keeps its own default for ``alpha``, ``norm``, ``edge_dropout`` and
+    ``temperature``, unless you or the preset set that one. Its ``embedding`` gets the run's first
+    table, unless it is frozen or you bind ``embeddings``. With side data on a ``HeteroData``, a
+    subclass is called as a :class:`HeteroLightGCN` is. Buffers may be sparse or be filled later,
+    layers may be lazy, and what the model draws from torch's generator follows ``seed``. Unless you
+    name a device, the model returns to its own after each epoch.
+
     Args:
         data: A ``HeteroData``, or an undirected ``Data``. An ``edge_weight`` that is a
             ``Parameter`` is learned in place, and kept from going below 0.
@@ -195,6 +202,8 @@ class Trainer:
         after_validation: Callable[..., Record] | None = None,
     ) -> list[Record]:
         """Train to the end, validating, stopping early and refitting as ``config`` says.
+
+        A loss that is not finite stops the run with a ``FloatingPointError``.
 
         Args:
             checkpoint: A folder that gets a checkpoint and ``history.jsonl`` after each epoch.

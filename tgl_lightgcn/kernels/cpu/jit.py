@@ -1,4 +1,7 @@
-"""Compile kernels once for each machine, and keep the code on disk."""
+"""Compile kernels once for each machine, and keep the code on disk.
+
+``_nrt`` and ``_cache`` are private names of Numba, which has no public ones for them.
+"""
 
 import zlib
 from collections.abc import Callable

@@ -10,7 +10,9 @@ from .simd import fma, opaque, sqrt, sum_lanes, zeros
 from .table_rows import in_order, load, prefetch, prefetch_value, store, zeros_for
 from .threads import Threaded
 
-_AHEAD = 32  # edges between asking for a row and reading it
+# Edges between asking for a row and reading it. Other distances do not help, and neither do stores
+# that bypass the cache or narrower slabs of columns.
+_AHEAD = 32
 _ONE = np.uint64(1)  # adding a plain 1 would make an unsigned index signed
 
 

@@ -148,7 +148,7 @@ def _worker(context: Any, module: Any, kernel: Any, job: Any, shared: Any) -> An
     builder.position_at_end(run)
     ends = [builder.load(builder.gep(bounds.data, [at])) for at in (chunk, following)]
     call = builder, kernel.fndesc, kernel.signature, [*ends, *rest]
-    status, _ = context.call_internal_no_propagate(*call)
+    status, _ = context.call_internal_no_propagate(*call)  # Numba has no public way
     with builder.if_then(status.is_error):
         builder.store(cgutils.true_bit, failed)
     builder.branch(take)

@@ -184,6 +184,7 @@ def _features(terms: list[Term], model: Snapshot) -> list[Feature]:
         is_table = isinstance(term, ItemTable)
         for n, alone in enumerate(np.eye(len(term.weights)).tolist()):
             scores = partial(replace(term, weights=alone).refresh(model).scores, model=model)
+            # An event such as remove_from_cart may count against an item.
             signed = not isinstance(term, ItemTable) or term.events[n] != TARGET
             nominates = n == 0 or (term.name == "trend" and n % 2 == 1)  # every other one is enough
             features.append(Feature(scores, term.weights[n], signed, nominates, is_table))

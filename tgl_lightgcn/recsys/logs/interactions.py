@@ -90,7 +90,7 @@ class Interactions:
         Args:
             path: A file, a folder, a glob, a zip, or a list of these. A file is CSV with any usual
                 separator, Parquet, JSON Lines, ``user item item ...`` lines or MovieLens' ratings,
-                and may be compressed.
+                and may be compressed. Hidden files, ``_SUCCESS`` and a README are passed over.
             user: The users' column. This and the next three are found by their usual names.
             item: The items' column.
             rating: The column of ratings, or ``""`` for none.
