@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.support import (
@@ -43,6 +43,8 @@ def single(k):
 )
 def test_rows_and_layers_equal_the_dense_formula(graph, alpha, count, learned, data):
     edge_index, weight, nodes, _ = graph
+    # Edges that fit side by side as users and items are taken for such, and refused.
+    assume(not edge_index.numel() or edge_index.amax(1).sum() + 2 > nodes)
     layers = data.draw(st.lists(st.integers(0, len(alpha) - 1), max_size=3))
     x = torch.randn(nodes, 50, requires_grad=True)
     inputs = [x, weight.requires_grad_()] if learned and weight is not None else [x]
