@@ -4,7 +4,7 @@ import inspect
 import pytest
 from torch_geometric.nn import MessagePassing
 
-from tests.support import python
+from tests.forks import forked
 
 PUBLIC = ["", ".nn", ".datasets", ".training", ".ranking", ".baselines", ".analysis"]
 FROM_PYG = {*dir(MessagePassing), "collect"}  # PyG adds the last to a class when it is first used
@@ -16,14 +16,14 @@ def state():
 before, loaded = state(), set(sys.modules)
 from tgl_lightgcn import LGConv, LightGCN
 assert state() == before
-print(*(set(sys.modules) - loaded))
+added = set(sys.modules) - loaded
+assert "tgl_lightgcn.nn.conv" in added
+assert not added & {"numba", "pandas", "duckdb", "triton", "tgl_lightgcn.cli"}, added
 """
 
 
 def test_a_layer_loads_nothing_heavy_and_changes_no_global_state():
-    loaded = set(python("-c", QUIETLY).stdout.split())
-    assert "tgl_lightgcn.nn.conv" in loaded
-    assert not loaded & {"numba", "pandas", "duckdb", "triton", "tgl_lightgcn.cli"}
+    assert forked(QUIETLY) == 0
 
 
 @pytest.mark.parametrize("name", PUBLIC)

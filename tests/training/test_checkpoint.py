@@ -10,7 +10,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tests.support import RATES, ROOT, close, python
+from tests.forks import forked
+from tests.support import RATES, ROOT, close
 from tests.training.test_trainer import SMALL, fitted, table
 from tgl_lightgcn import Config, Trainer, baselines
 from tgl_lightgcn.datasets.edges import Edges
@@ -87,7 +88,7 @@ def test_a_trainer_stopped_inside_an_epoch_goes_on_only_from_its_checkpoint(
 
 
 def test_kill_9_in_the_middle_of_a_save(data, tmp_path):
-    python("-c", KILLED_WHILE_SAVING, tmp_path, status=-signal.SIGKILL)
+    assert forked(KILLED_WHILE_SAVING, tmp_path) == -signal.SIGKILL
     assert len(list(tmp_path.iterdir())) == 3
     for path in tmp_path.rglob("*"):  # what a killed writer left is removed once it is a day old
         os.utime(path, (0, 0))

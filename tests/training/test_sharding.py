@@ -1,9 +1,7 @@
 """Real processes on the loopback interface."""
 
 import json
-import os
 import signal
-import subprocess
 import sys
 
 import pytest
@@ -11,12 +9,14 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from tests.support import ROOT, close, python
+from tests.forks import together
+from tests.support import close, python
 from tests.training.losses import Learned
 from tests.training.test_trainer import fitted, table
 from tests.training.worker import CONFIGS, with_side
 from tgl_lightgcn import Recommender, evaluate
 
+WORKER = "from tests.training.worker import main; main()"
 LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
     "OMP_NUM_THREADS": "1",
@@ -25,16 +25,8 @@ LOOPBACK = {
 
 def run(folder, count, *jobs):
     """Each process's exit status."""
-    command = [sys.executable, "-m", "tests.training.worker", folder, *jobs]
-    settings = {**os.environ, **LOOPBACK, "WORLD_SIZE": str(count)}
-    processes = [
-        subprocess.Popen(command, cwd=ROOT, env={**settings, "RANK": str(n)}) for n in range(count)
-    ]
-    try:
-        return [process.wait(300) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
+    ranks = [{**LOOPBACK, "WORLD_SIZE": str(count), "RANK": str(n)} for n in range(count)]
+    return together(WORKER, folder, *jobs, environments=ranks)
 
 
 def alike(one, other):
@@ -45,11 +37,11 @@ def alike(one, other):
 
 def test_several_processes_match_one_and_another_count_resumes_after_a_kill(data, tmp_path):
     """One test, because starting a process takes longer than all of its jobs."""
+    expected = table(fitted(data, CONFIGS["softmax"])[0])  # first, so that one process compiles
     survivor, killed = run(tmp_path, 2, "side", "die")
     assert killed == -signal.SIGKILL and survivor != 0
     assert run(tmp_path, 3, "resume", "train") == [0] * 3
-    resumed = load_file(tmp_path / "resumed-2")["embedding.weight"]
-    alike(resumed, table(fitted(data, CONFIGS["softmax"])[0]))
+    alike(load_file(tmp_path / "resumed-2")["embedding.weight"], expected)
     check_training(data, tmp_path, 3)
     check_side_data(data, tmp_path)
 

@@ -1,4 +1,4 @@
-"""What each process of ``test_sharding.py`` runs: ``worker.py FOLDER JOB...``."""
+"""What each process of ``test_sharding.py`` runs: ``main``, given ``FOLDER JOB...``."""
 
 import json
 import os
@@ -18,9 +18,11 @@ from tgl_lightgcn import Config, Trainer, evaluate
 from tgl_lightgcn.datasets import Synthetic
 from tgl_lightgcn.kernels import backends
 
+# The whole, its halves and its uneven thirds all take the same kernels, which compile only once.
+WIDTH = 100
 CONFIGS = {
-    "bpr": Config(epochs=2, batch_size=1024, device="cpu"),
-    "softmax": Config.preset("fast", epochs=3, device="cpu"),
+    "bpr": Config(embedding_dim=WIDTH, epochs=2, batch_size=1024, device="cpu"),
+    "softmax": Config.preset("fast", embedding_dim=WIDTH, epochs=3, device="cpu"),
 }
 
 
@@ -30,14 +32,14 @@ def with_side(data):
     data["user", "knows", "user"].edge_index = torch.randint(240, (2, 300), generator=random)
     data["item"].x = torch.randn(180, 5, generator=random)
     side = {("user", "knows", "user"): None, "item": 0.5}
-    return Trainer(data, CONFIGS["bpr"].replace(embedding_dim=16), side=side)
+    return Trainer(data, CONFIGS["bpr"], side=side)
 
 
 def train(data, folder):
     for name, config in CONFIGS.items():
         trainer = Trainer(data, config)
         assert trainer._steps.step.state()["embedding.weight.exp_avg"].size(1) <= -(
-            -64 // dist.get_world_size()
+            -WIDTH // dist.get_world_size()
         )
         loss = trainer.fit(progress=False)[-1]["loss"]
         ndcg = evaluate(trainer.model, data, group=dist.group.WORLD)["ndcg@20"]
@@ -76,7 +78,7 @@ def resume(data, folder):
     return trainer
 
 
-if __name__ == "__main__":
+def main():
     backends._CACHE_BYTES = 0  # so that this small graph is renumbered, as large ones are
     folder, jobs = Path(sys.argv[1]), sys.argv[2:]
     place = {name: int(os.environ[name.upper()]) for name in ("rank", "world_size")}

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import pytest
 
+from tests.forks import forked
 from tests.recsys.model.support import log_of, random_snapshot
 from tests.recsys.model.test_model_file import STORED
 from tests.support import python
@@ -68,7 +69,7 @@ def test_serving_and_upkeep_need_no_torch(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_forked_child_loads_asks_and_updates(tmp_path):
-    python("-c", FORKED, tmp_path / "m")
+    assert forked(FORKED, tmp_path / "m") == 0
 
 
 def test_threads_all_count_and_readers_see_whole_models():
@@ -98,9 +99,8 @@ def test_threads_all_count_and_readers_see_whole_models():
 @pytest.mark.gpu
 @pytest.mark.parametrize("preset", ["auto", "best"])
 def test_only_a_named_gpu_answers_and_the_model_is_on_the_cpu(data, preset, tmp_path):
-    Recommender.fit(data, Config.preset(preset, epochs=1, embedding_dim=8), progress=False).save(
-        tmp_path / "m"
-    )
+    config = Config.preset(preset, epochs=1, embedding_dim=16)
+    Recommender.fit(data, config, progress=False).save(tmp_path / "m")
     on_gpu, user = Recommender.load(tmp_path / "m", "cuda"), data["user"].ids[0]
     assert on_gpu.model.get_embedding(data["user", "rates", "item"].edge_index).is_cpu
     rec = Recommender.load(tmp_path / "m")
