@@ -20,7 +20,7 @@ import torch
 import torch._dynamo  # imported later, it would look for the real driver
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 CUDA = torch.device("cuda", 0)
@@ -103,14 +103,13 @@ def pretend_gpu():
 @contextmanager
 def _really():
     """Torch as it is, with no pretence."""
-    with torch._C.DisableTorchFunction(), _disable_current_modes():
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         yield
 
 
 def _storage(tensor):
-    with torch._C.DisableTorchFunction():
-        if tensor.layout == torch.strided:
-            return tensor.untyped_storage()
+    if tensor.layout is torch.strided:
+        return tensor.untyped_storage()
     with _really():
         values = tensor._values() if tensor.is_sparse else tensor.detach().values()
         return values.untyped_storage()
@@ -231,7 +230,8 @@ class _Operators(TorchDispatchMode):
             places = set(map(_place, inputs))
             if GPU not in places:
                 return _label(operator(*args, **kwargs), HOST if HOST in places else EITHER)
-            _check_devices(operator, name, args, inputs)
+            if HOST in places:
+                _check_devices(operator, name, args, inputs)
             _check_determinism(name, args)
             if _waits(operator, name, args, kwargs):
                 gpu.wait(name)
@@ -256,8 +256,7 @@ def _written(operator, args, kwargs):
 def _check_devices(operator, name, args, inputs):
     strays = [tensor for tensor in inputs if _place(tensor) == HOST]
     if name == "copy_":
-        if strays:
-            gpu.wait("a copy between the host and the GPU")
+        gpu.wait("a copy between the host and the GPU")
         return
     if name in _INDEXING and _place(args[0]) == GPU:  # a GPU's table takes the host's indices
         if any(_place(index) == HOST for index in _tensors(args[1])):

@@ -6,6 +6,7 @@ import inspect
 import re
 import shlex
 from dataclasses import asdict
+from itertools import islice
 
 import pandas as pd
 import pytest
@@ -15,6 +16,7 @@ from tests.test_imports import PUBLIC
 from tgl_lightgcn import Config
 from tgl_lightgcn.cli import main
 from tgl_lightgcn.cli.parser import make_parser
+from tgl_lightgcn.training import Batch, Sampler
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 _BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -40,13 +42,23 @@ def write_logs(data, folder):
     events[:20].assign(item=3, time=1_600_000_000).to_csv(folder / "today.csv", index=False)
 
 
+def short_epoch(sampler, number, whole=Sampler.epoch):
+    """An eighth of each of the first two batches."""
+    for user, positive, negative in islice(whole(sampler, number), 2):
+        runs = len(negative) // 8 + 1
+        rows = runs * len(user) // len(negative)
+        yield Batch(user[:rows], positive[:rows], negative[:runs])
+
+
 def runnable(page):
     return any(kind == "python" or "tgl-lightgcn " in code for kind, code in blocks(page))
 
 
 @pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 @pytest.mark.parametrize("machine", MACHINES)
-def test_snippets_run(page, machine, data, tmp_path, monkeypatch):
+def test_snippets_run(page, machine, gpu, data, tmp_path, monkeypatch):
+    if gpu:  # the pretend one is slow, and more steps or rows would call no other operator
+        monkeypatch.setattr(Sampler, "epoch", short_epoch)
     monkeypatch.chdir(tmp_path)
     write_logs(data, tmp_path)
     names = {"__name__": "__main__"}
