@@ -43,7 +43,10 @@ def mirrored(edge_index, weight, users, items):
 
 
 def polynomial(a, x, alpha):
-    return sum(c * torch.linalg.matrix_power(a, k) @ x.double() for k, c in enumerate(alpha))
+    layers = [x.double()]
+    for _ in range(len(alpha) - 1):
+        layers.append(a @ layers[-1])
+    return sum(c * layer for c, layer in zip(alpha, layers, strict=True))
 
 
 def compress(row, col, weight, left, right, mirror=None):

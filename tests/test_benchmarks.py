@@ -226,15 +226,17 @@ def test_the_command_adds_the_chosen_rows_to_its_json_and_draws_them(tmp_path, m
 
 
 @pytest.mark.parametrize("stops", [[2], [3], [1, 4], [5]])
-def test_a_resumed_run_keeps_its_curve_and_its_clock(data, tmp_path, stops):
+def test_a_resumed_run_keeps_its_curve_and_its_clock(data, tmp_path, monkeypatch, stops):
     def points(epochs, resume):
         options = Namespace(epochs=epochs, precision=None, every=2, resume=resume, out=tmp_path)
         return accuracy.preset("paper", "gowalla", data, 0, options)
 
-    for epochs in stops:
-        points(epochs, True)
-    history = tmp_path / "gowalla-paper-0" / "history.jsonl"
-    resumed, whole = points(5, True), points(5, False)
+    with monkeypatch.context() as patch:
+        patch.setattr(accuracy, "plot_history", lambda *_: None)  # it takes longer than the run
+        for epochs in stops:
+            points(epochs, True)
+        whole = points(5, False)
+    resumed, history = points(5, True), tmp_path / "gowalla-paper-0" / "history.jsonl"
     trained = sum(json.loads(line)["seconds"] for line in history.read_text().splitlines())
     assert resumed[-1]["seconds"] >= round(trained, 1)
     assert [point["epoch"] for point in resumed] == [2, 4, 5]

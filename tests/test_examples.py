@@ -1,6 +1,7 @@
 import runpy
 import shutil
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
 from tests.support import MACHINES, ROOT
-from tgl_lightgcn import evaluate
+from tgl_lightgcn import datasets, evaluate
 from tgl_lightgcn.ranking import MostPopular
 
 
@@ -16,13 +17,21 @@ def run(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
+def resize_data(monkeypatch, size):
+    monkeypatch.setattr(datasets, "Synthetic", partial(datasets.Synthetic, *size))
+
+
 @pytest.mark.parametrize(
-    "name",
-    ["own_loop", pytest.param("neighbour_sampling", marks=pytest.mark.sparse)],
+    ("name", "size"),
+    [
+        ("own_loop", (400, 300)),
+        pytest.param("neighbour_sampling", (2000, 1200), marks=pytest.mark.sparse),
+    ],
 )
 @pytest.mark.parametrize("machine", MACHINES)
-def test_learns(name, machine, capsys):
-    popular = evaluate(MostPopular((2000, 1200)), run(name)["data"])["recall@20"]
+def test_learns(name, size, machine, monkeypatch, capsys):
+    resize_data(monkeypatch, size)
+    popular = evaluate(MostPopular(size), run(name)["data"])["recall@20"]
     assert float(capsys.readouterr().out.split()[-1]) > 1.5 * popular
 
 
@@ -46,7 +55,8 @@ def test_link_prediction_beside_gae(monkeypatch, capsys):
     assert all(float(row[1]) > 0.7 for row in rows)
 
 
-def test_migrating_changes_no_number(capsys):
+def test_migrating_changes_no_number(monkeypatch, capsys):
+    resize_data(monkeypatch, (400, 300))
     run("migrate_from_pyg")
     assert float(capsys.readouterr().out.split()[-1]) < 1e-4
 

@@ -19,7 +19,7 @@ BACKENDS = [
     pytest.param(("torch", "cuda"), marks=pytest.mark.gpu),
     *[pytest.param(("triton", "cuda"), marks=pytest.mark.gpu)] * torch.cuda.is_available(),
 ]
-WIDTHS = [1, 50, 130] if INTERPRETED else [1, 3, 16, 17, 50, 64, 65, 130]
+WIDTHS = [1, 50, 130] if INTERPRETED else [1, 3, 8, 16, 17, 50, 64, 65, 130]
 NODES, WEIGHTED = 24, True
 
 
@@ -191,7 +191,8 @@ def test_the_weights_gradient_passes_the_degrees(device, one_set, powers):
 @pytest.mark.parametrize("used", [0, 3, 40, 600])
 def test_a_gradient_with_few_rows_or_many(device, used, monkeypatch):
     monkeypatch.setattr("tgl_lightgcn.kernels.cpu._WORTH_SCANNING", 0)
-    a, a_t, dense = matrices(device, 600, 500, random_edges(500, 599, 3000))
+    cols = 20 if INTERPRETED else 500  # the interpreter takes 8 ms to start each one's program
+    a, a_t, dense = matrices(device, 600, cols, random_edges(cols, 599, 3000))
     gradient = torch.zeros(600, 5)
     gradient[torch.randperm(600)[:used], torch.randint(5, (used,))] = -0.5
     found = kernels.plan_gradient(a, a_t, gradient.to(device), kernels.Plan())

@@ -27,8 +27,9 @@ def test_a_stage_is_logged_and_ends_in_time(tmp_path, end, seconds, outcome):
     assert outcome == "out of time" or (tmp_path / "one.log").read_text().startswith("torch")
 
 
-def test_the_profile_covers_both_precisions(capsys):
+def test_the_profile_covers_both_precisions(monkeypatch, capsys):
+    monkeypatch.setattr(gpu, "_STEPS", 2)
     gpu.print_profile("tiny", "", "cpu")
     printed = capsys.readouterr().out
-    assert "ours, mixed: 20 steps" in printed
+    assert "ours, mixed: 2 steps" in printed
     assert printed.count("aten::index_select") == 2
