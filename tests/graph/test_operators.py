@@ -117,7 +117,7 @@ def test_every_method_compiles_whole_for_any_size(kind):
 
 
 def test_noise_dropout_and_mixed_precision_compile():
-    model, edges = LightGCN((9, 7), 8, edge_dropout=0.3), random_edges(9, 7, 30)
+    model, edges = LightGCN((9, 7), 16, edge_dropout=0.3), random_edges(9, 7, 30)
     model.precision, found = "mixed", []
     for embed in (model.embed, compiled(model.embed)):
         torch.manual_seed(0)

@@ -139,7 +139,7 @@ def test_no_edges_give_zeros(shape):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_and_autocast(dtype):
-    x, edge_index = torch.randn(9, 4), undirected(9, 20)
+    x, edge_index = torch.randn(9, 16), undirected(9, 20)
     with torch.autocast("cpu", dtype):
         for features in (x, x.to(dtype), x.double()):
             out = LGConv()(features, edge_index)

@@ -33,7 +33,7 @@ def edges():
 @pytest.mark.parametrize("rows", [None, ROWS])
 @pytest.mark.parametrize("learned_edges", [False, True])
 def test_embed_has_the_models_own_settings(edges, alpha, change, rows, learned_edges):
-    model = change(Doubled(SIZE, 5, 3, alpha, norm="left"))
+    model = change(Doubled(SIZE, 50, 3, alpha, norm="left"))
     weight = torch.rand(40).add(0.1).requires_grad_(learned_edges)
     a, x = normalized(mirrored(edges, weight, *SIZE), 0.5, 0), model.initial_embedding().double()
     layers = [torch.matrix_power(a, k) @ x for k in range(4)]
@@ -47,7 +47,7 @@ def test_embed_has_the_models_own_settings(edges, alpha, change, rows, learned_e
 @pytest.mark.parametrize("alpha", [None, "learned"])
 @pytest.mark.parametrize("noise", [0.0, 0.2, [0.0, 0.1]])
 def test_noise_and_dropout_are_the_same_on_every_path(edges, alpha, noise):
-    model = LightGCN(SIZE, 5, 2, alpha, edge_dropout=0.3)
+    model = LightGCN(SIZE, 50, 2, alpha, edge_dropout=0.3)
 
     def run():
         torch.manual_seed(1)
@@ -60,8 +60,8 @@ def test_noise_and_dropout_are_the_same_on_every_path(edges, alpha, noise):
 
 
 def test_every_method_reads_layer_0_through_initial_embedding(edges):
-    mine, pairs, scores = Doubled(SIZE, 5), random_edges(*SIZE, 4), torch.randn(2, 4)
-    plain = LightGCN(SIZE, 5, embeddings=mine.initial_embedding())
+    mine, pairs, scores = Doubled(SIZE, 50), random_edges(*SIZE, 4), torch.randn(2, 4)
+    plain = LightGCN(SIZE, 50, embeddings=mine.initial_embedding())
     for call in (
         lambda model: model.get_embedding(edges),
         lambda model: model.get_layers(edges),
@@ -73,14 +73,14 @@ def test_every_method_reads_layer_0_through_initial_embedding(edges):
 
 
 def test_a_batch_takes_four_full_products_for_three_layers(edges):
-    model, backend = LightGCN(SIZE, 5), kernels.backend(torch.ones(1))
+    model, backend = LightGCN(SIZE, 50), kernels.backend(torch.ones(1))
     with mock.patch.object(backend, "product", wraps=backend.product) as product:
         model.embed(edges, ROWS, layers=[0]).square().sum().backward()
     assert product.call_count == 4
 
 
 def test_precision_applies_to_training_only(edges):
-    model, graph = LightGCN(SIZE, 5), Graph(edges, None, SIZE)
+    model, graph = LightGCN(SIZE, 50), Graph(edges, None, SIZE)
     exact, model.precision = model.embed(graph, ROWS), "mixed"
     mixed = propagate(model.embedding.weight, graph, model.alpha, rows=ROWS, precision="mixed")
     assert torch.equal(model.embed(graph, ROWS), mixed) and not torch.equal(mixed, exact)
@@ -92,23 +92,23 @@ def test_an_override_of_embed_is_followed(edges):
         def embed(self, graph, rows=None, layers=(), noise=0.0):
             return -super().embed(graph, rows, layers, noise)
 
-    plain, weight = LightGCN(SIZE, 5), torch.rand(40)
-    negated = Negated(SIZE, 5, embeddings=plain.embedding.weight)
+    plain, weight = LightGCN(SIZE, 50), torch.rand(40)
+    negated = Negated(SIZE, 50, embeddings=plain.embedding.weight)
     close(negated.get_embedding(edges, weight), -plain.get_embedding(edges, weight))
     assert fast_path.keeps_propagation(negated)
     assert fast_path.fused_form(negated) is None
 
 
-@pytest.mark.parametrize("shape", [(4,), (4, 1), (4, 1, 1), (4, 1, 5), (4, 16, 1)])
+@pytest.mark.parametrize("shape", [(4,), (4, 1), (4, 1, 1), (4, 1, 50), (4, 16, 1)])
 def test_a_learned_alpha_of_any_shape_broadcasts(edges, shape):
-    model = LightGCN(SIZE, 5, 3, torch.nn.Parameter(torch.rand(shape)))
+    model = LightGCN(SIZE, 50, 3, torch.nn.Parameter(torch.rand(shape)))
     expected = sum(a * layer for a, layer in zip(model.alpha, model.get_layers(edges), strict=True))
     same_gradients(model.embed(edges, ROWS), expected[ROWS], list(model.parameters()))
 
 
 def test_a_model_with_one_count_mirrors_a_bipartite_graph(edges):
-    pair_form = LightGCN(SIZE, 5)
-    single = LightGCN(sum(SIZE), 5, embeddings=pair_form.embedding.weight)
+    pair_form = LightGCN(SIZE, 50)
+    single = LightGCN(sum(SIZE), 50, embeddings=pair_form.embedding.weight)
     close(single.embed(Graph(edges, None, SIZE), ROWS), pair_form.embed(edges, ROWS))
 
 

@@ -59,7 +59,7 @@ def test_a_layer(aggr, sparse):
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_a_model(options):
-    model, edges = LightGCN(SIZE, 8, **options), random_edges(*SIZE, 3000)
+    model, edges = LightGCN(SIZE, 16, **options), random_edges(*SIZE, 3000)
     rows, graph = torch.randint(500, (20,)), Graph(edges, torch.rand(3000), SIZE)
     agree(model, LightGCN.forward, edges, random_edges(*SIZE, 9))
     agree(model, LightGCN.get_layers, graph)
@@ -97,7 +97,7 @@ def test_a_batch_makes_no_wait(options):
     if options == "hetero":
         model, graph = hetero(0.3)
     else:
-        model, graph = LightGCN(SIZE, 8, **options), Graph(random_edges(*SIZE, 3000), None, SIZE)
+        model, graph = LightGCN(SIZE, 16, **options), Graph(random_edges(*SIZE, 3000), None, SIZE)
     model, graph, rows = model.cuda(), graph.to("cuda"), torch.randint(17, (20,), device="cuda")
 
     def step():
@@ -115,7 +115,7 @@ def test_a_batch_makes_no_wait(options):
 def test_a_batch_takes_four_full_products_and_rounds_no_table(gpu):
     if gpu is None:
         pytest.skip("only the pretend GPU lists its operators")
-    model, rows = LightGCN(SIZE, 8).cuda(), torch.randint(500, (20,), device="cuda")
+    model, rows = LightGCN(SIZE, 16).cuda(), torch.randint(500, (20,), device="cuda")
     graph = Graph(random_edges(*SIZE, 3000), None, SIZE).to("cuda")
     model.precision, gpu.keeps_operators = "mixed", True
     model.embed(graph, rows, layers=[0]).sum().backward()

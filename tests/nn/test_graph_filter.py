@@ -36,7 +36,7 @@ def test_beats_most_popular_with_no_training(data):
 
 def test_a_blend_scales_each_part_by_its_best_unseen_scores(data):
     edge_index, users = data[RATES].edge_index, torch.tensor([0, 7, 239])
-    model, low_pass = LightGCN((240, 180), 8), GraphFilter((240, 180))
+    model, low_pass = LightGCN((240, 180), 16), GraphFilter((240, 180))
     out, seen = model.get_embedding(edge_index), adjacency(edge_index, None, 240, 180).T[users]
     parts = out[users] @ out[240:].T, low_pass(seen.float(), edge_index)
     learned, filtered = (

@@ -131,11 +131,11 @@ def test_vmap_over_samples_weights_and_tables():
 
 @pytest.mark.parametrize("learns_weights", [False, True])
 def test_vectorised_jacobians_and_hessians(learns_weights):
-    (edges, pairs), table = inputs(12), torch.randn(9, 2)
+    (edges, pairs), table = inputs(12), torch.randn(9, 3)
     point = (table, torch.rand(24))[: 1 + learns_weights]
 
     def results(module):
-        model = module.LightGCN(9, 2, 2)
+        model = module.LightGCN(9, 3, 2)
 
         def scores(table, weight=None):
             own = {"embedding.weight": table}

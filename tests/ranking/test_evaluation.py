@@ -61,7 +61,7 @@ def test_the_further_metrics_follow_from_each_users_list(data, exclude_seen, sco
         model = GraphFilter((240, 180))
         scores = model.scorer(train)(torch.arange(240))
     else:
-        model = LightGCN((240, 180), 8)
+        model = LightGCN((240, 180), 16)
         users, items = model.get_embedding(train).detach().split([240, 180])
         scores = users @ items.T
     if exclude_seen:
@@ -103,14 +103,14 @@ def test_a_case_worked_by_hand_with_k_past_the_items():
 
 
 def test_takes_pygs_model_and_leaves_modes_alone(data):
-    ours, theirs = LightGCN((240, 180), 8, edge_dropout=0.5), pyg.LightGCN(420, 8, 3)
+    ours, theirs = LightGCN((240, 180), 16, edge_dropout=0.5), pyg.LightGCN(420, 16, 3)
     theirs.load_state_dict(ours.state_dict())
     assert evaluate(ours, data) == pytest.approx(evaluate(theirs, data), abs=1e-6)
     assert ours.training
 
 
 def test_negative_samples_are_not_test_edges(data):
-    model, store = LightGCN((240, 180), 8), data[RATES]
+    model, store = LightGCN((240, 180), 16), data[RATES]
     expected, count = evaluate(model, data), store.edge_label_index.size(1)
     store.edge_label_index = torch.cat([store.edge_label_index, store.edge_index], 1)
     with pytest.warns(UserWarning, match="also training edges"):
@@ -120,7 +120,7 @@ def test_negative_samples_are_not_test_edges(data):
 
 
 def test_mistakes_are_named(data):
-    model = LightGCN((240, 180), 8)
+    model = LightGCN((240, 180), 16)
     for arguments, words in (
         ((LightGCN((180, 240), 8), data), "num_nodes"),
         ((model, data, 0), "k must"),

@@ -60,7 +60,8 @@ RUNS = {
 @pytest.mark.parametrize("run", RUNS)
 def test_a_step_never_waits_for_the_host(data, run):
     settings, parts = RUNS[run](data)
-    trainer = Trainer(data, Config(batch_size=16, device="cuda", **settings), **parts)
+    config = Config(embedding_dim=16, batch_size=16, device="cuda", **settings)
+    trainer = Trainer(data, config, **parts)
     steps = trainer._steps.losses(0, repeat(1e-3))
     list(islice(steps, 5))  # compiles and captures
     with no_waits():
@@ -70,7 +71,7 @@ def test_a_step_never_waits_for_the_host(data, run):
 
 @pytest.mark.parametrize("given", [False, True])
 def test_a_gpu_that_nobody_asked_for_trains_and_gives_the_model_back(data, given, monkeypatch):
-    model, devices = LightGCN((240, 180), 8) if given else None, set()
+    model, devices = LightGCN((240, 180), 16) if given else None, set()
 
     def loss(*parts):
         devices.add(parts[0].device.type)

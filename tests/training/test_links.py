@@ -86,7 +86,7 @@ def test_a_data_is_learned_on_the_fused_step(groups, side, machine):
 @pytest.mark.parametrize("options", SPLITS, ids=str)
 def test_the_metrics_of_any_split_are_those_of_dense_scores(groups, options):
     test = RandomLinkSplit(is_undirected=True, **options)(groups)[2]
-    model, edges = LightGCN(NODES, 8), held_out(test)
+    model, edges = LightGCN(NODES, 16), held_out(test)
     final = model.get_embedding(test.edge_index).detach()
     scores, found = final @ final.T, evaluate(model, test, k=5)
     known = adjacency(test.edge_index, None, NODES, NODES) + torch.eye(NODES) > 0
@@ -154,7 +154,7 @@ def test_an_edge_type_within_one_node_type_has_one_table(groups, make):
     data[LINKS].edge_index = groups.edge_index
     data[tags].edge_index = torch.stack([torch.arange(NODES), torch.arange(NODES) // 20])
     train, valid, test = RandomLinkSplit(is_undirected=True, edge_types=LINKS)(data)
-    config = Config.preset("fast", epochs=2, embedding_dim=8)
+    config = Config.preset("fast", epochs=2, embedding_dim=16)
     assert len(Trainer(train, config, make, side=[]).model.embedding.weight) == NODES
     trainer = Trainer(train, config, make, validation=valid, side={tags: 1.0})
     trainer.fit(progress=False)
@@ -194,7 +194,7 @@ def test_a_reverse_type_that_the_split_forgot_is_never_read(data, name):
     del data[RATED_BY], data[RATES].edge_label_index
     data[reverse].edge_index = data[RATES].edge_index.flip(0)
     train, valid, test = RandomLinkSplit(edge_types=RATES)(data)
-    built = HeteroLightGCN({"user": 240, "item": 180}, 8)
+    built = HeteroLightGCN({"user": 240, "item": 180}, 16)
     with pytest.raises(ValueError, match=f"{name}.*rev_edge_types"):
         evaluate(built, test)
     if name == "rev_rates":  # its name tells, and the model mirrors the edges itself
@@ -234,7 +234,7 @@ def test_a_parameter_as_edge_weight_is_learned_and_resumes(data, make, machine, 
 
         torch.manual_seed(0)
         data[RATES].edge_weight = torch.nn.Parameter(torch.full((data[RATES].num_edges,), 0.1))
-        config = Config(epochs=2, lr=0.05, validation=0.2, embedding_dim=8, device=machine)
+        config = Config(epochs=2, lr=0.05, validation=0.2, embedding_dim=16, device=machine)
         trainer = Trainer(data, config, make and make((240, 180), 8))
         trainer.fit(folder, callback=stop, progress=False)
         return data[RATES].edge_weight.detach().cpu(), trainer._validation.mask.cpu()

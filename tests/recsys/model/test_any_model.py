@@ -34,7 +34,7 @@ def test_a_model_of_your_own_is_served_as_it_scores(data, name, tmp_path):
     [{}, {"norm": "l1", "alpha": (0.1, 0.2, 0.7)}, {"normalize": False}, {"edge_dropout": 0.2}],
 )
 def test_a_plain_lightgcn_of_your_own_is_served_as_the_built_in_is(data, options, tmp_path):
-    model = LightGCN((240, 180), 8, 2, **options)
+    model = LightGCN((240, 180), 16, 2, **options)
     Recommender.fit(data, CONFIG, model=model, progress=False).save(tmp_path / "m")
     rec, test = Recommender.load(tmp_path / "m"), Interactions.from_hetero_data(data, test=True)
     assert rec.evaluate(test) == pytest.approx(evaluate(model, data))
@@ -44,7 +44,7 @@ def test_a_plain_lightgcn_of_your_own_is_served_as_the_built_in_is(data, options
         float(model.alpha[0]) * rec.embeddings().loc["rock-002"] @ row, abs=1e-3
     )
     assert len(rec.recommend_for("rock-002")) == 10
-    assert len(rec.update(test, progress=False).history) == 1 and rec.model.embedding_dim == 8
+    assert len(rec.update(test, progress=False).history) == 1 and rec.model.embedding_dim == 16
 
 
 @pytest.mark.filterwarnings("ignore:.*setting")
@@ -54,8 +54,8 @@ def test_a_plain_lightgcn_of_your_own_is_served_as_the_built_in_is(data, options
     [{"normalize": False}, {"aggr": "mean"}, {"flow": "target_to_source"}, {"alpha": "learned"}],
 )
 def test_any_form_of_lightgcn_is_served_under_any_preset(data, preset, options):
-    config = Config.preset(preset, epochs=1, refit=False, embedding_dim=8, num_layers=2)
-    model = LightGCN((240, 180), 8, 2, **options)
+    config = Config.preset(preset, epochs=1, refit=False, embedding_dim=16, num_layers=2)
+    model = LightGCN((240, 180), 16, 2, **options)
     rec = Recommender.fit(data, config, model=model, progress=False)
     final = model.eval().get_embedding(data[RATES].edge_index).detach()
     np.testing.assert_allclose(rec.snapshot.user_vectors, final[:240], atol=1e-4)
