@@ -237,7 +237,7 @@ def test_a_parameter_as_edge_weight_is_learned_and_resumes(data, make, machine, 
         config = Config(epochs=2, lr=0.05, validation=0.2, embedding_dim=16, device=machine)
         trainer = Trainer(data, config, make and make((240, 180), 8))
         trainer.fit(folder, callback=stop, progress=False)
-        return data[RATES].edge_weight.detach().cpu(), trainer._validation.mask.cpu()
+        return data[RATES].edge_weight.detach().cpu(), trainer._setup.validation.mask.cpu()
 
     weight, is_held = run(None)
     assert (weight[is_held] == 0.1).all() and weight[~is_held].std() > 0.01 and weight.min() >= 0

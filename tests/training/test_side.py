@@ -114,7 +114,7 @@ def test_validation_is_that_of_the_model_which_also_recommends(rich, preset):
     best = max(record["val_ndcg@20"] for record in trainer.fit(progress=False))
     inner, model = rich.clone(), trainer.model
     inner[RATES].edge_index, inner[RATES].edge_label_index = (
-        rich[RATES].edge_index[:, ~trainer._validation.mask],
+        rich[RATES].edge_index[:, ~trainer._setup.validation.mask],
         trainer._held.pairs,
     )
     unblended = copy.copy(model)

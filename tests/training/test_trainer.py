@@ -115,7 +115,7 @@ def test_early_stopping_restores_the_best_and_refit_trains_as_long(data):
     best = max(history, key=lambda record: record["val_ndcg@20"])
     assert seen == history and len(history) == best["epoch"] + 2
     inner = data.clone()
-    train, held = validation_split(config, trainer._all)
+    train, held = validation_split(config, trainer._setup.edges)
     inner[RATES].edge_index, inner[RATES].edge_label_index = train.pairs, held.pairs
     assert evaluate(trainer.model, inner)["ndcg@20"] == best["val_ndcg@20"]
     plain = replace(config, validation=0.0, patience=None, epochs=best["epoch"])

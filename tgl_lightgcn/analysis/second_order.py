@@ -8,6 +8,7 @@ from .._checks import check_count
 from ..datasets.edges import train_edges
 from ..graph.autograd import propagate
 from ..graph.checks import check_finite, check_shape, index_vector
+from ..graph.derived import bipartite
 from ..graph.matrix import Matrix
 
 
@@ -60,4 +61,4 @@ def _smoothness(across: Matrix, units: Tensor) -> float:
 
 
 def _to_items(data: HeteroData) -> Matrix:
-    return train_edges(data).graph().bipartite().frozen().matrix((0.5, 0.5), False, torch.float64)
+    return bipartite(train_edges(data).graph()).frozen().matrix((0.5, 0.5), False, torch.float64)

@@ -10,6 +10,7 @@ from torch_geometric.typing import OptTensor
 
 from .._checks import check_count, one_of
 from ..graph.cache import prepare
+from ..graph.derived import mirrored
 from ..graph.graph import Adjacency
 from ..nn import LGConv
 from .table import TableModel
@@ -109,7 +110,7 @@ class NGCF(TableModel):
     def get_embedding(self, edge_index: Adjacency, edge_weight: OptTensor = None) -> Tensor:
         """``[users + items, F]``. Concatenating makes ``F = (layers + 1) * embedding_dim``."""
         x = self.embedding.weight
-        graph = prepare(edge_index, edge_weight, self.num_nodes, x.device).mirrored()
+        graph = mirrored(prepare(edge_index, edge_weight, self.num_nodes, x.device))
         layers = [x]
         for conv in self.convs:
             x = conv(x, graph)

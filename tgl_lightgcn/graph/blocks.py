@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .checks import NumNodes
+from .derived import swapped, undirected
 from .graph import Graph
 from .matrix import Matrix, Pattern, Powers
 
@@ -49,10 +50,10 @@ def with_reverses(blocks: list[Block]) -> list[Block]:
     both = []
     for source, target, graph, weight in blocks:
         if source == target:
-            both.append(Block(source, target, graph.undirected(), weight))
+            both.append(Block(source, target, undirected(graph), weight))
         else:
             both.append(Block(source, target, graph, weight))
-            both.append(Block(target, source, graph.reversed(), weight))
+            both.append(Block(target, source, swapped(graph), weight))
     return both
 
 

@@ -1,9 +1,8 @@
 """A graph's checked edges, and what is computed from them once."""
 
 import copy
-from collections.abc import Callable, Mapping
-from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,8 +10,7 @@ from torch.nn import Parameter
 from torch_geometric.typing import Adj, EdgeType, OptTensor
 
 from .._checks import check_count
-from ..kernels import Csr, backend, dropout_factors, to_torch
-from . import derived
+from ..kernels import Csr, backend, to_torch
 from .adjacency import both_degrees, edge_vector, inferred_nodes, per_edge, stated_size, to_edges
 from .checks import (
     NumNodes,
@@ -25,30 +23,10 @@ from .checks import (
     is_eager,
     sides,
 )
+from .derived import mirrored
 from .matrix import Matrix, Norm, Pattern, Powers, edge_degrees, exponents, normalized_weights
+from .memo import kept_in
 from .normalization import Degrees, Normalization
-
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-
-
-def _kept_in(store: str) -> Callable[[_Method], _Method]:
-    """Keep a method's results in the dict that the graph has under this name."""
-
-    def decorate(method: _Method) -> _Method:
-        @wraps(method)
-        def cached(self: "Graph", *args: Any) -> Any:
-            if not is_eager():
-                return method(self, *args)
-            # Autograd refuses tensors that were made in inference mode.
-            key = (method, torch.is_inference_mode_enabled(), *args)
-            kept = getattr(self, store)
-            if key not in kept:
-                kept[key] = method(self, *args)
-            return kept[key]
-
-        return cast(_Method, cached)
-
-    return decorate
 
 
 class Graph:
@@ -224,6 +202,9 @@ class Graph:
         weight = None if self._weight is None else self._weight.to(self.index.device)
         return weight if weight is None or self.weight_rows is None else weight[self.weight_rows]
 
+    def weight_as(self, dtype: torch.dtype) -> OptTensor:
+        return None if (weight := self.weight) is None else weight.to(dtype)
+
     @property
     def is_learned(self) -> bool:
         return self._weight is not None and self._weight.requires_grad and torch.is_grad_enabled()
@@ -276,12 +257,12 @@ class Graph:
         return form.learned_matrix(self) if self.is_learned else form.matrix
 
     def square_matrix(self, powers: Powers, flip: bool, dtype: torch.dtype) -> Matrix:
-        """The matrix of :meth:`mirrored`, made with no list of the mirrored edges if possible."""
+        """The matrix of :func:`mirrored`, made with no list of the mirrored edges if possible."""
         if isinstance(self.num_nodes, int) or self.is_learned:
-            return self.mirrored().matrix(powers, flip, dtype)
+            return mirrored(self).matrix(powers, flip, dtype)
         return self.frozen().normalization(powers, False, dtype, True).matrix
 
-    @_kept_in("_of_weights")
+    @kept_in("_of_weights")
     def normalization(
         self, powers: Powers, flip: bool, dtype: torch.dtype, mirror: bool
     ) -> Normalization:
@@ -295,24 +276,24 @@ class Graph:
             return self.given_degrees
         if is_eager() and not (self.is_learned or has_tangent(self._weight)):
             return self.frozen()._fixed_degrees(flip, dtype)
-        weight = None if self.weight is None else self.weight.to(dtype)
+        weight = self.weight_as(dtype)
         counts = list(self.num_nodes) if isinstance(self.num_nodes, tuple) else [self.num_nodes]
         return edge_degrees(self.index, weight, counts, flip)
 
     def normalized_weights(self, powers: Powers, flip: bool, dtype: torch.dtype) -> OptTensor:
         """The matrix's value for each edge, by torch's own operators. None stands for ones."""
-        weight = None if self.weight is None else self.weight.to(dtype)
+        weight = self.weight_as(dtype)
         if powers is None:
             return weight
         degrees = self.degrees(flip, dtype)
         return normalized_weights(self.index.long(), weight, degrees, powers, flip, dtype)
 
-    @_kept_in("of_edges")
+    @kept_in("of_edges")
     def lent_index(self) -> Tensor:
         """A copy of the edges for a user's layer: the same tensor each time, to prepare once."""
         return self.edge_index
 
-    @_kept_in("of_edges")
+    @kept_in("of_edges")
     def is_symmetric(self) -> bool:
         """Whether each edge has its reverse, by a checksum, which costs far less than sorting.
 
@@ -326,68 +307,13 @@ class Graph:
         """Each source's targets and weights: in a bipartite graph, what each user has seen."""
         return self.reweighted(self.weight).frozen().matrix(None, True, torch.float32).csr
 
-    @_kept_in("of_edges")
+    @kept_in("of_edges")
     def distinct_targets(self) -> Csr:
         """Each source's targets, sorted and free of repeats, with no values."""
         kernels = backend(self.index, torch.float32)
         return kernels.distinct_entries(self.index[0], self.index[1], sides(self.num_nodes))
 
-    def seen(self) -> "Graph":
-        """The pairs that a list leaves out, as a bipartite graph. A node has seen itself."""
-        return self if isinstance(self.num_nodes, tuple) else self._derived(derived.with_loops)
-
-    def mirrored(self) -> "Graph":
-        """One set of nodes: a bipartite graph has its sources first and each edge both ways."""
-        if not isinstance(self.num_nodes, tuple):
-            return self
-        joined = None if self.given_degrees is None else torch.cat(self.given_degrees)
-        weight = None if self.weight is None else self.weight.repeat(2)
-        degrees = None if joined is None else (joined, joined)
-        return self._derived(derived.mirrored).reweighted(weight, degrees)
-
-    def bipartite(self) -> "Graph":
-        """The same edges, with the sources and the targets as two sets of nodes."""
-        if isinstance(self.num_nodes, tuple):
-            return self
-        return self._derived(derived.two_sets).reweighted(self.weight, self.given_degrees)
-
-    def reversed(self) -> "Graph":
-        """A bipartite graph with its sides swapped."""
-        degrees = None if self.given_degrees is None else self.given_degrees[::-1]
-        return self._derived(derived.swapped).reweighted(self.weight, degrees)
-
-    def undirected(self) -> "Graph":
-        """A graph of one set of nodes with each edge's reverse added, unless all have one."""
-        weight = self.weight
-        is_whole = self._has_every_reverse()
-        if not is_eager():  # a recorded program cannot branch on the edges
-            weight = torch.ones_like(self.index[0], dtype=torch.float) if weight is None else weight
-            weight = torch.cat([weight, weight * ~is_whole])
-        elif is_whole:
-            return self
-        elif weight is not None:
-            weight = weight.repeat(2)
-        return self._derived(derived.both_ways).reweighted(weight, self.given_degrees)
-
-    def dropped(self, rate: float, seed: Tensor, starts: tuple[int, int], conv: Any) -> "Graph":
-        """The graph after edge dropout, which keeps the degrees that ``conv`` gives the whole.
-
-        ``starts`` are the table's rows of the first source and of the first target. With them,
-        the same edges are dropped as by :meth:`Matrix.dropped`.
-        """
-        index = self.index.long()
-        weight = dropout_factors(index[0] + starts[0], index[1] + starts[1], rate, seed)
-        weight = weight if self.weight is None else weight.to(self.weight.dtype) * self.weight
-        dtype = torch.promote_types(weight.dtype, torch.float32)
-        whole = self.degrees(conv.flow == "target_to_source", dtype) if conv.normalize else None
-        return self.reweighted(weight, whole)
-
-    @_kept_in("of_edges")
-    def _derived(self, edges_of: Callable[..., tuple[Tensor, NumNodes]]) -> "Graph":
-        index, num_nodes = edges_of(self.index, sides(self.num_nodes))
-        return Graph.trusted(index, None, num_nodes)
-
-    @_kept_in("of_edges")
+    @kept_in("of_edges")
     def _pattern(self, mirror: bool) -> Pattern:
         source, target = self.index.unbind()
         counts = sides(self.num_nodes)
@@ -396,24 +322,15 @@ class Graph:
         total = check_count(sum(counts), "The number of users and items")
         return Pattern(source, target, (total, total), counts[0])
 
-    @_kept_in("_of_weights")
+    @kept_in("_of_weights")
     def _fixed_degrees(self, flip: bool, dtype: torch.dtype) -> Degrees:
-        weight = None if self.weight is None else self.weight.to(dtype)
+        weight = self.weight_as(dtype)
         sums = backend(self.index, dtype).sums
         if isinstance(self.num_nodes, int):
             of_targets = sums(self.index[0 if flip else 1], weight, self.num_nodes, dtype)
             return of_targets, of_targets
         of_sources = sums(self.index[0], weight, self.num_nodes[0], dtype)
         return of_sources, sums(self.index[1], weight, self.num_nodes[1], dtype)
-
-    @_kept_in("of_edges")
-    def _has_every_reverse(self) -> Any:
-        index = self.index.long()
-        count = sides(self.num_nodes)[0]
-        forward = index[0] * count + index[1]
-        backward = index[1] * count + index[0]
-        is_whole = (forward.sort()[0] == backward.sort()[0]).all()
-        return bool(is_whole) if is_eager() else is_whole
 
 
 if TYPE_CHECKING:

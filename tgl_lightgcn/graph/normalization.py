@@ -28,7 +28,7 @@ class Normalization:
         self._one_set = isinstance(graph.num_nodes, int)
         self._own_degrees: Degrees | None = None  # of the rows, and of the columns
         self._change: Any = lambda: None  # a weak reference, so no autograd graph is kept
-        weight = None if graph.weight is None else graph.weight.to(dtype)
+        weight = graph.weight_as(dtype)
         if weight is not None:
             check_finite(weight, "edge_weight")
         if powers is None:

@@ -16,6 +16,7 @@ from torch.library import custom_op
 from ..kernels import Plan, plan_gradient, run_plan
 from .cache import prepare
 from .checks import check_finite, is_eager, sides, total_nodes
+from .derived import mirrored
 from .graph import Graph
 from .matrix import Matrix, Powers
 
@@ -115,7 +116,7 @@ def _matrix(
         graph = graph.reweighted(graph.weight, (degrees[0], degrees[1]))
     form = (powers[0], powers[1]) if powers else None, flip, dtype
     if is_learned:
-        return _key_of((graph.mirrored() if mirror else graph).frozen().normalization(*form, False))
+        return _key_of((mirrored(graph) if mirror else graph).frozen().normalization(*form, False))
     return _key_of((graph.square_matrix if mirror else graph.matrix)(*form))
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..graph import Graph
 from ..graph.checks import check_shape, total_nodes
+from ..graph.derived import mirrored
 from . import fast_path
 from .node_types import NODE, joined_ends
 
@@ -65,4 +66,4 @@ def final_embeddings(model: Any, graph: Graph) -> Tensor:
 
 def _mirrored_for(model: Any, graph: Graph) -> Graph:
     """A model whose ``num_nodes`` is one count, like PyG's, gets mirrored edges, users first."""
-    return graph.mirrored() if isinstance(getattr(model, "num_nodes", None), int) else graph
+    return mirrored(graph) if isinstance(getattr(model, "num_nodes", None), int) else graph

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..graph.blocks import block_nodes
 from ..graph.cache import prepare
 from ..graph.checks import first_target
+from ..graph.derived import undirected
 from ..graph.graph import edge_list
 from . import fast_path
 from .node_types import joined_ends, no_edges
@@ -36,9 +37,8 @@ def final_of(model: Any, edge_index: Any, edge_weight: Any, **inputs: Any) -> Fi
     weight = inputs.get("edge_weight_dict", {}).get(edge_type)
     if isinstance(counts, tuple) or not model.mirror:
         return Final(table, counts, edges[edge_type], weight)
-    return Final(
-        table, counts, prepare(edges[edge_type], weight, counts, table.device).undirected()
-    )
+    graph = prepare(edges[edge_type], weight, counts, table.device)
+    return Final(table, counts, undirected(graph))
 
 
 def score_pairs(model: Any, pairs: Any, edge_index: Any, edge_weight: Any, **inputs: Any) -> Tensor:

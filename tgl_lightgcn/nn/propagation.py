@@ -14,6 +14,7 @@ from .._checks import check_count, check_type, one_of
 from ..graph import autograd
 from ..graph.cache import prepare
 from ..graph.checks import batch_rows, check_tensor, is_eager, total_nodes
+from ..graph.derived import mirrored
 from ..graph.graph import Adjacency, Graph
 from ..graph.matrix import Matrix, Norm, exponents
 from ..graph.operators import Recorded, matrix_of
@@ -81,7 +82,7 @@ def propagate(
         raise ValueError("precision='mixed' cannot apply to float64. Use x.float().")
     request = Request.checked(x, len(weights) - 1, rows, layers, noise, precision)
     if not fast_path.fits_kernels(x, graph.weight):
-        layer = partial(LGConv(norm=norm).forward, edge_index=graph.mirrored())
+        layer = partial(LGConv(norm=norm).forward, edge_index=mirrored(graph))
         return by_steps([layer] * (len(weights) - 1), x, weights, request)
     dtype = torch.promote_types(x.dtype, torch.float32)
     return by_matrix(matrix_of(graph, exponents(norm), False, dtype, True), x, weights, request)

@@ -23,6 +23,7 @@ from ..graph.checks import (
     node_index,
     sides,
 )
+from ..graph.derived import bipartite, seen_pairs
 from ..graph.matrix import degree
 from . import fast_path
 from .graph_filter import GraphFilter, mix
@@ -93,7 +94,7 @@ class Score:
         queries, keys = self.vectors(final)
         if (low_pass := self.graph_filter) is None:
             return lambda sources: queries[sources] @ keys.T
-        graph = final.graph().bipartite()
+        graph = bipartite(final.graph())
         parts = low_pass, self.filter_weight, graph, graph.by_source()
         return lambda sources: mix(queries[sources] @ keys.T, *parts, sources)[0]
 
@@ -138,7 +139,7 @@ def recommend(
     k = check_count(k, "k", 0, max(counts[1], _LONGEST_PADDED)) if is_eager() else k
     chosen = slice(None) if src_index is None else src_index
     sources = node_index(chosen, counts[0], "src_index", device)
-    seen = final.graph().seen() if exclude_seen else None
+    seen = seen_pairs(final.graph()) if exclude_seen else None
     if exclude is not None:
         index = Graph(exclude.to(device), num_nodes=counts).index
         index = index if seen is None else torch.cat([seen.index, index], 1)

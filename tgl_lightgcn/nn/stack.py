@@ -14,6 +14,7 @@ from ..graph import Graph
 from ..graph.blocks import Block, block_matrix, first_rows
 from ..graph.cache import prepare
 from ..graph.checks import has_tangent, index_vector, is_eager, sides, total_nodes
+from ..graph.derived import dropped, mirrored, swapped
 from ..graph.matrix import Powers
 from ..graph.operators import matrix_of
 from . import fast_path
@@ -64,9 +65,8 @@ def _with_inputs(
         )
     if x is None:
         return adjacency, weight
-    return prepare(adjacency, weight, counts, model.alpha.device).with_side_data(
-        {}, {NODE: x}
-    ), None
+    graph = prepare(adjacency, weight, counts, model.alpha.device)
+    return graph.with_side_data({}, {NODE: x}), None
 
 
 def node_counts(model: Any, table: Tensor, n_id: NodeIds = None) -> Any:
@@ -167,8 +167,8 @@ class Stack:
             return as_given
         if self._dropout:
             starts = 0, graph.first_item
-            graph = graph.dropped(self._dropout, _draw_seed(), starts, convs[0])
-        whole = graph.mirrored()
+            graph = dropped(graph, self._dropout, _draw_seed(), starts, convs[0])
+        whole = mirrored(graph)
         return [
             partial(_both_ways, conv, graph)
             if whole is not graph and getattr(conv, "explain", False)
@@ -209,7 +209,7 @@ class _BlockStack(Stack):
             starts = first_rows(self.num_nodes)
             for n, (source, target, graph, weight) in enumerate(blocks):
                 ends = starts[source], starts[target]
-                graph = graph.dropped(self._dropout, seed, ends, convs[0])
+                graph = dropped(graph, self._dropout, seed, ends, convs[0])
                 blocks[n] = Block(source, target, graph, weight)
         return [partial(self._sum_of_blocks, conv, blocks) for conv in convs]
 
@@ -263,7 +263,7 @@ def _call(conv: Any, adjacency: Any, weight: OptTensor, x: Tensor) -> Tensor:
 def _both_ways(conv: LGConv, graph: Graph, x: Tensor) -> Tensor:
     """One layer as two bipartite passes, so an explainer's mask has one value for each edge."""
     user, item = x.split(list(sides(graph.num_nodes)), -2)
-    of_users = conv((item, user), graph.reversed())
+    of_users = conv((item, user), swapped(graph))
     return torch.cat([of_users, conv((user, item), graph)], -2)
 
 

@@ -17,6 +17,7 @@ from ..datasets.hetero_data import as_hetero, find_edge_type, read_labels
 from ..datasets.side_data import SideData, layout_of
 from ..graph import Graph
 from ..graph.checks import check_finite, check_shape, sides
+from ..graph.derived import seen_pairs
 from ..nn.calling import final_embeddings, graph_arguments
 from ..nn.scores import Final, Ranker, Score, ranker_of, scores_of_pairs
 from .any_model import Scores, check_num_nodes, evaluating, implements
@@ -87,7 +88,7 @@ def evaluate(
     if test.pairs.numel() == 0:
         raise ValueError("There are no test edges to evaluate on. Hold some out first.")
     graph = SideData.read(data, edge_type, train, layout_of(model)).graph(train)
-    seen = graph.seen().distinct_targets() if exclude_seen else None
+    seen = seen_pairs(graph).distinct_targets() if exclude_seen else None
     with evaluating(model):
         rank, of_pairs = scoring(model, graph, getattr(model, "ranks_by", Score()))
         result = measure_lists(

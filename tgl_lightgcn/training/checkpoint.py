@@ -17,10 +17,11 @@ from torch.nn import Module
 from .. import _storage
 from ..config import Config, restore
 from ..datasets.edges import Edges
-from ..datasets.side_data import SideData
 from .optimizer import State
 from .records import Progress
 from .sharding import Shard
+from .side import SideSetup, describe
+from .validation import Validation
 
 _SPARSE_PARTS = ("#indices", "#values", "#shape")
 # The parts of an identity that must match. An older format lacks some, which are then empty.
@@ -29,20 +30,21 @@ _REQUIRED = "data", "validation edges", "side data", "model", "loss", "optimizer
 
 def identity(
     train: Edges,
-    held: Edges | None,
-    side: SideData,
-    weights: str,
+    validation: Validation,
+    setup: SideSetup,
     start: State,
     given: Mapping[str, object],
 ) -> dict[str, Any]:
     """Hashes and names of the data, and of the model, loss, optimizer and scheduler ``given``.
 
-    ``weights`` describes those of the side data, and ``start`` has the first tensors of the user's
-    model and loss. A checkpoint compares all this on resume.
+    ``start`` has the first tensors of the user's model and loss. A checkpoint compares all this on
+    resume.
     """
+    held = validation.held if validation.is_given else None
+    side = setup.data
     tensors = {f"{kind}.x": x for kind, x in side.x_dict.items()}
     digests = [data_digest(edges) for edges in side.edges.values()]
-    side_digest = f"{weights} {digests} {_storage.digest(_packed(tensors))}"
+    side_digest = f"{describe(setup.weights)} {digests} {_storage.digest(_packed(tensors))}"
     return {
         "data": data_digest(train),
         "validation edges": "" if held is None else data_digest(held),

@@ -39,8 +39,8 @@ def pilot_score(make: "Callable[..., Trainer]", shown: bool, weights: Weights) -
     for _ in range(pilot.config.epochs):
         pilot.train_epoch()
     metric = pilot.config.metric
-    with pilot._on_device():
+    with pilot._setup.on_device(pilot._model):
         found = pilot._measure(per_user=True)["per_user"][metric]
-    pilot._reset_edge_weights()  # they are the data's, and the next run starts from them
+    pilot._setup.reset_edge_weights()  # they are the data's, and the next run starts from them
     report(f"side {describe(weights)}: val_{metric} {found.mean():.4f}", shown)
     return found

@@ -15,6 +15,7 @@ from .._checks import NOT_NEGATIVE, check_count, one_of
 from ..datasets.edges import Edges
 from ..graph.cache import prepare
 from ..graph.checks import NumNodes, check_finite, check_nodes, sides
+from ..graph.derived import seen_pairs
 from ..graph.graph import Graph, edge_vector
 from ..kernels import backend, index_dtype
 
@@ -134,7 +135,7 @@ class Sampler:
         self._device = given.index.device
         graph = prepare(given, None, num_nodes, self._device)
         self._liked = graph.distinct_targets()  # each user's items
-        self.seen = graph.seen().distinct_targets()  # for the library's use
+        self.seen = seen_pairs(graph).distinct_targets()  # for the library's use
         self._degree = self._liked.rowptr.diff()
         self._unseen = self._num_items - self.seen.rowptr.diff()
         if negatives and not self.shared:

@@ -128,7 +128,7 @@ def _requested_weights(sources: Sources, edge_type: EdgeType, side: Any) -> Weig
         warnings.warn(
             f"Trainer uses the edges {edge_type} only, and not {', '.join(names)}. "
             "Pass side='all' to use them too, or side=[] to leave them out without this warning.",
-            stacklevel=4,
+            stacklevel=5,
         )
     forward = {reverse: source for source, reverse in sources.items() if reverse}
     if isinstance(side, str) or side in [*sources, *forward]:

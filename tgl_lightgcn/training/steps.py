@@ -133,7 +133,7 @@ class Steps:
     ) -> None:
         self.sampler = sampler
         self.objective = objective
-        self._model = model
+        self.model = model
         self._recipe = recipe
         self._shard = shard
         self._kept_graph: Graph | None = graph
@@ -150,8 +150,8 @@ class Steps:
         self, epoch: int, rates: Iterator[float], history: Sequence[Record] = ()
     ) -> Iterator[Tensor]:
         """Take an epoch's steps, and yield this shard's part of each one's loss."""
-        if implements(self._model, PreparesEpochs):
-            self._model.before_epoch(epoch, self.graph())
+        if implements(self.model, PreparesEpochs):
+            self.model.before_epoch(epoch, self.graph())
         self._choose()
         self.objective.term_sums.clear()
         if isinstance(self.step, AutogradStep):
@@ -166,16 +166,16 @@ class Steps:
     def ranker(self, score: Score) -> Ranker:
         """The model's lists straight after an epoch. Use it while :func:`evaluating`."""
         if isinstance(self.step, AutogradStep):
-            return scoring(self._model, self.graph(), score)[0]
+            return scoring(self.model, self.graph(), score)[0]
         table = self.step.final()
         graph = self._make_graph()
         if graph.blocks:
-            model: Any = self._model
+            model: Any = self.model
             table = joined_ends(by_type(table, model.node_types), next(iter(graph.blocks)))
         return score.ranker(Final(table, graph.num_nodes, graph))
 
     def _choose(self) -> None:
-        model: Any = self._model
+        model: Any = self.model
         parameters = named_parameters(model, self.objective.loss)
         if not any(parameter.requires_grad for parameter in parameters.values()):
             raise ValueError(f"A {type(model).__name__} has nothing to train. Just evaluate it.")
@@ -216,7 +216,7 @@ class Steps:
 
     def _fused_form(self) -> fast_path.Form | None:
         """The model's polynomial, if Adam may be fused into its product."""
-        model: Any = self._model
+        model: Any = self.model
         if not self._recipe.is_plain_adam or has_own_loss(model) or implements(model, AddsPenalty):
             return None
         form = fast_path.fused_form(model)

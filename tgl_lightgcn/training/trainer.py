@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,39 +15,27 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 from tqdm import tqdm
 
-from .._checks import check_type
 from .._storage import StrPath
 from ..config import Config
-from ..datasets.edges import Edges, train_edges
-from ..nn import LightGCN
-from ..nn.fast_path import fused_form
-from ..ranking.any_model import check_num_nodes, evaluating
+from ..datasets.edges import Edges
+from ..ranking.any_model import evaluating
 from ..ranking.evaluation import measure_lists
 from . import schedule
-from .checkpoint import Checkpoint, data_digest, identity
-from .memory import batch_size, require_memory
+from .checkpoint import Checkpoint, identity
 from .models import (
     Maker,
-    build_model,
-    class_of,
-    default_config,
-    first_projection,
-    first_table,
     score_for,
     with_score,
-    with_temperature,
 )
-from .objective import Objective, choose_loss, has_own_loss
-from .optimizer import Recipe, State, as_one_module, load_weights, named_parameters, weights_of
+from .optimizer import State, as_one_module, load_weights, named_parameters, weights_of
 from .pilots import pilot_config, pilot_score
 from .protocols import Loss
 from .records import Progress, Record, report, to_plain
-from .sampler import derived_seed, sampler_for, seeded
-from .sharding import Shard, choose_device
-from .side import Side, SideSetup, Weights, describe
-from .steps import Steps
+from .sampler import derived_seed, seeded
+from .setup import Setup
+from .side import Side, Weights
 from .unused import warn_of_unused
-from .validation import Validation, split_edges, validation_mask
+from .validation import split_edges, validation_mask
 
 
 class Trainer:
@@ -112,52 +99,23 @@ class Trainer:
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
         scheduler: Callable[..., torch.optim.lr_scheduler.LRScheduler] | None = None,
     ) -> None:
-        if isinstance(validation, (Data, HeteroData)):
-            data = validation
-        edges = train_edges(data, edge_type)
-        given = default_config(edges) if config is None else config
-        _check_arguments(given, model, optimizer, scheduler)
-        self._device = device = choose_device(given.device)
-        self._shard = shard = Shard(given.embedding_dim)
-        self._given = {"model": model, "loss": loss, "optimizer": optimizer, "scheduler": scheduler}
-        self._instance = model if isinstance(model, Module) else None
-        self._make_model: Maker = model or LightGCN
+        self._setup = setup = Setup(
+            data, config, model, loss, validation, edge_type, side, optimizer, scheduler
+        )
+        self.config = setup.config
+        self._shard = setup.shard
         self._loss = loss
-        if self._instance is not None and shard.count > 1:
-            raise ValueError("A process group shards a model that it builds. Pass its class.")
-        edges = edges if model is None else edges.with_ids()  # the library's own model reads none
-        # Unless the user named a device, the model returns to its own after each epoch.
-        own = next(self._instance.parameters(), edges.pairs) if self._instance else edges.pairs
-        self._home = device if given.device or shard.count > 1 else own.device
-        self._all = edges.to(device)
-        self.config = with_temperature(given, edges)
-        self._recipe = Recipe(self.config, optimizer, scheduler)
-        negatives = choose_loss(self.config, class_of(model) or model, loss)[1]
-        require_memory(self.config, self._all, negatives, shard, device)
-        self._validation = Validation.of(self.config, self._all, validation, edge_type)
-        self._side = SideSetup(data, model, edge_type, side, self._all)
-        # Each edge_weight that is learned, with the values that it starts from.
-        self._edge_weights = {
-            edges.parameter: edges.parameter.detach().clone()
-            for edges in (self._all, *self._side.data.edges.values())
-            if edges.parameter is not None
-        }
+        self._given = {"model": model, "loss": loss, "optimizer": optimizer, "scheduler": scheduler}
         self._make_pilot = partial(Trainer, data, edge_type=edge_type, validation=validation)
         self._progress = Progress()
         self._interrupted = False
         self._identity: dict[str, Any] | None = None
         self._best: State = {}
         self._whole: Module | None = None
-        if shard.count > 1:
-            run = data_digest(self._all), self.config.replace(device=None), negatives
-            shard.require_same(repr(run), "data and config", device)
-            if isinstance(loss, Module):  # it is not sharded, so all take the first process's
-                for tensor in loss.to(device).state_dict().values():
-                    torch.distributed.broadcast(tensor, 0)
         self._begin()
-        self._start = weights_of(self._instance, loss, copy=True)
-        validates = bool(given.validation) or self._validation.is_given
-        warn_of_unused(given, self._model, loss, validates, scheduler is not None)
+        self._start = weights_of(setup.instance, loss, copy=True)
+        validates = bool(self.config.validation) or setup.validation.is_given
+        warn_of_unused(setup.given_config, self._model, loss, validates, scheduler is not None)
 
     @property
     def model(self) -> Module:
@@ -173,9 +131,9 @@ class Trainer:
             model = self._model
             if self._shard.count > 1:
                 state = self._shard.join_all(model.state_dict())
-                model = self._build(state["embedding.weight"])
+                model = self._setup.build(state["embedding.weight"], self._progress)
                 model.load_state_dict(state)
-            self._whole = with_score(self.config, self._all.num_nodes, model)
+            self._whole = with_score(self.config, self._setup.edges.num_nodes, model)
         return self._whole
 
     @property
@@ -186,11 +144,11 @@ class Trainer:
     @property
     def side_weights(self) -> Weights:
         """The side data's weights, which ``fit`` begins by choosing. ``side`` takes them too."""
-        return self._side.filled(self._progress.side_weights)
+        return self._setup.side.filled(self._progress.side_weights)
 
     def train_epoch(self) -> float:
         """Train for one epoch, and return its mean loss."""
-        with self._on_device():
+        with self._setup.on_device(self._model):
             return self._epoch(shown=False)["loss"]
 
     def fit(
@@ -218,6 +176,7 @@ class Trainer:
             For each epoch, its ``phase``, ``epoch``, ``loss`` and ``seconds``, any named terms of
             the loss, and any validation metrics, such as ``val_ndcg@20``.
         """
+        setup = self._setup
         store = None if checkpoint is None else self._resume(Path(checkpoint))
         shown = progress and self._shard.rank == 0
         self._choose_side_weights(shown)
@@ -225,12 +184,10 @@ class Trainer:
         if self._best:
             self._load(self._best)
             if after_validation is not None:
-                with self._on_device():
-                    mask = self._validation.mask
-                    self._progress.chosen = after_validation(
-                        split_edges(self._all, mask)[0], self._held
-                    )
-            if self.config.refit and self._validation.is_of_training:
+                train = split_edges(setup.edges, setup.validation.mask)[0]
+                with setup.on_device(self._model):
+                    self._progress.chosen = after_validation(train, self._held)
+            if self.config.refit and setup.validation.is_of_training:
                 self._progress = replace(self._progress, phase="refit", epoch=0, stopped=False)
                 self._best = {}
                 self._begin(keep_weights=bool(self.config.refit_epochs))
@@ -244,70 +201,29 @@ class Trainer:
 
     def _choose_side_weights(self, shown: bool) -> None:
         """Choose the weights that ``side`` left open, by short runs on validation edges."""
-        if not self._side.trials or self._progress.epoch or self._progress.history:
+        if not self._setup.side.trials or self._progress.epoch or self._progress.history:
             return
         config = pilot_config(self.config)
-        if self._held is None and validation_mask(config, self._all) is None:
+        if self._held is None and validation_mask(config, self._setup.edges) is None:
             return  # too few edges to hold any out
         score = partial(pilot_score, partial(self._make_pilot, config), shown)
-        self._progress.side_weights = self._side.choose_weights(score)
+        self._progress.side_weights = self._setup.side.choose_weights(score)
         self._begin()
 
     def _begin(self, keep_weights: bool = False) -> None:
         """Set up a phase: its graph, model, sampler and optimizer."""
-        config = self.config
-        loss = self._loss
+        setup = self._setup
         is_refit = self._progress.phase == "refit"
-        vars(self).pop("_steps", None)  # frees the last phase's tables before the new ones exist
-        model = self._instance
-        if keep_weights:
-            model = self._model
-        elif is_refit:
-            load_weights(model, loss, self._start)
-            self._reset_edge_weights()
-        vars(self).pop("_model", None)
+        model = self._model if keep_weights else setup.instance
+        if is_refit and not keep_weights:
+            load_weights(model, self._loss, self._start)
+            setup.reset_edge_weights()
+        for name in ("_steps", "_model"):  # frees the last phase's tables before new ones exist
+            vars(self).pop(name, None)
         self._whole = None
-        side = self._side.data
-        num_nodes = self._all.num_nodes
-        mask, self._held = (None, None) if is_refit else self._validation[:2]
-        if self._held is not None:
-            side = side.without(self._held)
-        # The fused step keeps no list of the edges, so the graph is made again where it is needed.
-        make_graph = partial(side.graph, self._all, mask)
-        graph = make_graph()
-        if model is None:
-            model = self._build(first_table(config, graph, self._shard))
-            for kind in self._side.leading_features:
-                if (x := graph.x_dict.get(kind)) is not None and kind in model.projections:
-                    start = first_projection(config, x, self._shard)
-                    model.projections[kind].weight.detach().copy_(start)
-        check_num_nodes(model, num_nodes)
-        for number, weight in enumerate(self._edge_weights):  # so that they are trained and stored
-            if weight not in set(model.parameters()):
-                model.register_parameter(f"edge_weight_{number}", weight)
-        if isinstance(model, LightGCN) and config.precision == "mixed":
-            model.precision = config.precision
-        self._model: Module = model
-        function, negatives = choose_loss(config, model, loss)
-        is_plain = loss is None and self._recipe.is_plain_adam and not has_own_loss(model)
-        is_sliced = is_plain and self._device.type == "cpu" and fused_form(model) is not None
-        size = batch_size(config, num_nodes, self._all.pairs.size(1), is_sliced)
-        times = self._all.time if mask is None or self._all.time is None else self._all.time[~mask]
-        sampler = sampler_for(graph, times, size, config.sample_by, negatives, config.seed)
-        offsets = side.offsets(self._all)
-        objective = Objective(function, loss is not None, config.l2, sampler, offsets)
-        with self._on_device(), seeded(derived_seed(config.seed, 2), self._device):
-            self._steps = Steps(
-                model, graph, make_graph, sampler, objective, self._recipe, self._shard
-            )
-
-    def _reset_edge_weights(self) -> None:
-        for weight, start in self._edge_weights.items():
-            weight.detach().copy_(start)
-
-    def _build(self, table: Tensor) -> Any:
-        layout = self._side.layout(self._progress.side_weights)
-        return build_model(self.config, self._all.num_nodes, table, self._make_model, layout)
+        self._held = None if is_refit else setup.validation.held
+        self._steps = setup.steps(model, self._progress)
+        self._model: Module = self._steps.model
 
     def _finish_phase(
         self, store: Checkpoint | None, callback: Callable[[Record], object] | None, shown: bool
@@ -318,7 +234,7 @@ class Trainer:
         total = "" if may_stop_early else f"/{schedule.last_epoch(config, progress)}"
         while not schedule.is_over(config, progress):
             start = time.perf_counter()
-            with self._on_device():
+            with self._setup.on_device(self._model):
                 losses = self._epoch(shown)
                 record = {"phase": progress.phase, "epoch": progress.epoch, **losses}
                 record |= self._validate()
@@ -344,13 +260,14 @@ class Trainer:
                 "fit(checkpoint) if an earlier epoch was saved there."
             )
         progress = self._progress
+        device = self._setup.device
         count = len(self._steps.sampler)
         epoch = progress.epoch
         rates = schedule.rates(self.config, progress, count)
         as_one_module(self._model, self._loss).train()
-        total = torch.zeros((), dtype=torch.float64, device=self._device)
+        total = torch.zeros((), dtype=torch.float64, device=device)
         taken = 0
-        with seeded(derived_seed(self.config.seed, epoch, 0), self._device), torch.enable_grad():
+        with seeded(derived_seed(self.config.seed, epoch, 0), device), torch.enable_grad():
             losses = self._steps.losses(epoch, rates, progress.history)
             self._whole = None
             self._interrupted = True
@@ -358,7 +275,7 @@ class Trainer:
             for loss in tqdm(losses, total=count, leave=False, disable=None if shown else True):
                 total += loss
                 taken += 1
-                for weight in self._edge_weights:
+                for weight in self._setup.edge_weights:
                     weight.detach().clamp_(min=0)
         for parameter in named_parameters(self._model, self._loss).values():
             total += 0 * parameter.detach().sum()  # no loss has seen the last step's result
@@ -388,12 +305,12 @@ class Trainer:
         """``evaluate`` on the held-out edges, at 20 and at the length of ``config.metric``."""
         assert self._held is not None
         # The filter is left out: it does not learn, and it is slow to score.
-        score = replace(score_for(self.config, self._all.num_nodes), graph_filter=None)
+        score = replace(score_for(self.config, self._setup.edges.num_nodes), graph_filter=None)
         with evaluating(self._model):
             rank = self._steps.ranker(score)
             return measure_lists(
                 lambda users, k: rank(users, k, self._steps.sampler.seen, None)[1],
-                self._all,
+                self._setup.edges,
                 self._held,
                 sorted({20, int(self.config.metric.partition("@")[2])}),
                 self._shard.group,
@@ -401,22 +318,22 @@ class Trainer:
             )
 
     def _resume(self, folder: Path) -> Checkpoint:
+        setup = self._setup
         if self._identity is None:  # taken once, because training may change attributes
-            held = self._validation.held if self._validation.is_given else None
-            side = self._side.data
-            weights = describe(self._side.weights)
-            self._identity = identity(self._all, held, side, weights, self._start, self._given)
+            self._identity = identity(
+                setup.edges, setup.validation, setup.side, self._start, self._given
+            )
         store = Checkpoint(folder, self.config, self._identity, self._shard)
         saved = store.load(named_parameters(self._model, self._loss))
         epochs_done = len(saved[0].history) if saved else 0
-        self._shard.require_same(str(epochs_done), "checkpoint folder", self._device)
+        self._shard.require_same(str(epochs_done), "checkpoint folder", setup.device)
         if saved:
             before = self._progress
             self._progress, states = saved
             if (before.phase, before.side_weights) != (saved[0].phase, saved[0].side_weights):
                 self._begin()
             self._load(states["model"])
-            with self._on_device():
+            with self._setup.on_device(self._model):
                 self._steps.restore(states["optimizer"])
             self._best = states["best"]
             self._start = states["start"] or self._start
@@ -435,30 +352,3 @@ class Trainer:
     def _load(self, weights: State) -> None:
         load_weights(self._model, self._loss, weights)
         self._whole = None
-
-    @contextmanager
-    def _on_device(self) -> Iterator[None]:
-        modules = as_one_module(self._model, self._loss).to(self._device)
-        try:
-            yield
-        finally:
-            modules.to(self._home)
-
-
-def _check_arguments(config: Config, model: object, *factories: object) -> None:
-    check_type(config, "config", Config, "a Config, such as Config.preset('fast')")
-    if model is None and config.model != "lightgcn":
-        raise ValueError(
-            f"These settings are for {config.model}. "
-            f"Pass model=baselines.build({config.model!r}, data, config) with them."
-        )
-    if not (model is None or isinstance(model, Module) or class_of(model)):
-        raise TypeError(
-            "model must be a torch module, its class or a partial of its class, not a "
-            f"{type(model).__name__}. A baseline comes from baselines.build(name, ...)."
-        )
-    if not all(map(callable, filter(None, factories))):
-        raise TypeError(
-            "optimizer and scheduler must be classes or functions that make one, such as "
-            "partial(torch.optim.AdamW, weight_decay=0.01): a refit starts with new ones."
-        )

@@ -87,7 +87,7 @@ def tune(
         trainer = Trainer(data, adjust(config, **settings), own_model, loss=own_loss, **options)
         with suppress(FloatingPointError):
             trainer.fit(callback=keep_to_budget, progress=False)
-        trainer._reset_edge_weights()  # they are the data's, and the next trial starts from them
+        trainer._setup.reset_edge_weights()  # they are the data's, and the next trial needs them
         run = trainer._progress
         if run.best_epoch:
             trials.append({"settings": settings, "epoch": run.best_epoch, metric: run.best_score})
