@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._checks import NOT_NEGATIVE
 from ..graph import Graph
 from ..nn import LightGCN, alignment_loss, uniformity_loss
 from ..training import Batch, Negatives
@@ -44,8 +43,10 @@ class DirectAU(LightGCN):
         precision: str = "float32",
         **kwargs: Any,
     ) -> None:
+        if not strength >= 0:
+            raise ValueError(f"strength must be from 0 on, not {strength}.")
         super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
-        self.strength = NOT_NEGATIVE.check(strength, "strength")
+        self.strength = strength
         self.precision = precision
 
     def batch_loss(self, batch: Batch, graph: Graph) -> Tensor:

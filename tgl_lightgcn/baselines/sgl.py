@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._checks import NOT_NEGATIVE, SHARE
 from ..graph import Graph
 from ..nn import LightGCN, bpr_loss, info_nce
 from ..training import Batch, Negatives
@@ -50,9 +49,11 @@ class SGL(LightGCN):
         precision: str = "float32",
         **kwargs: Any,
     ) -> None:
+        if not (0 <= edge_dropout < 1 and strength >= 0):
+            raise ValueError("SGL needs edge_dropout from 0 to below 1, and strength from 0 on.")
         super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
-        self.strength = NOT_NEGATIVE.check(strength, "strength")
-        self.view_dropout = SHARE.check(edge_dropout, "edge_dropout")
+        self.strength = strength
+        self.view_dropout = edge_dropout
         self.temperature = temperature
         self.precision = precision
         self.views: list[Graph] = []

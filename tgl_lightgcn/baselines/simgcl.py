@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._checks import NOT_NEGATIVE, check_count
 from ..graph import Graph
 from ..nn import LightGCN, bpr_loss, info_nce
 from ..training import Batch, Negatives
@@ -49,10 +48,11 @@ class SimGCL(LightGCN):
         precision: str = "float32",
         **kwargs: Any,
     ) -> None:
-        check_count(num_layers, "num_layers", 1)
+        if num_layers < 1 or not strength >= 0:
+            raise ValueError("num_layers must be from 1 on, and strength from 0 on.")
         kwargs.setdefault("alpha", [0] + [1 / num_layers] * num_layers)
         super().__init__(num_nodes, embedding_dim, num_layers, **kwargs)
-        self.strength = NOT_NEGATIVE.check(strength, "strength")
+        self.strength = strength
         self.noise = noise
         self.temperature = temperature
         self.precision = precision

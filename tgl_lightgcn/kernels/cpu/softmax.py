@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..cosine_losses import LEAST_NORM
-from .jit import compiled, inlined
+from .jit import helper, inlined
 from .simd import exp2, fma, max_lane, maximum, sum_lanes, zeros
 from .table_rows import load, store
 from .threads import Threaded
@@ -28,7 +28,7 @@ def _columns(count: int, lanes: Any) -> Any:
     return range(0, count, 2 * len(lanes))
 
 
-@compiled
+@helper
 def _table(rows: int, columns: int) -> Any:
     """Zeros that start on a cache line."""
     memory = np.zeros(rows * columns + 16, np.float32)
@@ -36,7 +36,7 @@ def _table(rows: int, columns: int) -> Any:
     return memory[start : start + rows * columns].reshape(rows, columns)
 
 
-@compiled
+@helper
 def _multiply(a: Any, b: Any, out: Any, shape: Any, add: bool, lanes: Any) -> None:
     """``out = a @ b`` or ``out += a @ b``, on ``(rows, terms, columns)`` of them.
 
@@ -90,7 +90,7 @@ def _blend(out: Any, a: float, x: Any, b: float, y: Any, row: int, lanes: Any) -
         store(out, row, column, fma(a, load(x, row, column, zero), load(y, row, column, zero) * b))
 
 
-@compiled
+@helper
 def _scale_to_units(x: Any, units: Any, inverse: Any, lanes: Any) -> None:
     """Fill in the rows at unit length, and the factor that takes each there."""
     for row in range(len(x)):
@@ -99,7 +99,7 @@ def _scale_to_units(x: Any, units: Any, inverse: Any, lanes: Any) -> None:
         _scale(units, inverse[row], x, row, lanes)
 
 
-@compiled
+@helper
 def _through_units(gradient: Any, units: Any, inverse: Any, out: Any, lanes: Any) -> None:
     """Fill in the gradient of the rows, given that of their units."""
     for row in range(len(out)):
@@ -107,7 +107,7 @@ def _through_units(gradient: Any, units: Any, inverse: Any, out: Any, lanes: Any
         _blend(out, inverse[row], gradient, -along * inverse[row], units, row, lanes)
 
 
-@compiled
+@helper
 def _keys(x: Any, scale: float, lanes: Any) -> Any:
     """The unit rows, their factors, ``scale`` times their transpose, and room for logits."""
     (count, width) = x.shape
