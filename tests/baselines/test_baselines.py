@@ -111,4 +111,4 @@ def test_the_example_of_a_new_loss_and_method_learns(capsys):
     data = runpy.run_path(str(ROOT / "examples/own_method.py"))["data"]
     popular = evaluate(MostPopular((600, 400)), data)["recall@20"]
     recalls = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
-    assert len(recalls) == 3 and min(recalls) > 1.5 * popular
+    assert len(recalls) == 4 and min(recalls) > 1.5 * popular

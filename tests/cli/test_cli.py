@@ -103,7 +103,7 @@ def test_tune_prints_flags_that_train_takes(run, monkeypatch):
         ("update STORED log.csv --out log.csv", "also the input"),
         ("update STORED log.csv --refit-after 2 --out m", "from 0 to 1"),
         ("update STORED --out m", "Give a FILE"),
-        ("train log.csv --model other", "no model"),
+        ("train log.csv --model other", "model must be one of"),
         ("train log.csv --out test.csv", "delete it first"),
         ("recommend STORED --all --denny 1", "unrecognized"),
         ("forget STORED --out m", "Give the users"),
