@@ -187,7 +187,7 @@ def test_a_small_weight_must_not_harm_and_a_large_one_must_help(rich, gains, exp
         noise = torch.nn.functional.layer_norm(torch.randn(100), [100]) * bool(weights[VIEWS])
         return noise + gains.get(weights[VIEWS], 0) / 10
 
-    assert Trainer(rich, CONFIG, side=[VIEWS])._side.choose_weights(score) == [expected]
+    assert Trainer(rich, CONFIG, side=[VIEWS])._setup.side.choose_weights(score) == [expected]
 
 
 @pytest.mark.parametrize("change", ["edges", "features", "weight"])
