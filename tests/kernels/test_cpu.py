@@ -84,9 +84,9 @@ def test_a_wrong_back_end_is_named(monkeypatch):
         kernels.backend(torch.empty(0))
 
 
-@pytest.mark.parametrize("panel", [16, 32])
-def test_top_k_with_the_tile_of_each_processor(monkeypatch, panel):
-    monkeypatch.setattr("tgl_lightgcn.kernels.cpu.PANEL", panel)
+@pytest.mark.parametrize("columns", [16, 32])
+def test_top_k_with_the_tile_of_each_processor(monkeypatch, columns):
+    monkeypatch.setattr("tgl_lightgcn.kernels.cpu.COLUMNS", columns)
     queries, keys = torch.randn(100, 9), torch.randn(77, 9)
     found = kernels.top_k(queries, keys, 5, None, torch.arange(100))[1]
     assert torch.equal(found, (queries.double() @ keys.double().T).topk(5).indices)

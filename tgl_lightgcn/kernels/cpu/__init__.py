@@ -18,7 +18,8 @@ from .simd import lanes_for
 from .softmax import softmax
 from .table_rows import converts_float16
 from .threads import Threaded
-from .top_k import BLOCK, GROUP, PANEL, top_k
+from .tile import COLUMNS, ROWS
+from .top_k import BLOCK, top_k
 
 _ROW_COST = 6  # reading and writing a row's own values costs about as much as this many edges
 _CHUNKS = 16  # for each thread
@@ -239,8 +240,8 @@ class NumbaBackend(Backend):
             exclude = Csr(rows[:2], rows[:0].int(), _NO_VALUES, len(keys))
         # Long keys score high, so meeting them first leaves few later ones to enter a heap.
         order = keys.norm(dim=1).argsort(descending=True, stable=True)
-        panels = _padded(keys[order], -2, PANEL).view(-1, PANEL, width).mT.reshape(-1, PANEL)
-        queries = _padded(queries, -2, GROUP)
+        panels = _padded(keys[order], -2, COLUMNS).view(-1, COLUMNS, width).mT
+        queries = _padded(queries, -2, ROWS)
         best = queries.new_full((len(queries), k), -torch.inf)
         best[count:] = torch.inf  # so that no key enters the padding rows
         found = torch.full_like(best, -1, dtype=torch.long)
@@ -248,7 +249,7 @@ class NumbaBackend(Backend):
         top_k(
             -(-count // BLOCK),
             work,
-            _panel_lanes(),
+            _tile_lanes(),
             queries,
             panels,
             order,
@@ -271,7 +272,7 @@ class NumbaBackend(Backend):
         count = negative.size(1)
         if count > _MOST_NEGATIVES:
             return super().softmax_loss(user, positive, negative, temperature, skipped)
-        inputs = [_padded(part, -1, PANEL) for part in (user, positive, negative)]
+        inputs = [_padded(part, -1, COLUMNS) for part in (user, positive, negative)]
         # The parts do not depend on the thread count, and so neither does their sum.
         parts = min(-(-run // _PART), -(-_TASKS // groups))
         tasks = groups * parts
@@ -280,7 +281,7 @@ class NumbaBackend(Backend):
         losses = np.empty(tasks)
         args = *inputs, temperature, _NO_ROWS if skipped is None else skipped, losses, *outs
         work = 3 * count * user.numel()
-        softmax(tasks, work, _panel_lanes(), *args, split=lambda n: _every(-(-parts // n), tasks))
+        softmax(tasks, work, _tile_lanes(), *args, split=lambda n: _every(-(-parts // n), tasks))
         for_user, for_positive, shares = (torch.from_numpy(out)[..., :width] for out in outs)
         for_negative = shares[0] if parts == 1 else shares.sum(0)
         return user.new_tensor(losses.sum()), for_user, for_positive, for_negative
@@ -337,8 +338,8 @@ def _shares(width: int) -> Any:
     return 1 / row
 
 
-def _panel_lanes() -> tuple[int, ...]:
-    return (0,) * (PANEL // 2)
+def _tile_lanes() -> tuple[int, ...]:
+    return (0,) * (COLUMNS // 2)
 
 
 def _cost(a: Csr) -> int:

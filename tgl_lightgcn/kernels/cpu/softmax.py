@@ -15,10 +15,11 @@ from .jit import helper, inlined
 from .simd import exp2, fma, max_lane, maximum, sum_lanes, zeros
 from .table_rows import load, store
 from .threads import Threaded
+from .tile import ROWS, tile
 
 # Rows whose logits are held at a time, and terms of a sum that are added in one go. A plain int
 # would make Numba compile each function that gets it a second time.
-_BLOCK: Any = np.int64(64)
+_BLOCK: Any = np.int64(11 * ROWS)
 _TO_BASE_2 = 1 / math.log(2)
 
 
@@ -40,31 +41,17 @@ def _table(rows: int, columns: int) -> Any:
 def _multiply(a: Any, b: Any, out: Any, shape: Any, add: bool, lanes: Any) -> None:
     """``out = a @ b`` or ``out += a @ b``, on ``(rows, terms, columns)`` of them.
 
-    ``a`` may have any strides. A tile of four rows is summed in registers, so ``a`` and ``out``
-    have room for a multiple of four.
+    ``a`` and ``out`` have room for a whole number of tiles.
     """
     rows, terms, columns = shape
     zero = zeros(lanes)
-    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
     for first in range(0, terms, _BLOCK):
+        some = a[:, first : min(first + _BLOCK, terms)]
         for column in _columns(columns, lanes):
-            for row in range(np.uint64(0), np.uint64(rows), np.uint64(4)):
-                s0 = s1 = s2 = s3 = zero
-                if add or first:
-                    s0 = load(out, row, column, zero)
-                    s1 = load(out, row + one, column, zero)
-                    s2 = load(out, row + two, column, zero)
-                    s3 = load(out, row + three, column, zero)
-                for term in range(np.uint64(first), np.uint64(min(first + _BLOCK, terms))):
-                    vector = load(b, term, column, zero)
-                    s0 = fma(a[row, term], vector, s0)
-                    s1 = fma(a[row + one, term], vector, s1)
-                    s2 = fma(a[row + two, term], vector, s2)
-                    s3 = fma(a[row + three, term], vector, s3)
-                store(out, row, column, s0)
-                store(out, row + one, column, s1)
-                store(out, row + two, column, s2)
-                store(out, row + three, column, s3)
+            for start in range(0, rows, ROWS):
+                for row, sums in enumerate(tile(some[start:], b[first:], column, zero), start):
+                    before = load(out, row, column, zero) if add or first else zero
+                    store(out, row, column, before + sums)
 
 
 @inlined
@@ -113,7 +100,7 @@ def _keys(x: Any, scale: float, lanes: Any) -> Any:
     (count, width) = x.shape
     size = 2 * len(lanes)
     # An odd number of vectors in a row spreads a column over the cache's sets.
-    stride = (-(-count // size) | 1) * size
+    stride = (-(-(count + ROWS) // size) | 1) * size
     units = _table(count, width)
     columns = _table(width, stride)
     inverse = np.empty(count, np.float32)
@@ -154,7 +141,7 @@ def softmax(
         group, part = divmod(task, parts)
         if task == start or part == 0:
             keys, of_keys, columns, logits = _keys(negative[group], scale, lanes)
-        on_keys = _table(count + 3, width)
+        on_keys = _table(count + ROWS, width)
         end = (part + 1) * run // parts
         loss = 0.0
         for first in range(part * run // parts, end, _BLOCK):

@@ -3,16 +3,14 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from .jit import inlined
-from .simd import any_reaches, fma, zeros
-from .table_rows import load, store
+from .simd import any_reaches, zeros
+from .table_rows import store
 from .threads import Threaded
+from .tile import ROWS, tile
 
-# A tile is GROUP queries by PANEL keys: 12 registers of sums keep both multiply-add units busy.
-GROUP, PANEL = 6, 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16
-BLOCK = 16 * GROUP  # queries that share a panel while it is in the first-level cache
+BLOCK = 16 * ROWS  # queries that share a panel while it is in the first-level cache
 
 
 @inlined
@@ -53,40 +51,30 @@ def top_k(
 ) -> None:
     """Fill the heaps ``best`` and ``found`` of blocks ``start`` to ``stop`` of the queries.
 
-    ``panels[p * width + c]`` is column ``c`` of the keys ``order[p * size:(p + 1) * size]``.
+    ``panels[p, c]`` is column ``c`` of the keys ``order[p * size:(p + 1) * size]``.
     """
     rowptr, col, _, _ = exclude
-    width = queries.shape[1]
     zero = zeros(lanes)
     size = 2 * len(lanes)
-    tile = np.empty((GROUP, size), np.float32)
+    held = np.empty((ROWS, size), np.float32)
     excluded = np.zeros((BLOCK, len(order) // 8 + 1), np.uint8)  # one bit for each key
     for first in range(start * BLOCK, stop * BLOCK, BLOCK):
         last = min(first + BLOCK, len(rows))
         for n, row in enumerate(rows[first:last]):
             for entry in range(rowptr[row], rowptr[row + 1]):
                 excluded[n, col[entry] >> 3] |= 1 << (col[entry] & 7)
-        for panel in range(len(panels) // width):
-            for q in range(np.uint64(first), np.uint64(last), np.uint64(GROUP)):
-                s0 = s1 = s2 = s3 = s4 = s5 = zero
-                for c in range(np.uint64(width)):
-                    keys = load(panels, panel * width + np.int64(c), 0, zero)
-                    s0 = fma(queries[q, c], keys, s0)
-                    s1 = fma(queries[q + np.uint64(1), c], keys, s1)
-                    s2 = fma(queries[q + np.uint64(2), c], keys, s2)
-                    s3 = fma(queries[q + np.uint64(3), c], keys, s3)
-                    s4 = fma(queries[q + np.uint64(4), c], keys, s4)
-                    s5 = fma(queries[q + np.uint64(5), c], keys, s5)
+        for panel, keys in enumerate(panels):
+            for q in range(first, last, ROWS):
                 hits = 0
-                for n, scores in enumerate((s0, s1, s2, s3, s4, s5)):
-                    store(tile, n, 0, scores)
-                    hits |= any_reaches(scores, best[np.int64(q) + n, 0]) << n
+                for n, scores in enumerate(tile(queries[q:], keys, 0, zero)):
+                    store(held, n, 0, scores)
+                    hits |= any_reaches(scores, best[q + n, 0]) << n
                 if hits == 0:
                     continue
-                for n in range(GROUP):
-                    query = np.int64(q) + n
+                for n in range(ROWS):
+                    query = q + n
                     for lane in range(min(size, len(order) - panel * size) * (hits >> n & 1)):
-                        score = tile[n, lane]
+                        score = held[n, lane]
                         key = order[panel * size + lane]
                         if score < best[query, 0]:
                             continue
