@@ -2,6 +2,7 @@
 
 import os
 from contextlib import nullcontext
+from copy import deepcopy
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from tests.pretend_gpu import pretend_gpu
+from tests.support import seed
 from tgl_lightgcn.datasets import Synthetic
 
 settings.register_profile(
@@ -41,7 +43,7 @@ def gpu(request):
 
 @pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
+    seed(0)
 
 
 @pytest.fixture
@@ -52,9 +54,14 @@ def threads():
     torch.set_num_threads(before)
 
 
-@pytest.fixture
-def data():
+@pytest.fixture(scope="session")
+def original_data():
     return Synthetic(240, 180, 3600)[0]
+
+
+@pytest.fixture
+def data(original_data):
+    return deepcopy(original_data)
 
 
 @pytest.fixture

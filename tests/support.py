@@ -16,6 +16,11 @@ RATES = ("user", "rates", "item")
 MACHINES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]  # without a GPU, and with one
 
 
+def seed(number):
+    """``torch.manual_seed``, less the stack trace that it keeps for each absent kind of device."""
+    (torch if torch.cuda.is_available() else torch.default_generator).manual_seed(number)
+
+
 def adjacency(edge_index, weight, sources, targets):
     """``[targets, sources]``."""
     weight = torch.ones(edge_index.size(1)) if weight is None else weight
@@ -88,7 +93,7 @@ def undirected(nodes, count):
 @st.composite
 def graphs(draw, bipartite=False):
     """``(edge_index, weight or None, sources, targets)`` with repeats, loops and lone nodes."""
-    torch.manual_seed(draw(st.integers(0, 10_000)))
+    seed(draw(st.integers(0, 10_000)))
     sources = draw(st.integers(1, 14))
     targets = draw(st.integers(1, 14)) if bipartite else sources
     edge_index = random_edges(sources, targets, draw(st.integers(0, 60)))
@@ -98,10 +103,11 @@ def graphs(draw, bipartite=False):
 
 def python(*arguments, cwd=None, status=0, **environment):
     """Run Python in a new process, and return it once it has ended with ``status``."""
+    path = filter(None, [str(ROOT / "tests/startup"), os.environ.get("PYTHONPATH")])
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd or ROOT,
-        env={**os.environ, **environment},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(path), **environment},
         capture_output=True,
         text=True,
         timeout=600,

@@ -16,7 +16,7 @@ from tgl_lightgcn.kernels.cpu.threads import Threaded
 NODES = 700
 FORKS = """
 import multiprocessing, os, signal, sys
-import numpy as np, torch
+import numpy as np, torch, torch._dynamo  # the last is slow, so the children share it
 
 def product():
     from tgl_lightgcn import kernels
