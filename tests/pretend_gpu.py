@@ -221,6 +221,10 @@ class _Transfer(torch.autograd.Function):
 
 
 class _Operators(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # or torch wraps each call to hide it from the compiler, which is slow
+
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunction():

@@ -6,7 +6,6 @@ import inspect
 import re
 import shlex
 from dataclasses import asdict
-from itertools import islice
 
 import pandas as pd
 import pytest
@@ -43,11 +42,11 @@ def write_logs(data, folder):
 
 
 def short_epoch(sampler, number, whole=Sampler.epoch):
-    """An eighth of each of the first two batches."""
-    for user, positive, negative in islice(whole(sampler, number), 2):
-        runs = len(negative) // 8 + 1
-        rows = runs * len(user) // len(negative)
-        yield Batch(user[:rows], positive[:rows], negative[:runs])
+    """An eighth of the first batch."""
+    user, positive, negative = next(whole(sampler, number))
+    runs = len(negative) // 8 + 1
+    rows = runs * len(user) // len(negative)
+    yield Batch(user[:rows], positive[:rows], negative[:runs])
 
 
 def runnable(page):

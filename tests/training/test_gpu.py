@@ -23,6 +23,7 @@ def backend(request, monkeypatch, gpu):
         monkeypatch.setattr("tgl_lightgcn.kernels.Backend.captures_steps", True)
     else:
         monkeypatch.setenv("TGL_LIGHTGCN_BACKEND", request.param)
+    return request.param
 
 
 @pytest.mark.parametrize("loss", ["bpr", "softmax"])
@@ -58,12 +59,12 @@ RUNS = {
 
 
 @pytest.mark.parametrize("run", RUNS)
-def test_a_step_never_waits_for_the_host(data, run):
+def test_a_step_never_waits_for_the_host(data, run, backend):
     settings, parts = RUNS[run](data)
     config = Config(embedding_dim=16, batch_size=16, device="cuda", **settings)
     trainer = Trainer(data, config, **parts)
     steps = trainer._steps.losses(0, repeat(1e-3))
-    list(islice(steps, 5))  # compiles and captures
+    list(islice(steps, 5 if backend == "triton" else 1))  # compiles and captures
     with no_waits():
         losses = list(islice(steps, 2))
     assert torch.stack(losses).isfinite().all()

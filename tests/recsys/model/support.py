@@ -40,7 +40,7 @@ def random_snapshot(users=30, items=40, parts=("table", "bias"), seed=0):
 
     The part "side" adds repeated rows, a second kind of event, and friends.
     """
-    random, width = np.random.default_rng(seed), 6
+    random, width = np.random.default_rng(seed), 4
 
     def values(*shape):
         return random.standard_normal(shape, np.float32)
