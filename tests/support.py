@@ -101,8 +101,8 @@ def graphs(draw, bipartite=False):
     return edge_index, weight, sources, targets
 
 
-def python(*arguments, cwd=None, status=0, **environment):
-    """Run Python in a new process, and return it once it has ended with ``status``."""
+def python(*arguments, cwd=None, **environment):
+    """Run Python in a new process, and return it once it has ended well."""
     path = filter(None, [str(ROOT / "tests/startup"), os.environ.get("PYTHONPATH")])
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
@@ -113,7 +113,7 @@ def python(*arguments, cwd=None, status=0, **environment):
         timeout=600,
         check=False,
     )
-    assert done.returncode == status, done.stdout[-2000:] + done.stderr[-4000:]
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
     return done
 
 

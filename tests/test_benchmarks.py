@@ -231,16 +231,22 @@ def test_a_resumed_run_keeps_its_curve_and_its_clock(data, tmp_path, monkeypatch
         options = Namespace(epochs=epochs, precision=None, every=2, resume=resume, out=tmp_path)
         return accuracy.preset("paper", "gowalla", data, 0, options)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(accuracy, "plot_history", lambda *_: None)  # it takes longer than the run
-        for epochs in stops:
-            points(epochs, True)
-        whole = points(5, False)
-    resumed, history = points(5, True), tmp_path / "gowalla-paper-0" / "history.jsonl"
+    monkeypatch.setattr(accuracy, "plot_history", lambda *_: None)  # it takes longer than the run
+    for epochs in stops:
+        points(epochs, True)
+    history = tmp_path / "gowalla-paper-0" / "history.jsonl"
+    resumed, whole = points(5, True), points(5, False)
     trained = sum(json.loads(line)["seconds"] for line in history.read_text().splitlines())
     assert resumed[-1]["seconds"] >= round(trained, 1)
     assert [point["epoch"] for point in resumed] == [2, 4, 5]
     assert [{**point, "seconds": 0} for point in resumed] == [{**p, "seconds": 0} for p in whole]
+
+
+def test_a_resumed_run_is_drawn_again(data, tmp_path):
+    for epochs in (1, 3):
+        options = Namespace(epochs=epochs, precision=None, every=2, resume=True, out=tmp_path)
+        (tmp_path / "gowalla-paper-0.png").unlink(missing_ok=True)
+        accuracy.preset("paper", "gowalla", data, 0, options)
     assert (tmp_path / "gowalla-paper-0.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -29,7 +29,7 @@ def dense(x, edge_index, weight, norm=(0.5, 0.5)):
 @given(graphs(), NORMS, st.booleans())
 def test_layers_that_share_weights_give_the_dense_gradients(graph, norm, flip):
     edge_index, _, count, _ = graph
-    x = torch.randn(count, 5, requires_grad=True)
+    x = torch.randn(count, 3, requires_grad=True)
     gate = torch.randn(edge_index.size(1), requires_grad=True)
     flow = "target_to_source" if flip else "source_to_target"
     found = three_layers(x, edge_index, gate.sigmoid(), norm=norm, flow=flow)

@@ -188,13 +188,13 @@ def test_the_weights_gradient_passes_the_degrees(device, one_set, powers):
     close(backend.sums(edges[0], None, 7, torch.float32), torch.bincount(row, minlength=7))
 
 
-@pytest.mark.parametrize("used", [0, 3, 40, 600])
+@pytest.mark.parametrize("used", [40] if INTERPRETED else [0, 3, 40, 600])  # one path in Triton
 def test_a_gradient_with_few_rows_or_many(device, used, monkeypatch):
     monkeypatch.setattr("tgl_lightgcn.kernels.cpu._WORTH_SCANNING", 0)
     cols = 20 if INTERPRETED else 500  # the interpreter takes 8 ms to start each one's program
     a, a_t, dense = matrices(device, 600, cols, random_edges(cols, 599, 3000))
-    gradient = torch.zeros(600, 5)
-    gradient[torch.randperm(600)[:used], torch.randint(5, (used,))] = -0.5
+    gradient = torch.zeros(600, 3)
+    gradient[torch.randperm(600)[:used], torch.randint(3, (used,))] = -0.5
     found = kernels.plan_gradient(a, a_t, gradient.to(device), kernels.Plan())
     close(found, dense.T @ gradient.double())
     rows = kernels.backend(a.value).nonzero_rows(gradient.to(device))

@@ -72,7 +72,7 @@ def test_a_model(options):
 
 def hetero(weight):
     model = HeteroLightGCN(
-        COUNTS, 8, 2, {KNOWS: weight}, {"item": 4}, mirror=True, edge_dropout=0.2
+        COUNTS, 16, 2, {KNOWS: weight}, {"item": 4}, mirror=True, edge_dropout=0.2
     )
     torch.nn.init.normal_(model.projections["item"].weight)
     edges = {

@@ -235,7 +235,7 @@ def test_a_parameter_as_edge_weight_is_learned_and_resumes(data, make, machine, 
         torch.manual_seed(0)
         data[RATES].edge_weight = torch.nn.Parameter(torch.full((data[RATES].num_edges,), 0.1))
         config = Config(epochs=2, lr=0.05, validation=0.2, embedding_dim=16, device=machine)
-        trainer = Trainer(data, config, make and make((240, 180), 8))
+        trainer = Trainer(data, config, make and make((240, 180), 16))
         trainer.fit(folder, callback=stop, progress=False)
         return data[RATES].edge_weight.detach().cpu(), trainer._setup.validation.mask.cpu()
 
