@@ -175,7 +175,7 @@ def test_features_rank_before_any_step_and_noise_loses_its_weight(groups, layout
         for side in ([], "all")
     ]
     assert found[1] > 2 * found[0]
-    setup = Trainer(few, BRIEF, side="all")._side
+    setup = Trainer(few, BRIEF, side="all")._setup.side
     first = setup.filled([])["node"]
     chosen = setup.choose_weights(lambda w: torch.full((9,), -float(w["node"] > first / 2)))
     assert chosen == pytest.approx([first / 4], rel=0.01)

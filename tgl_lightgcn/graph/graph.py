@@ -203,6 +203,7 @@ class Graph:
         return weight if weight is None or self.weight_rows is None else weight[self.weight_rows]
 
     def weight_as(self, dtype: torch.dtype) -> OptTensor:
+        """Any weights, converted."""
         return None if (weight := self.weight) is None else weight.to(dtype)
 
     @property

@@ -194,8 +194,6 @@ class Backend:
     ) -> tuple[Tensor, Tensor]:
         """:func:`select` on ``queries @ keys.T``, in bounded memory."""
         block = max(16, 4 * BLOCK_ELEMENTS // max(1, keys.size(0)))
-        if queries.size(0) <= block:
-            return select(queries @ keys.T, k, exclude, rows)
         blocks = zip(queries.split(block), rows.split(block), strict=True)
         found = [select(some @ keys.T, k, exclude, their_rows) for some, their_rows in blocks]
         return torch.cat([best for best, _ in found]), torch.cat([column for _, column in found])

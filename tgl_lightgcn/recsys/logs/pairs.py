@@ -101,12 +101,12 @@ class Pairs:
             np.add.at(sums, named.item, named.weights() * weights[own].repeat(named.degrees()))
 
     def take(self, users: Array) -> "Pairs":
-        """The rows of ``users``, in that order."""
-        if len(users) == 1:  # the usual request, which needs no copy
+        """The rows of ``users``, in that order. -1, the position of an unknown id, has none."""
+        if len(users) == 1 and users[0] >= 0:  # the usual request, which needs no copy
             bounds = self.rowptr[users[0] :][:2]
             return self._pick(bounds - bounds[0], slice(*bounds))
         starts = self.rowptr[users]
-        degrees = self.rowptr[users + 1] - starts
+        degrees = (self.rowptr[users + 1] - starts) * (users >= 0)
         rowptr = _sums_before(degrees)
         return self._pick(rowptr, np.repeat(starts - rowptr[:-1], degrees) + np.arange(rowptr[-1]))
 

@@ -51,14 +51,6 @@ def with_rows(pairs: Pairs, count: int) -> Pairs:
     return replace(pairs, rowptr=np.pad(pairs.rowptr, (0, count - len(pairs)), "edge"))
 
 
-def rows_at(pairs: Pairs, rows: Array) -> Pairs:
-    """These rows of a sparse matrix. -1, the position of an unknown id, gives an empty one."""
-    if rows.min(initial=0) >= 0:
-        return pairs.take(rows)
-    found = pairs.take(rows[rows >= 0])
-    return replace(found, rowptr=found.rowptr[np.append(0, np.cumsum(rows >= 0))])
-
-
 def without(pairs: Pairs, others: Pairs) -> Pairs:
     """The entries of ``pairs`` that ``others`` lacks."""
     return pairs.where(~others.search(pairs)[1])

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ..logs.pairs import Array, Pairs
-from .arrays import rows_at, with_rows
+from .arrays import with_rows
 
 TARGET = ""  # the name of the kind of event that is predicted, such as a purchase
 _EARLIEST_DATE = 1e8  # in seconds since 1970; smaller times may be positions in a user's history
@@ -132,7 +132,7 @@ class History:
 
     def take(self, users: Array) -> "History":
         """The rows of these users, of whom -1 has none."""
-        return self.map(lambda rows: rows_at(rows, users))
+        return self.map(lambda rows: rows.take(users))
 
     def subset(self, users: Array, items: Array) -> "History":
         """Subset to the users and items in two masks."""

@@ -13,7 +13,6 @@ from ..._checks import one_of
 from ..logs.ids import Vocabulary
 from ..logs.pairs import Array, Pairs
 from ..logs.read.columns import bare_name, candidates, listed
-from .arrays import rows_at
 
 Ids = Any  # one id, or several in a list, an array, a Series or a DataFrame's column
 # Columns whose numbers are no users, even where they equal users' ids.
@@ -109,7 +108,7 @@ class ItemLists:
             owner[place], item[place], (len(owners), num_items), None, 1.0 * place
         )
         rows = np.zeros(len(self.asked), int) if self.owners is None else owners.find(self.asked)
-        return rows_at(table, rows)
+        return table.take(rows)
 
     def weighted(self, rows: Pairs, full_weight: float | None) -> Pairs:
         """:meth:`rows` with their weights, and without the items of weight 0.

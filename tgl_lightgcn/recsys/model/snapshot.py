@@ -9,7 +9,7 @@ import numpy as np
 
 from ..logs.ids import Vocabulary
 from ..logs.pairs import Array, Pairs
-from .arrays import check, check_matrix, padded, rows_at, units, with_rows
+from .arrays import check, check_matrix, padded, units, with_rows
 from .catalogue import Catalogue
 from .history import History
 from .layers import Layers
@@ -89,9 +89,9 @@ class Snapshot:
 
     def denied(self, ids: Array, users: Array, exclude_seen: bool) -> list[Pairs]:
         """For these ids, which are at ``users``: what they rated low and, if asked, have seen."""
-        denied = [rows_at(self.history.targets, users)] if exclude_seen else []
+        denied = [self.history.targets.take(users)] if exclude_seen else []
         if self.rules.disliked.item.size:
-            denied.append(rows_at(self._disliked, self.rules.users.find(ids)))
+            denied.append(self._disliked.take(self.rules.users.find(ids)))
         return denied
 
     @property

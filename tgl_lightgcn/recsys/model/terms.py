@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..logs.pairs import Array, Pairs
-from .arrays import inverse_power, lengths, rows_at
+from .arrays import inverse_power, lengths
 from .history import TARGET, History
 from .trends import POPULARITY, TRENDS, item_signal
 
@@ -172,7 +172,7 @@ class Friends(Term):
 
     def add_to(self, scores: Array, query: Query, model: "Snapshot") -> None:
         assert model.friends is not None
-        friends = rows_at(model.friends, query.users)
+        friends = model.friends.take(query.users)
         theirs = model.history.pairs().take(friends.item)
         sizes = friends.degrees()[friends.users()] * theirs.degrees()
         values = self.weights[0] * inverse_power(sizes, 0.5)[theirs.users()]
