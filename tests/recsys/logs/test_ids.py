@@ -80,7 +80,7 @@ def test_a_quoted_id_may_span_lines(read, end):
 def test_what_nobody_can_see_makes_no_other_id(read, spelling):
     usual = "Caf\u00e9 3"
     frame = pd.DataFrame({"user": [1, 2], "item": [usual, spelling]})
-    for log in (Interactions.from_frame(frame), read(frame.to_csv(index=False))):
+    for log in (Interactions.from_frame(frame), read(f"user,item\n1,{usual}\n2,{spelling}\n")):
         assert log.item_ids == [usual]
     assert Vocabulary([usual]).index(spelling) == Vocabulary([spelling]).index(usual) == 0
 

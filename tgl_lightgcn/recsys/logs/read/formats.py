@@ -156,7 +156,7 @@ def _copy(
 def _csv(path: str, marks: set[str], layout: Layout, header: str) -> Source:
     separator, names, _ = layout
     columns = {f"c{n}": "VARCHAR" for n in range(len(names))}
-    options = f"columns = {columns}, auto_detect = false, quote = '\"'"
+    options = f"columns = {columns}, auto_detect = false, quote = '\"', escape = '\"'"
     # Many programs write tabs and never quote, and some write a quote as \". DuckDB can tell from
     # the whole file, and is asked only where the file leaves that open.
     may_be_bare = marks and separator == "\t" and '"' not in header
@@ -173,7 +173,7 @@ def _csv(path: str, marks: set[str], layout: Layout, header: str) -> Source:
         query += (
             " AND if(contains(COLUMNS(*), chr(10)) AND len(regexp_extract_all(COLUMNS(*), "
             f"'[^\\t\\n]\\t')) >= {len(names) - 1}, "
-            "error('A quote runs on into the next rows: ' || COLUMNS(*)[:40]), true)"
+            "error('A quote runs on into the next rows: ' || left(COLUMNS(*), 40)), true)"
         )
     return query, names
 
