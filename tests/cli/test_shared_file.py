@@ -11,6 +11,7 @@ import pytest
 from tests.recsys.model.support import random_snapshot
 from tgl_lightgcn import Recommender
 from tgl_lightgcn.cli import make_parser
+from tgl_lightgcn.cli.shared_file import locked
 
 TRAIN = "train log.csv --preset fast --epochs 1 --quiet"
 
@@ -102,6 +103,12 @@ def test_a_file_system_that_refuses_chmod_is_no_obstacle(run, model, monkeypatch
     for name in ("chmod", "fchmod"):
         monkeypatch.setattr(os, name, refusing(code), raising=False)
     assert run(f"{TRAIN} --out m")[0] == 0 and "jazz-000" in Recommender.load(model).item_ids
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the permissions are those of Unix")
+def test_any_user_may_wait_for_the_lock(model):
+    with locked(model):
+        assert model.with_name(".m.lock").stat().st_mode & 0o666 == 0o666
 
 
 def test_a_change_does_not_undo_another_that_ended_meanwhile(run, model, monkeypatch):

@@ -1,5 +1,6 @@
 """A model file that commands and servers share: its lock, and its block list."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -50,13 +51,12 @@ def try_saving(path: Path) -> None:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Hold the lock of ``path``, so that no other change comes between a load and the next save."""
-    from filelock import FileLock  # noqa: PLC0415  (a model that only answers needs none)
+    from filelock import FileLock, Timeout  # noqa: PLC0415  (answering needs no lock)
 
     path = real_file(path)
-    lock = FileLock(path.with_name(f".{path.name}.lock"), mode=0o666)
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
     try:
-        # The first try also fails where it makes the lock's file, and chmod is refused.
-        with suppress(OSError):
+        with suppress(Timeout):
             lock.acquire(timeout=1)
         if not lock.is_locked:
             tell(f"Waiting for the lock of {path}.")
@@ -65,6 +65,9 @@ def locked(path: Path) -> Iterator[None]:
         advice = "Save to a folder of your own, on a file system that has locks."
         raise OSError(f"Cannot lock {path}: {error}. {advice}") from error
     try:
+        # Other users must be able to take it too. FileLock's own mode= fails where chmod does.
+        with suppress(OSError):
+            os.chmod(lock.lock_file, 0o666)
         yield
     finally:
         lock.release()
