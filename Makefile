@@ -33,13 +33,14 @@ test-wheel: .venv/installed-dev
 	$(BIN)/pytest -q -m wheel
 
 # The oldest and the newest versions that setup.cfg admits, with no constraints file.
+# The compiler of torch 2.9 needs setuptools, which --seed installs.
 test-versions: .venv/installed-dev
 	$(INSTALL) uv
 	$(call test_in,.venv-oldest,$(OLDEST_PYTHON),lowest-direct)
 	$(call test_in,.venv-newest,$(NEWEST_PYTHON),highest)
 
 define test_in
-$(BIN)/uv venv --quiet --clear --python $(2) $(1)
+$(BIN)/uv venv --quiet --clear --seed --python $(2) $(1)
 $(BIN)/uv pip install --quiet --python $(1) --resolution $(3) -e '.[test]'
 OMP_NUM_THREADS=1 $(1)/$(SCRIPTS)/pytest $(PYTEST_OPTIONS) $(ARGS)
 endef

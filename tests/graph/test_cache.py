@@ -87,6 +87,13 @@ def test_a_graph_is_a_snapshot_but_reads_learned_weights():
     close(LGConv()(x, learned), pyg.LGConv()(x, original, weight))
 
 
+def test_side_data_leaves_all_that_a_graph_holds_shared():
+    graph = Graph(undirected(9, 20), torch.rand(40), 9, time=torch.arange(40))
+    graph.follow(torch.rand(50), torch.arange(40))
+    larger = graph.with_side_data({}, {"node": torch.randn(9, 3)})
+    assert all(getattr(larger, name) is value for name, value in vars(graph).items())
+
+
 @pytest.mark.parametrize("starts_frozen", [False, True])
 @pytest.mark.parametrize("num_nodes", [9, (9, 9)])
 def test_a_graph_follows_a_parameter_that_is_frozen_and_trained_in_turn(starts_frozen, num_nodes):

@@ -28,6 +28,23 @@ from .matrix import Matrix, Norm, Pattern, Powers, edge_degrees, exponents, norm
 from .memo import kept_in
 from .normalization import Degrees, Normalization
 
+# What a graph holds besides its side data. torch 2.9 cannot compile a loop over vars().
+_FIELDS = (
+    "index",
+    "_num_nodes",
+    "_weight",
+    "_follows_weight",
+    "weight_rows",
+    "given_degrees",
+    "is_checked",
+    "e_id",
+    "edge_attr",
+    "time",
+    "of_edges",
+    "_of_weights",
+    "_latest",
+)
+
 
 class Graph:
     """A graph prepared once, to pass wherever an ``edge_index`` goes.
@@ -230,8 +247,8 @@ class Graph:
     ) -> "Graph":
         """The same graph, as a part of a larger one."""
         graph = Graph.__new__(Graph)
-        for name, value in self.__dict__.items():
-            setattr(graph, name, value)
+        for name in _FIELDS:
+            setattr(graph, name, getattr(self, name))
         graph.blocks = blocks
         graph.x_dict = x_dict
         return graph

@@ -5,8 +5,9 @@ edges through the cache of eager code. The compiler merges equal calls, so sever
 graph check it once.
 """
 
+from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
@@ -25,7 +26,8 @@ _NUMBERS = count()
 _ON_HOST = (torch.Tag.cudagraph_unsafe,)  # a replay would skip the Python that looks a key up
 
 
-class Recorded(NamedTuple):
+@dataclass
+class Recorded:
     """What stands for a :class:`Matrix` while a compiler records."""
 
     key: Tensor

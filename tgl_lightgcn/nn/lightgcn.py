@@ -68,8 +68,6 @@ class LightGCN(torch.nn.Module):
 
     alpha: Tensor
     precision = "float32"  # with "mixed", embed reads bfloat16 copies of tables while training
-    ranks_by = Score()
-    node_types: Mapping[str, int] = {}  # filled if the model has side data
     warned_of_asymmetry = False
 
     def __init__(
@@ -89,6 +87,9 @@ class LightGCN(torch.nn.Module):
         self.embedding_dim = check_count(embedding_dim, "embedding_dim", 1)
         self.num_layers = check_layers(num_layers)
         self.edge_dropout = SHARE.check(edge_dropout, "edge_dropout")
+        # torch 2.9 cannot export these two as attributes of the class.
+        self.ranks_by = Score()
+        self.node_types: Mapping[str, int] = {}  # filled if the model has side data
         count = check_count(total_nodes(self.num_nodes), "The number of users and items")
         shape = (count, self.embedding_dim)
         weights = layer_weights(alpha, self.num_layers, shape[0])
