@@ -11,7 +11,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 PYTEST_OPTIONS := -q -n auto --maxprocesses 4 --dist worksteal
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_OPTIONS)
 OLDEST_PYTHON ?= 3.10
-NEWEST_PYTHON ?= 3.13
+NEWEST_PYTHON ?= 3.14
 
 .PHONY: demo test test-sparse test-gpu test-wheel test-versions lint benchmark gpu-check gpu-paper
 

@@ -1,3 +1,4 @@
+import argparse
 import json
 import re
 import sys
@@ -11,6 +12,7 @@ import torch
 from tests.recsys.model.support import random_snapshot
 from tests.support import python
 from tgl_lightgcn import Config, Interactions, Recommender, training
+from tgl_lightgcn.cli import make_parser
 
 
 def test_from_a_log_to_every_answer(run, tmp_path):
@@ -115,6 +117,18 @@ def test_tune_prints_flags_that_train_takes(run, monkeypatch):
 def test_a_mistake_is_one_line_before_any_training(run, command, words):
     status, out, err = run(command + " --quiet" * command.startswith("train"))
     assert status != 0 and not out and len(err.splitlines()) == 1 and words in err
+
+
+def test_a_flag_with_no_value_is_declared_as_every_python_takes_it(monkeypatch):
+    """From Python 3.14 on, these keywords are an error there, even if they are None."""
+    begin, given = argparse.BooleanOptionalAction.__init__, []
+    monkeypatch.setattr(
+        argparse.BooleanOptionalAction,
+        "__init__",
+        lambda self, **options: given.extend(options) or begin(self, **options),
+    )
+    make_parser()
+    assert given and not {"metavar", "type", "choices"} & set(given)
 
 
 def test_help_imports_no_torch():

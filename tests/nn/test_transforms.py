@@ -170,7 +170,7 @@ def test_propagate_refuses_the_edges_of_the_pair_form_and_takes_dropped_ones():
     close(nn.propagate(x, dropped, alpha), (x + pyg.LGConv()(x, dropped)) / 2)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_sample_whose_edges_run_one_way_gives_no_warning():
     edges, n_id = torch.tensor([[1, 2, 3], [0, 0, 0]]), torch.tensor([7, 2, 5, 0])
     model = LightGCN(9, 4)

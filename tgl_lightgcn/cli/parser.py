@@ -37,11 +37,13 @@ def make_parser() -> ArgumentParser:
 
 
 def flag(name: str, metavar: str | None = None, help: str | None = None, **options: Any) -> Flag:
-    return lambda parser: parser.add_argument(name, metavar=metavar, help=help, **options)
+    if metavar:  # from Python 3.14 on, a flag with no value refuses even None
+        options["metavar"] = metavar
+    return lambda parser: parser.add_argument(name, help=help, **options)
 
 
 def switch(name: str, help: str, default: bool | None = False) -> Flag:
-    return lambda parser: parser.add_argument(name, action="store_true", default=default, help=help)
+    return flag(name, None, help, action="store_true", default=default)
 
 
 def choice(name: str, help: str, *choices: str) -> Flag:
