@@ -3,6 +3,7 @@
 import os
 from importlib import import_module
 from itertools import cycle
+from unittest import mock
 
 import pytest
 import torch
@@ -124,20 +125,17 @@ def test_polynomial_at_rows_and_its_gradient(device, alpha):
 
 
 @pytest.mark.parametrize("rows", [[0], [399, 7, 7, 0, 7, 120], [5] * 9])
-def test_a_few_rows_of_a_large_matrix_take_no_full_product(device, rows, monkeypatch):
+def test_a_few_rows_of_a_large_matrix_take_no_full_product(device, rows):
     a, a_t, dense = matrices(device, 400, 300, random_edges(300, 399, 3000))
     x, addend, rows = torch.randn(300, 3), torch.randn(400, 3), torch.tensor(rows)
-    backend, sizes = kernels.backend(a.value), []
-    product = backend.product
-    monkeypatch.setattr(
-        backend, "product", lambda m, *rest: sizes.append(len(m.col)) or product(m, *rest)
-    )
-    gathered = backend.gather(a, x.to(device), 2.0, addend.to(device), -1.0, rows.to(device))
-    close(gathered, (2 * dense @ x.double() - addend)[rows])
     batch = Rows(rows.to(device), addend[: len(rows)].to(device))
-    scattered = backend.scatter(a, a_t, batch, 2.0, torch.empty(300, 3, device=device))
+    backend = kernels.backend(a.value)
+    with mock.patch.object(backend, "product", wraps=backend.product) as product:
+        gathered = backend.gather(a, x.to(device), 2.0, addend.to(device), -1.0, rows.to(device))
+        scattered = backend.scatter(a, a_t, batch, 2.0, torch.empty(300, 3, device=device))
+    close(gathered, (2 * dense @ x.double() - addend)[rows])
     close(scattered, 2 * dense[rows].T @ addend[: len(rows)].double())
-    assert all(size < 200 for size in sizes)
+    assert all(len(call.args[0].col) < 200 for call in product.call_args_list)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
